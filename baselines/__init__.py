@@ -1,0 +1,1 @@
+"""The methods that DRESS is compared with, one file each."""

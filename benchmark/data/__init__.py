@@ -1,0 +1,1 @@
+"""Data sets: their declarations, readers and stores."""

@@ -1,0 +1,84 @@
+"""Everything about a data set but its pixels. Episodes are drawn from this alone."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ..counter import permutation
+from ..errors import unknown
+
+Split = Literal["test", "val"]
+MAX_VAL_IMAGES = 20_000
+
+
+@dataclass(frozen=True)
+class Factor:
+    name: str
+    levels: tuple[str, ...]
+
+    @classmethod
+    def numbered(cls, name: str, count: int) -> "Factor":
+        return cls(name, tuple(str(level) for level in range(count)))
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Images are known by their row in the source. `train`, `val` and `test` are ascending rows."""
+
+    factors: tuple[Factor, ...]
+    values: np.ndarray  # [rows, factors]; -1 where an image has no label
+    train: np.ndarray
+    val: np.ndarray  # a part of `train`
+    test: np.ndarray
+    names: np.ndarray | None = None  # file names, where the source has them
+
+    def rows(self, split: Split) -> np.ndarray:
+        return self.test if split == "test" else self.val
+
+    def columns(self, names: Sequence[str]) -> list[int]:
+        """The columns of the named factors, in the data set's order, which decides the partitions."""
+        known = [factor.name for factor in self.factors]
+        for name in names:
+            if name not in known:
+                raise unknown("factor", name, known)
+        return sorted(known.index(name) for name in names)
+
+    def image_names(self, rows: np.ndarray) -> list:
+        """File names, or else row numbers, nested like `rows`."""
+        return (rows if self.names is None else self.names[rows]).tolist()
+
+    def digest(self) -> str:
+        sha = hashlib.sha256(json.dumps([(f.name, f.levels) for f in self.factors]).encode())
+        for array in (self.values, self.train, self.val, self.test):
+            sha.update(str(array.shape).encode())
+            sha.update(array.astype("<i4").tobytes())
+        if self.names is not None:
+            sha.update(json.dumps(self.names.tolist()).encode())
+        return sha.hexdigest()
+
+
+def choose_val(train: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    """A fixed fifth of the rows `train`, 20,000 at most.
+
+    With `groups` (one for each of `train`) it is made of whole groups, and at least one.
+    """
+    target = min(len(train) // 5, MAX_VAL_IMAGES)
+    if groups is None:
+        return np.sort(train[permutation(len(train), "val")[:target]])
+    _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    order = permutation(len(sizes), "val")
+    taken = max(1, int(np.searchsorted(np.cumsum(sizes[order]), target, side="right")))
+    return np.sort(train[np.isin(group_of, order[:taken])])
+
+
+def grid_labels(name: str, factors: tuple[Factor, ...], train: int, test: int) -> Labels:
+    """Labels for a data set whose rows are the C-order grid of its factors, split by one fixed shuffle."""
+    shape = [len(factor.levels) for factor in factors]
+    values = np.indices(shape, dtype=np.int32).reshape(len(shape), -1).T
+    order = permutation(len(values), "split", name)
+    train_rows, test_rows = np.sort(order[:train]), np.sort(order[train : train + test])
+    return Labels(factors, values, train_rows, choose_val(train_rows), test_rows)

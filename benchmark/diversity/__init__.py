@@ -1,0 +1,1 @@
+"""How different a method's training tasks are from each other."""

@@ -1,0 +1,59 @@
+"""Writing files so that a crash, a full disk or a second process never leaves half of one."""
+
+import errno
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from .errors import RunError
+from .progress import note
+
+
+@contextmanager
+def explain_full_disk(path: Path) -> Iterator[None]:
+    """Turn running out of space while writing `path` into a message that says what to do."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise RunError(
+            f"The disk is full: could not write {path} ({error.strerror}). Free some space, or point "
+            "FEWDIV_HOME at a larger disk, and run the same command again. Finished work is kept."
+        ) from None
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Replace `path` with the whole of `content`, or leave it as it was."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    with explain_full_disk(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, what: str) -> Iterator[None]:
+    """Hold the lock file `path`. The system frees it when its holder dies."""
+    lock = FileLock(path)
+    with explain_full_disk(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            note(f"Waiting for another process that is working on {what}")
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

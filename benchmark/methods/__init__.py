@@ -1,0 +1,1 @@
+"""The method contract, its shortcuts, and the registry of submissions."""

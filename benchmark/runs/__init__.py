@@ -1,0 +1,1 @@
+"""Fitting, caching, scoring and result files."""

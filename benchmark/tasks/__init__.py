@@ -1,0 +1,1 @@
+"""Suites, partitions and episodes. Nothing here needs torch or images."""

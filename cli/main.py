@@ -1,0 +1,44 @@
+"""The entry point: gathers the commands and turns errors into messages and exit codes."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from fewdiv import __version__
+from fewdiv.errors import InputError, RunError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"fewdiv {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """A benchmark and leaderboard for diverse few-shot image tasks."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="fewdiv")
+    except InputError as error:
+        _fail(str(error), 2)
+    except RunError as error:
+        print(error.trace, end="", file=sys.stderr)
+        _fail(str(error), 1)
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        _fail(f"{error.strerror or error}{where}. Check the path, its permissions and the free space.", 1)
+
+
+def _fail(message: str, code: int) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(code)

@@ -1,0 +1,1 @@
+"""Statistics, tables, plots and the site. Reads result files and never imports torch."""
