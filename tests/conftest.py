@@ -1,0 +1,31 @@
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """An empty FEWDIV_HOME for each test."""
+    monkeypatch.setenv("FEWDIV_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def rendered_room(tmp_path_factory):
+    from fewdiv.data.catalog import open_store
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEWDIV_HOME", str(tmp_path_factory.mktemp("room")))
+        return open_store("room").folder.parent
+
+
+@pytest.fixture
+def room(home, rendered_room):
+    """The store of `room`, rendered once and linked into this test's home."""
+    from fewdiv.data.catalog import open_store
+
+    (home / "data").mkdir(parents=True, exist_ok=True)
+    (home / "data" / "room").symlink_to(rendered_room)
+    return open_store("room")
