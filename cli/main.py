@@ -8,7 +8,10 @@ import typer
 from fewdiv import __version__
 from fewdiv.errors import InputError, RunError
 
+from . import data
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(data.app, name="data")
 
 
 def _show_version(asked: bool) -> None:

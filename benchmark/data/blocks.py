@@ -1,0 +1,71 @@
+"""Turning image files and arrays into the blocks that a store is written from."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from .entries import Entry
+from .parallel import parallel_map
+from .pictures import open_picture, resized
+from .writer import Block
+
+FILES_A_BLOCK = 64
+
+
+def checksums(sources: Iterable[Any]) -> np.ndarray:
+    """64 bits of SHA-256 for each buffer."""
+    return np.frombuffer(b"".join(hashlib.sha256(source).digest()[:8] for source in sources), "<u8")
+
+
+def file_blocks(
+    entries: Mapping[int, Entry],
+    size: int,
+    original: tuple[int, int],
+    crop: tuple[int, int, int, int] | None = None,
+) -> Iterator[Block]:
+    """Blocks from the image file of each row. `original` is their width and height, `crop` a Pillow box."""
+
+    def prepare(content: bytes, entry: Entry) -> np.ndarray:
+        image = open_picture(content, entry)
+        if image.size != original:
+            raise InputError(
+                f"{entry} is {image.width} × {image.height} pixels, where this data set's images are "
+                f"{original[0]} × {original[1]}. Use the original files, not cropped or resized copies."
+            )
+        return resized(image.crop(crop) if crop else image, size)
+
+    return decoded_blocks(entries, prepare)
+
+
+def decoded_blocks(
+    entries: Mapping[int, Entry], prepare: Callable[[bytes, Entry], np.ndarray]
+) -> Iterator[Block]:
+    """Read the files in their archive's order, and decode them on every core."""
+    ordered = iter(sorted(entries, key=lambda row: entries[row].offset))
+
+    def batches() -> Iterator[dict[int, bytes]]:
+        while rows := list(islice(ordered, FILES_A_BLOCK)):
+            yield {row: entries[row].read() for row in rows}
+
+    def convert(batch: dict[int, bytes]) -> Block:
+        images = np.stack([prepare(content, entries[row]) for row, content in batch.items()])
+        return np.array(list(batch)), images, checksums(batch.values())
+
+    return parallel_map(convert, batches())
+
+
+def array_blocks(slabs: Iterable[np.ndarray]) -> Iterator[Block]:
+    """Blocks from uint8 arrays of consecutive rows, grey [n, size, size] or RGB."""
+
+    def convert(slab: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slab = np.ascontiguousarray(slab)
+        return slab if slab.ndim == 4 else np.repeat(slab[..., None], 3, axis=3), checksums(slab)
+
+    start = 0
+    for images, sums in parallel_map(convert, slabs):
+        yield np.arange(start, start + len(images)), images, sums
+        start += len(images)

@@ -1,0 +1,110 @@
+"""One file, on disk or inside an archive. Archives are read in place and never unpacked."""
+
+import gzip
+import io
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from ..errors import InputError
+from ..progress import note
+from .bad_files import HEAD_BYTES, explain_damage, refuse_stand_in
+
+TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+# Label files in a compressed tar are kept while it is listed, since going back means inflating it again.
+_KEPT_SUFFIXES = (".npy", ".txt", ".csv")
+_MAX_KEPT_BYTES = 32_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    path: str  # with forward slashes; an archive counts as a folder
+    opener: Callable[[], Any]
+    on_disk: bool = False
+    offset: int = 0  # in its archive; reading in this order never goes back
+
+    def __str__(self) -> str:
+        return self.path
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def is_gzipped(self) -> bool:
+        return self.path.lower().endswith(".gz")
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The content, inflated if the file is gzipped."""
+        with explain_damage(self), ExitStack() as stack:
+            file = stack.enter_context(self.opener())
+            head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
+            refuse_stand_in(self, head)
+            # By content, since browsers inflate a file and keep its name, and the reverse.
+            yield stack.enter_context(gzip.open(file)) if head.startswith(b"\x1f\x8b") else file
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+
+def file_entry(path: Path | str) -> Entry:
+    return Entry(Path(path).as_posix(), partial(open, path, "rb"), on_disk=True)
+
+
+def is_clutter(name: str) -> bool:
+    """Hidden files and what macOS adds to archives."""
+    return name == "__MACOSX" or (name.startswith(".") and name not in (".", ".."))
+
+
+def archive_entries(archive: Entry, stack: ExitStack) -> list[Entry]:
+    """The files in a zip or a tar, which stays open as long as `stack`."""
+    file = stack.enter_context(archive.opener())
+    head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
+    refuse_stand_in(archive, head)
+    is_zip = head.startswith(b"PK") or archive.name.lower().endswith(".zip")
+    with explain_damage(archive):
+        members = _zip_members(archive, file) if is_zip else _tar_members(archive, file, head)
+        return [
+            Entry(f"{archive}/{name}".replace("\\", "/"), opener, offset=offset)
+            for name, opener, offset in members
+            if not any(map(is_clutter, name.split("/")))
+        ]
+
+
+_Members = Iterator[tuple[str, Callable[[], Any], int]]
+
+
+def _zip_members(archive: Entry, file: IO[bytes]) -> _Members:
+    zipped = zipfile.ZipFile(file)
+    for member in zipped.infolist():
+        if member.flag_bits & 1:
+            raise InputError(f"{archive} has a password. Unpack it, and give the folder.")
+        if not member.is_dir():
+            yield member.filename, partial(zipped.open, member), member.header_offset
+
+
+def _tar_members(archive: Entry, file: IO[bytes], head: bytes) -> _Members:
+    if archive.on_disk and Path(archive.path).stat().st_size > 500_000_000:
+        note(f"Listing {archive}, which takes one pass through it")
+    stream: Any = gzip.GzipFile(fileobj=file) if head.startswith(b"\x1f\x8b") else file
+    tar = tarfile.TarFile(fileobj=stream)
+    for member in tar:
+        if not member.isfile():
+            continue
+        opener: Callable[[], Any] = partial(tar.extractfile, member)
+        if member.name.lower().endswith(_KEPT_SUFFIXES) and member.size <= _MAX_KEPT_BYTES:
+            opener = partial(_in_memory, opener().read())
+        yield member.name.removeprefix("./"), opener, member.offset
+    while stream.read(1 << 20):  # gzip checks its sum only at the very end
+        pass
+
+
+def _in_memory(content: bytes) -> IO[bytes]:
+    return io.BufferedReader(io.BytesIO(content))

@@ -1,0 +1,31 @@
+"""What a reader is asked for and what it gives back."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...errors import InputError
+from ..labels import Labels
+from ..writer import Block
+
+
+@dataclass(frozen=True)
+class Request:
+    partial: bool = False
+    only: Path | None = None  # a list of the images to keep
+
+    def allow_part(self, problem: str) -> None:
+        """Called on finding that the copy is not whole."""
+        if not self.partial:
+            raise InputError(
+                f"{problem}. Get a whole copy, or add --partial to use what is there (its results are "
+                "marked and kept apart)."
+            )
+
+
+@dataclass(frozen=True)
+class Reading:
+    labels: Labels
+    blocks: Iterable[Block]
+    image_size: int
+    partial: bool = False
