@@ -2,7 +2,9 @@
 
 import gzip
 import io
+import shutil
 import tarfile
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +14,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..errors import InputError
+from ..files import explain_full_disk
+from ..home import home
 from ..progress import note
 from .bad_files import HEAD_BYTES, explain_damage, refuse_stand_in
 
@@ -35,23 +39,38 @@ class Entry:
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
-    @property
-    def is_gzipped(self) -> bool:
-        return self.path.lower().endswith(".gz")
+    def opened(self, stack: ExitStack) -> Any:
+        """The content, inflated if the file is gzipped, and open as long as `stack`."""
+        file = stack.enter_context(self.opener())
+        head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
+        refuse_stand_in(self, head)
+        # By content, since browsers inflate a file and keep its name, and the reverse.
+        return stack.enter_context(gzip.GzipFile(fileobj=file)) if head.startswith(b"\x1f\x8b") else file
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """The content, inflated if the file is gzipped."""
         with explain_damage(self), ExitStack() as stack:
-            file = stack.enter_context(self.opener())
-            head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
-            refuse_stand_in(self, head)
-            # By content, since browsers inflate a file and keep its name, and the reverse.
-            yield stack.enter_context(gzip.open(file)) if head.startswith(b"\x1f\x8b") else file
+            yield self.opened(stack)
 
     def read(self) -> bytes:
         with self.open() as file:
             return file.read()
+
+    def head(self) -> bytes:
+        with self.open() as file:
+            return file.read(HEAD_BYTES)
+
+    def seekable(self, stack: ExitStack) -> IO[bytes]:
+        """The content for random access. What is compressed goes through a temporary file."""
+        with self.open() as file:
+            if self.on_disk and not isinstance(file, gzip.GzipFile):
+                return stack.enter_context(self.opener())
+            home().mkdir(parents=True, exist_ok=True)
+            copy = stack.enter_context(tempfile.TemporaryFile(dir=home()))  # noqa: SIM115
+            with explain_full_disk(home()):
+                shutil.copyfileobj(file, copy)
+                copy.seek(0)
+            return copy
 
 
 def file_entry(path: Path | str) -> Entry:
@@ -65,12 +84,12 @@ def is_clutter(name: str) -> bool:
 
 def archive_entries(archive: Entry, stack: ExitStack) -> list[Entry]:
     """The files in a zip or a tar, which stays open as long as `stack`."""
-    file = stack.enter_context(archive.opener())
-    head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
-    refuse_stand_in(archive, head)
-    is_zip = head.startswith(b"PK") or archive.name.lower().endswith(".zip")
+    is_zip = archive.head().startswith(b"PK") or archive.name.lower().endswith(".zip")
     with explain_damage(archive):
-        members = _zip_members(archive, file) if is_zip else _tar_members(archive, file, head)
+        if is_zip:
+            members = _zip_members(archive, archive.seekable(stack))
+        else:
+            members = _tar_members(archive, archive.opened(stack))
         return [
             Entry(f"{archive}/{name}".replace("\\", "/"), opener, offset=offset)
             for name, opener, offset in members
@@ -90,10 +109,9 @@ def _zip_members(archive: Entry, file: IO[bytes]) -> _Members:
             yield member.filename, partial(zipped.open, member), member.header_offset
 
 
-def _tar_members(archive: Entry, file: IO[bytes], head: bytes) -> _Members:
+def _tar_members(archive: Entry, stream: IO[bytes]) -> _Members:
     if archive.on_disk and Path(archive.path).stat().st_size > 500_000_000:
         note(f"Listing {archive}, which takes one pass through it")
-    stream: Any = gzip.GzipFile(fileobj=file) if head.startswith(b"\x1f\x8b") else file
     tar = tarfile.TarFile(fileobj=stream)
     for member in tar:
         if not member.isfile():

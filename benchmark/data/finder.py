@@ -18,6 +18,7 @@ class Files:
 
     path: Path
     entries: list[Entry]
+    stack: ExitStack  # closed when the import ends
 
     def matching(self, pattern: str) -> Iterator[tuple[re.Match[str], Entry]]:
         search = re.compile(f"/(?:{pattern})$", re.IGNORECASE).search
@@ -28,6 +29,12 @@ class Files:
         for _, entry in self.matching(pattern):
             return entry
         raise self.lacks(what)
+
+    def only(self, pattern: str, what: str) -> Entry:
+        """The file of a data set that has just one: `path` under any name, or else the first match."""
+        if self.entries and self.entries[0].path == self.path.as_posix():
+            return self.entries[0]
+        return self.first(pattern, what)
 
     def lacks(self, what: str) -> InputError:
         seen = ", ".join(entry.name for entry in self.entries[:3]) or "no files"
@@ -64,7 +71,7 @@ def find_files(path: Path, expected: str) -> Iterator[Files]:
                 continue
             entries += members
             archives += [each for each in members if each.name.endswith(TAR_SUFFIXES)]
-        yield Files(path, entries)
+        yield Files(path, entries, stack)
 
 
 def existing(path: Path | str) -> Path:

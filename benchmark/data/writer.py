@@ -1,9 +1,11 @@
 """Writing a store: either the whole of it appears, or what was there stays."""
 
 import hashlib
+import os
 import shutil
 import uuid
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from ..files import explain_full_disk, locked, write_atomically
 from ..home import data_folder
 from ..progress import track
 from .labels import Labels
-from .store import Kind, Store, StoreInfo, info_path, pixel_places
+from .store import Kind, Store, StoreInfo, info_path, pixel_places, read_info
 
 # Source rows, their uint8 images [n, size, size, 3], and a checksum of each image's source. Checksums are
 # of what cannot vary between machines (a JPEG's bytes, not its decoded pixels); the fingerprint is theirs.
@@ -34,14 +36,15 @@ def write_store(
 ) -> Store:
     """Stream `blocks`, in any order, into the store `name`. Rows in no split are passed over."""
     root = data_folder() / name
-    with locked(data_folder() / f".{name}.lock", f"the data set {name}"):
+    with _store_lock(name):
         if not replace and info_path(name).exists():
             return Store(name)
         folder = root / f"pixels-{uuid.uuid4().hex[:12]}"
         try:
             with explain_full_disk(folder):
+                _remove_unused(name)
                 folder.mkdir(parents=True)
-                _require_space(folder, (len(labels.train) + len(labels.test)) * image_size**2 * 3)
+                require_space(root, (len(labels.train) + len(labels.test)) * image_size**2 * 3)
                 checksums = _write_pixels(name, folder, labels, blocks, image_size)
                 _write_labels(folder / "labels.npz", labels)
             digest = labels.digest()
@@ -64,16 +67,40 @@ def write_store(
         except BaseException:
             shutil.rmtree(folder if info_path(name).exists() else root, ignore_errors=True)
             raise
-        for stale in set(root.glob("pixels-*")) - {folder}:
-            shutil.rmtree(stale, ignore_errors=True)
+        _remove_unused(name)
         return Store(name)
 
 
-def _require_space(folder: Path, needed: int) -> None:
+def remove_store(name: str) -> None:
+    root = data_folder() / name
+    with _store_lock(name):
+        if root.is_symlink():  # a store shared from elsewhere stays where it is
+            root.unlink()
+        else:
+            info_path(name).unlink(missing_ok=True)  # first, so that no half of a store is left
+            shutil.rmtree(root)
+
+
+def _store_lock(name: str) -> AbstractContextManager[None]:
+    return locked(data_folder() / f".{name}.lock", f"the data set {name}")
+
+
+def _remove_unused(name: str) -> None:
+    """Delete the pixels of replaced imports, and of those that were killed."""
+    try:
+        in_use = read_info(name).folder if info_path(name).exists() else None
+    except InputError:
+        return
+    for folder in (data_folder() / name).glob("pixels-*"):
+        if folder.name != in_use:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def require_space(folder: Path, needed: int) -> None:
     free = shutil.disk_usage(folder).free
     if free < needed:
         raise RunError(
-            f"The disk is too full: {folder.parent} needs {needed / 1e9:.2f} GB and {free / 1e9:.2f} GB is "
+            f"The disk is too full: {folder} needs {needed / 1e9:.2f} GB and {free / 1e9:.2f} GB is "
             "free. Free some space, or point FEWDIV_HOME at a larger disk."
         )
 
@@ -99,6 +126,9 @@ def _write_pixels(name: str, folder: Path, labels: Labels, blocks: Iterable[Bloc
                 file.write(np.ascontiguousarray(images[index]).data)
             checksums[targets], written[targets] = sums[kept], True
             advance(len(kept))
+        for file in (train, test):  # on the disk before store.json says that they are
+            file.flush()
+            os.fsync(file.fileno())
     if not written.all():
         raise InputError(f"The files of '{name}' lack {(~written).sum():,} images. Get a whole copy.")
     return checksums

@@ -29,3 +29,11 @@ class Reading:
     blocks: Iterable[Block]
     image_size: int
     partial: bool = False
+
+
+def require_shape(file: object, what: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
+    if tuple(shape) != expected:
+        raise InputError(
+            f"{file} holds {what} of shape {tuple(shape)}, not {expected}. Check that it is the right data "
+            "set, and get the original file."
+        )

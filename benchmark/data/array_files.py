@@ -1,0 +1,111 @@
+"""Streaming large arrays out of raw, NumPy and HDF5 files, a few rows at a time."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+
+from ..errors import InputError
+from .bad_files import damaged, explain_damage
+from .entries import Entry, archive_entries
+from .parallel import parallel_map
+
+ROWS_A_SLAB = 500
+
+
+def raw_slabs(entry: Entry, file: IO[bytes], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+    """The uint8 array that fills the rest of `file`."""
+    row_bytes = math.prod(shape[1:])
+    for start in range(0, shape[0], ROWS_A_SLAB):
+        wanted = min(ROWS_A_SLAB, shape[0] - start) * row_bytes
+        content = file.read(wanted)
+        if len(content) < wanted:
+            raise damaged(
+                entry, f"it ends after {start + len(content) // row_bytes:,} of {shape[0]:,} images"
+            )
+        yield np.frombuffer(content, np.uint8).reshape(-1, *shape[1:])
+    if file.read(1):  # reaching the end also makes gzip check its sum
+        raise damaged(entry, "it goes on after its last image")
+
+
+def npz_member(archive: Entry, name: str, stack: ExitStack) -> Entry:
+    members = archive_entries(archive, stack)
+    for member in members:
+        if member.name == f"{name}.npy":
+            return member
+    held = ", ".join(member.name for member in members[:5])
+    raise InputError(f"{archive} has no array '{name}', only {held}. Check that it is the right data set.")
+
+
+def load_npy(entry: Entry) -> np.ndarray:
+    with entry.open() as file, explain_damage(entry, ValueError):
+        return np.lib.format.read_array(_Stream(file), allow_pickle=False)
+
+
+class _Stream:
+    """Hides a file's descriptor, from which NumPy would read past any decompression."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.read = file.read
+
+
+def npy_shape(entry: Entry) -> tuple[int, ...]:
+    with entry.open() as file:
+        return _npy_header(entry, file)
+
+
+def npy_slabs(entry: Entry) -> Iterator[np.ndarray]:
+    with entry.open() as file:
+        yield from raw_slabs(entry, file, _npy_header(entry, file))
+
+
+def _npy_header(entry: Entry, file: IO[bytes]) -> tuple[int, ...]:
+    npy = np.lib.format
+    with explain_damage(entry, ValueError):
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(file)
+    if fortran_order or dtype != np.uint8:
+        raise InputError(f"{entry} does not hold uint8 images in C order. Get the original file.")
+    return shape
+
+
+def hdf5_slabs(entry: Entry, images: Any) -> Iterator[np.ndarray]:
+    """The rows of an HDF5 array of images. Each chunk is inflated once."""
+    step = images.chunks[0] if images.chunks else ROWS_A_SLAB
+    plain_gzip = images.compression == "gzip" and images.id.get_create_plist().get_nfilters() == 1
+    tiled = plain_gzip and not any(np.mod(images.shape[1:], images.chunks[1:]))
+    with explain_damage(entry, OSError, RuntimeError, ValueError):
+        for start in range(0, len(images), step):
+            block = _inflate(images, start) if tiled else images[start : start + step]
+            yield from np.split(block, range(ROWS_A_SLAB, len(block), ROWS_A_SLAB))
+
+
+def _inflate(images: Any, start: int) -> np.ndarray:
+    """The rows of the chunks at `start`. HDF5 itself would inflate them on one core."""
+    rows, height, width, depth = chunk_shape = images.chunks
+    block = np.empty((rows, *images.shape[1:]), np.uint8)
+
+    def fill(top: int) -> None:
+        for channel in range(0, block.shape[3], depth):
+            # A whole band is joined first, because small writes all over the block miss the cache.
+            tile = partial(_tile, images, chunk_shape)
+            band = np.concatenate(
+                [tile(start, top, left, channel) for left in range(0, block.shape[2], width)], 2
+            )
+            block[:, top : top + height, :, channel : channel + depth] = band.view(np.uint8).reshape(
+                rows, height, -1, depth
+            )
+
+    list(parallel_map(fill, range(0, block.shape[1], height)))
+    return block[: len(images) - start]
+
+
+def _tile(images: Any, shape: tuple[int, ...], *corner: int) -> np.ndarray:
+    """One chunk, as [rows, height, 1] runs of bytes, which NumPy copies far faster than single ones."""
+    unfiltered, content = images.id.read_direct_chunk(corner)
+    pixels = content if unfiltered else zlib.decompress(content, bufsize=math.prod(shape))
+    return np.frombuffer(pixels, f"V{shape[2] * shape[3]}").reshape(shape[0], shape[1], 1)

@@ -1,0 +1,125 @@
+"""Time and memory of importing full-size Shapes3D and MPI3D: `python -m fewdiv.studies.conversion`.
+
+The files have the true layout and size, but their images are `room`'s, each stamped with its row. They are
+written to a temporary folder (26 GB with the store) and deleted afterwards.
+"""
+
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Annotated
+from unittest import mock
+
+import h5py
+import numpy as np
+import typer
+
+from fewdiv.data import room
+from fewdiv.data.parallel import cores
+from fewdiv.data.readers import mpi3d, shapes3d
+from fewdiv.data.store import Store
+from fewdiv.errors import RunError
+
+CHUNK = (15_000, 4, 4, 1)
+
+
+def _backdrops(count: int) -> np.ndarray:
+    """Images in Shapes3D's row order, which compress much as the real ones do."""
+    return room.render(room.room_labels().values[:count])
+
+
+def _stamp(images: np.ndarray, start: int) -> None:
+    images[:, 0, :4, 0] = np.arange(start, start + len(images), dtype="<u4").view(np.uint8).reshape(-1, 4)
+
+
+def write_shapes3d(folder: Path) -> Path:
+    values, path = shapes3d.whole_labels().values, folder / "3dshapes.h5"
+    block = _backdrops(min(CHUNK[0], len(values)))
+
+    def deflated(top: int, left: int, channel: int) -> bytes:
+        return zlib.compress(block[:, top : top + 4, left : left + 4, channel].tobytes(), 4)
+
+    corners = [
+        (top, left, channel) for top in range(0, 64, 4) for left in range(0, 64, 4) for channel in range(3)
+    ]
+    chunks = {corner: deflated(*corner) for corner in corners}
+    with h5py.File(path, "w") as file:
+        file["labels"] = values / 10
+        images = file.create_dataset(
+            "images", (len(values), 64, 64, 3), np.uint8, chunks=(len(block), *CHUNK[1:]), compression="gzip"
+        )
+        for start in range(0, len(values), len(block)):
+            _stamp(block, start)
+            chunks[0, 0, 0] = deflated(0, 0, 0)
+            for corner, content in chunks.items():
+                images.id.write_direct_chunk((start, *corner), content)
+    return path
+
+
+def write_mpi3d(folder: Path) -> Path:
+    levels, path = [len(factor.levels) for factor in mpi3d.GRID], folder / "mpi3d_toy.npz"
+    block, header = _backdrops(math.prod(levels[-2:])), {"descr": "|u1", "fortran_order": False}
+    with zipfile.ZipFile(path, "w") as archive, archive.open("images.npy", "w", force_zip64=True) as file:
+        np.lib.format.write_array_header_1_0(file, header | {"shape": (math.prod(levels), 64, 64, 3)})
+        for start in range(0, math.prod(levels), len(block)):
+            _stamp(block, start)
+            file.write(block.data)
+    return path
+
+
+WRITERS = {"shapes3d": write_shapes3d, "mpi3d": write_mpi3d}
+
+
+def check_stamps(store: Store) -> None:
+    for rows in (store.labels.train, store.labels.test):
+        sample = rows[:: len(rows) // 2000 + 1]
+        if not np.array_equal(store.images(sample)[:, 0, :4, 0].copy().view("<u4")[:, 0], sample):
+            raise RunError(f"The store of {store.info.name} has images in the wrong rows.")
+
+
+def _evict(path: Path) -> None:
+    """Make the import read from the disk, as it would a file from yesterday."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+# The child reports its own peak, since `ru_maxrss` would start from that of this process.
+_IMPORT = """
+import sys
+from fewdiv.data.importer import import_data
+import_data(*sys.argv[1:])
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+
+
+def measure(name: str, parent: Path | None) -> str:
+    with tempfile.TemporaryDirectory(dir=parent) as folder, mock.patch.dict(os.environ, FEWDIV_HOME=folder):
+        path = WRITERS[name](Path(folder))
+        _evict(path)
+        started = time.monotonic()
+        peak_kib = int(subprocess.check_output([sys.executable, "-c", _IMPORT, name, path]))
+        seconds = time.monotonic() - started
+        check_stamps(Store(name))
+        return (
+            f"{name}: a file of {path.stat().st_size / 1e9:.2f} GB took {seconds:.0f} s and "
+            f"{peak_kib * 1024 / 1e9:.2f} GB of memory on {cores()} cores"
+        )
+
+
+def main(
+    folder: Annotated[Path | None, typer.Option(help="Where to put the temporary files.")] = None,
+) -> None:
+    """Measure the import of full-size Shapes3D and MPI3D files. Needs Linux."""
+    for name in WRITERS:
+        print(measure(name, folder), flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)
