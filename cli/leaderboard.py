@@ -1,0 +1,149 @@
+"""`fewdiv leaderboard` and `fewdiv compare`."""
+
+import sys
+from enum import StrEnum
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fewdiv.errors import InputError
+from fewdiv.progress import note
+
+from .output import print_json, print_table
+
+if TYPE_CHECKING:
+    from fewdiv.leaderboard.board import Selection
+    from fewdiv.leaderboard.compare import Difference
+    from fewdiv.leaderboard.tables import Table
+
+
+class Format(StrEnum):
+    table = "table"
+    markdown = "markdown"
+    latex = "latex"
+    csv = "csv"
+    json = "json"
+    html = "html"
+
+
+Suites = Annotated[str, typer.Option("--suite", help="Only these suites or groups, with commas between.")]
+Budgets = Annotated[str, typer.Option("--budget", help="Only these budgets.")]
+Shots = Annotated[str, typer.Option("--shots", help="Only these numbers of shots.")]
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _selection(suites: str, budgets: str, shots: str) -> "Selection":
+    from fewdiv.leaderboard.board import Selection
+
+    if not all(each.isdecimal() for each in _names(shots)):
+        raise InputError(f"--shots takes whole numbers, as in `--shots 5,10`, not {shots!r}.")
+    return Selection(_names(suites), _names(budgets), [int(each) for each in _names(shots)])
+
+
+def leaderboard(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Result files, folders or submissions to show in place of your own results."),
+    ] = None,
+    format: Annotated[Format, typer.Option(help="html writes a static site.")] = Format.table,
+    out: Annotated[
+        Path | None, typer.Option(help="The file to write, or the site's folder (by default, site).")
+    ] = None,
+    view: Annotated[
+        str,
+        typer.Option(
+            help="Any of accuracy, ablations, diversity, diversity-accuracy, compute, reported; or all. "
+            "By default accuracy, ablations and reported, and all for the site."
+        ),
+    ] = "",
+    suite: Suites = "",
+    budget: Budgets = "",
+    shots: Shots = "",
+    shipped: Annotated[bool, typer.Option(help="Include the results that come with fewdiv.")] = True,
+) -> None:
+    """Show the shipped results and your own, ranked, with intervals."""
+    from fewdiv.files import write_atomically
+    from fewdiv.leaderboard.board import DEFAULT_VIEWS, VIEWS, build_board
+    from fewdiv.leaderboard.sources import gather
+
+    views = _names(view) or (VIEWS if format == Format.html else DEFAULT_VIEWS)
+    board = build_board(gather(paths or (), shipped), views, _selection(suite, budget, shots))
+    if format == Format.html:
+        from fewdiv.leaderboard.site.pages import write_site
+
+        print(f"Wrote {write_site(board, out or Path('site'))}")
+    elif out is None:
+        print(_text(board.tables, format, styled=sys.stdout.isatty()), end="")
+    elif out.is_dir():
+        raise InputError(f"{out} is a folder, and --format {format} writes one file. Give --out a file.")
+    else:
+        # The mark tells a spreadsheet that the text is UTF-8.
+        write_atomically(out, "\ufeff" * (format == Format.csv) + _text(board.tables, format, styled=False))
+        print(f"Wrote {out}")
+    for line in board.notes:
+        note(line)
+
+
+def _text(tables: "list[Table]", format: Format, styled: bool) -> str:
+    from fewdiv.leaderboard.formats import latex, markdown, records, terminal
+
+    writers = {
+        Format.markdown: markdown.to_markdown,
+        Format.latex: latex.to_latex,
+        Format.csv: records.to_csv,
+        Format.json: records.to_json,
+    }
+    return terminal.to_terminal(tables, styled) if format == Format.table else writers[format](tables)
+
+
+def compare(
+    a: Annotated[str, typer.Argument(help="A method as the leaderboard names it, or a path to its results.")],
+    b: Annotated[str, typer.Argument(help="The method to compare it with.")],
+    suite: Suites = "",
+    budget: Budgets = "",
+    shots: Shots = "",
+    results: Annotated[
+        list[Path] | None, typer.Option(help="Look here in place of your own results. Can be repeated.")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON only.")] = False,
+) -> None:
+    """Test two methods against each other on the same episodes."""
+    from fewdiv.leaderboard.compare import compare
+    from fewdiv.leaderboard.formats.records import LEADERBOARD_FORMAT
+    from fewdiv.leaderboard.sources import gather
+
+    differences, notes = compare(a, b, gather(results or ()), _selection(suite, budget, shots))
+    if json:
+        print_json({"format": LEADERBOARD_FORMAT, "comparisons": [each.summary() for each in differences]})
+    else:
+        for (title, first, second), rows in groupby(differences, lambda each: (each.title, each.a, each.b)):
+            headers = "Suite", first, second, "Difference", "Seeds", "p", "Effect size", "Verdict"
+            print_table(headers, map(_comparison_row, rows), title)
+            print()
+        print(
+            "The difference is the first less the second, in points, with a 95% interval that covers\n"
+            "training and episodes; with one seed, episodes only. The effect size is Cohen's d on episodes."
+        )
+    for line in notes:
+        note(line)
+
+
+def _comparison_row(row: "Difference") -> list[str]:
+    def shown(value: float | None, style: str) -> str:
+        return "–" if value is None else format(value, style)
+
+    return [
+        row.suite,
+        f"{row.accuracy_a:.2f}",
+        f"{row.accuracy_b:.2f}",
+        f"{row.gap.mean:+.2f} ± {shown(row.gap.ci95, '.2f')}",
+        ",".join(map(str, row.seeds)),
+        shown(row.gap.p_value, ".2g"),
+        shown(row.effect_size, "+.2f"),
+        row.verdict,
+    ]

@@ -1,0 +1,62 @@
+"""Checks of one result that need neither data nor the method."""
+
+from fewdiv.runs.results import Result, mean_and_ci95
+from fewdiv.tasks.suites import declared_suites
+
+from .episode_hashes import Expected, shipped_expectation, shipped_fingerprint, tasks_digest
+
+# Below what one prediction is worth in the largest result file, and above any rounding of a sum.
+_ROUNDING = 1e-6
+
+
+def result_problem(result: Result) -> str | None:
+    """The first thing that is wrong, as a phrase that names the field."""
+    expected = shipped_expectation(result)
+    return (
+        _suite_problem(result)
+        or (episodes_problem(result, expected) if expected else None)
+        or _score_problem(result)
+        or _options_problem(result)
+    )
+
+
+def episodes_problem(result: Result, expected: Expected) -> str | None:
+    episodes = f"{result.suite} at {result.shots} shots and seed {result.seed}"
+    if result.episodes_sha256 != expected.episodes:
+        return f"field 'episodes_sha256': these are not the episodes of {episodes}"
+    if tasks_digest(result.task_codes(), result.factors) != expected.tasks:
+        return f"fields 'tasks' and 'factors': these are not the tasks of {episodes}"
+    return None
+
+
+def _score_problem(result: Result) -> str | None:
+    rescored = mean_and_ci95(result.episode_accuracies())
+    for field, true in zip(("accuracy", "ci95"), rescored, strict=True):
+        stated = getattr(result, field)
+        if (stated is None) != (true is None) or abs((stated or 0) - (true or 0)) > _ROUNDING:
+            return f"field '{field}' is {stated}, but the stored predictions give {true and round(true, 6)}"
+    return None
+
+
+def _suite_problem(result: Result) -> str | None:
+    suite = declared_suites().get(result.suite)
+    if suite is None:
+        return None
+    if result.suite_version > suite.version:
+        return f"field 'suite_version' is {result.suite_version}, from a newer fewdiv (upgrade fewdiv)"
+    if result.suite_version < suite.version:
+        return None
+    expected: dict[str, object] = {"data": suite.data_for(result.split), "train_data": suite.train_data}
+    if fingerprint := shipped_fingerprint(suite.data):
+        expected |= {"data_fingerprint": fingerprint, "train_fingerprint": fingerprint, "partial": False}
+    for field, value in expected.items():
+        if getattr(result, field) != value:
+            return f"field '{field}' is {getattr(result, field)!r}, but {suite.name} has {value!r}"
+    return None
+
+
+def _options_problem(result: Result) -> str | None:
+    for name, value in result.overrides.items():
+        if name not in result.options or result.options[name] != value:
+            return f"field 'overrides' sets {name!r} to {value!r}, but field 'options' does not"
+    return None

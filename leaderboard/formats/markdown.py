@@ -1,0 +1,34 @@
+"""Tables in GitHub's Markdown."""
+
+import re
+from collections.abc import Sequence
+
+from ..tables import TRACKS, Cell, Table
+
+
+def escape(text: str) -> str:
+    # The second half keeps a name from being made into a link.
+    return re.sub(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
+
+
+def to_markdown(tables: Sequence[Table]) -> str:
+    return "\n".join(map(_table, tables))
+
+
+def _table(table: Table) -> str:
+    lines = [[escape(header) for header in table.headers]]
+    lines.append(["--:"] * table.has_ranks + [":--"] + ["--:"] * len(table.columns))
+    for track, rows in table.sections.items():
+        lines.append([""] * table.has_ranks + [f"*{TRACKS[track]}*"] + [""] * len(table.columns))
+        for row in rows:
+            rank = [str(row.rank or "")] * table.has_ranks
+            lines.append([*rank, escape(row.label + row.marks), *map(_cell, row.cells)])
+    grid = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return f"### {escape(table.title)}\n\n{grid}\n{escape(' '.join(table.legend))}\n"
+
+
+def _cell(cell: Cell | None) -> str:
+    if cell is None:
+        return "–"
+    figure = escape(cell.figure)
+    return f"{f'**{figure}**' if cell.bold else figure} {cell.remark}".strip()

@@ -1,0 +1,42 @@
+"""Tables for a terminal or a pipe."""
+
+import io
+import shutil
+import textwrap
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from ..tables import TRACKS, Cell, Table
+
+_NOTE_WIDTH = 110
+
+
+def to_terminal(tables: Sequence[Table], styled: bool = False) -> str:
+    """`styled` is for a terminal: it fits the width and uses real bold. Otherwise no row is wrapped."""
+    width = shutil.get_terminal_size().columns if styled else 10_000
+    text = io.StringIO()
+    console = Console(file=text, width=width, force_terminal=styled)
+    for table in tables:
+        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for header in table.headers:
+            grid.add_column(Text(header), overflow="fold")
+        for track, rows in table.sections.items():
+            grid.add_row(*[""] * table.has_ranks, Text(f"{TRACKS[track]}:", style="italic"))
+            for row in rows:
+                rank = [str(row.rank or "")] * table.has_ranks
+                grid.add_row(*rank, Text(f"  {row.label}{row.marks}"), *map(_cell, row.cells))
+        legend = " ".join(table.legend).replace("Bold:", "Starred:")
+        console.print(Text(table.title, style="bold"), grid)
+        console.print(Text(textwrap.fill(legend, min(width, _NOTE_WIDTH)), style="dim"), end="\n\n")
+    return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
+
+
+def _cell(cell: Cell | None) -> Text:
+    if cell is None:
+        return Text("–")
+    # A star as well, since bold is lost in a pipe.
+    return Text(f"{cell.figure}{'*' * cell.bold} {cell.remark}".strip(), style="bold" if cell.bold else "")

@@ -1,0 +1,138 @@
+"""The views beyond accuracy: diversity, and accuracy against diversity or compute."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from fewdiv.runs.results import Diversity, Result
+
+from .entries import Entry, grouped
+from .ranking import accuracy_cell, data_notes, entry_row, like_settings
+from .settings import Setting
+from .statistics import correlate
+from .tables import Cell, Column, Row, Scatter, Table
+
+SCORE = "1−IoU"
+NOISE_NOTE = (
+    "Noise maximises 1−IoU, so it never ranks methods. Read it beside the level of random partitions "
+    "with the same class sizes, and beside learnability, which is at chance for noise."
+)
+
+
+def _diversities(results: Sequence[Result]) -> list[Diversity]:
+    """One for each seed's fit."""
+    return list({result.seed: result.diversity for result in results if result.diversity}.values())
+
+
+def _mean(fits: list[Diversity], field: str, digits: int) -> Cell | None:
+    values = [value for fit in fits if (value := getattr(fit, field)) is not None]
+    return Cell(fmean(values), digits=digits) if values else None
+
+
+def _score(fits: list[Diversity]) -> Cell | None:
+    scored = [fit for fit in fits if fit.score is not None]
+    if (cell := _mean(scored, "score", 3)) is None:
+        return None
+    errors = [fit.error for fit in scored if fit.error is not None]
+    # The mean of the fits' errors: seeds may have sampled the same pairs, so their errors need not cancel.
+    return replace(cell, margin=fmean(errors), covers="standard error over pairs") if errors else cell
+
+
+def diversity_tables(entries: Sequence[Entry]) -> list[Table]:
+    """A table for each training set and budget. A supervised method's tasks depend on the suite too."""
+    fitted = [
+        (setting, entry)
+        for entry in entries
+        for setting, runs in entry.runs.items()
+        if any(result.diversity for result in runs.values())
+    ]
+    fitted.sort(key=lambda pair: pair[0].order)
+    columns = [Column(title) for title in ("Seeds", "Partitions", SCORE, "Random level", "Learnability")]
+    notes = ["Means over seeds; ± is a fit's standard error over pairs of partitions.", NOISE_NOTE]
+    tables = []
+    for title, pairs in grouped(fitted, lambda pair: _training_title(pair[0])).items():
+        rows = []
+        by_fit = grouped(pairs, lambda pair: (pair[1], pair[0].suite * pair[1].first.supervised))
+        for (entry, suite), shared in by_fit.items():
+            settings = [setting for setting, _ in shared]
+            fits = _diversities([result for each in settings for result in entry.runs[each].values()])
+            cells = [Cell(len(fits), digits=0), _mean(fits, "partitions", 0), _score(fits)]
+            cells += [_mean(fits, "random_level", 3), _mean(fits, "learnability", 1)]
+            label = f"{entry.label} for {suite}" if suite else entry.label
+            rows.append(replace(entry_row(entry, settings, cells), label=label, status=""))
+        tables.append(Table("diversity", title, columns, sorted(rows, key=lambda row: row.label), notes))
+    return tables
+
+
+def _training_title(setting: Setting) -> str:
+    parts = [f"{setting.ways}-way", f"{setting.budget} budget"]
+    parts += [f"{setting.split} split"] * (setting.split != "test") + ["partial data"] * setting.partial
+    return f"Task diversity on {setting.train_data} ({setting.train_fingerprint[:8]}): {', '.join(parts)}"
+
+
+def _by_setting(entries: Sequence[Entry]) -> Iterator[tuple[str, Setting, list[Entry]]]:
+    for title, settings in like_settings(entries).items():
+        for setting in settings:
+            present = [entry for entry in entries if setting in entry.runs]
+            yield f"{setting.suite}: {title.rpartition(': ')[2]}", setting, present
+
+
+def correlation_table(
+    view: str, title: str, columns: list[Column], rows: list[Row], notes: list[str]
+) -> Table:
+    """The first column against the last."""
+    points = [(float(x.value), float(y.value)) for x, *_, y in (row.cells for row in rows) if x and y]
+    found = correlate([x for x, _ in points], [y for _, y in points])
+    summary = "Too few methods, or too little spread, for a correlation."
+    if found:
+        summary = (
+            f"Over {found.points} methods, Pearson's r is {found.pearson:.2f} (95% interval {found.low:.2f} "
+            f"to {found.high:.2f}) and Spearman's is {found.spearman:.2f}. Methods differ in more than "
+            "diversity, so this shows no cause."
+        )
+    return Table(view, title, columns, rows, [summary, *notes], Scatter(0, len(columns) - 1), found)
+
+
+def correlation_tables(entries: Sequence[Entry]) -> list[Table]:
+    tables = []
+    for title, setting, present in _by_setting(entries):
+        rows = []
+        for entry in present:
+            fits = _diversities(list(entry.runs[setting].values()))
+            if score := _score(fits):
+                cells = [replace(score, margin=None, covers=None), _mean(fits, "learnability", 1)]
+                rows.append(entry_row(entry, [setting], [*cells, accuracy_cell(entry, [setting])]))
+        if rows:
+            columns = [Column.of(name, setting) for name in (SCORE, "Learnability", "Accuracy")]
+            title = f"Diversity against accuracy on {title}"
+            tables.append(
+                correlation_table("diversity-accuracy", title, columns, rows, data_notes([setting]))
+            )
+    return tables
+
+
+def hardware(result: Result) -> str:
+    return f"{result.fit_device}, {result.fit_threads} thread{'s' * (result.fit_threads != 1)}"
+
+
+def compute_tables(entries: Sequence[Entry]) -> list[Table]:
+    tables = []
+    for title, setting, present in _by_setting(entries):
+        rows = []
+        for entry in present:
+            results = list(entry.runs[setting].values())
+            fit, test = fmean(r.fit_seconds for r in results), fmean(r.test_seconds for r in results)
+            machines = Cell("; ".join(sorted({hardware(result) for result in results})))
+            cells = [accuracy_cell(entry, [setting]), Cell(fit), Cell(test), Cell(fit + test), machines]
+            rows.append(entry_row(entry, [setting], cells))
+        columns = [
+            Column.of(name, setting) for name in ("Accuracy", "Fit (s)", "Test (s)", "Total (s)", "Fit on")
+        ]
+        notes = [
+            "Wall-clock seconds a seed, as each run recorded them: they depend on the hardware and its load, "
+            "and leave out the training of external models.",
+            *data_notes([setting]),
+        ]
+        title = f"Accuracy against compute on {title}"
+        tables.append(Table("compute", title, columns, rows, notes, Scatter(3, 0, log_x=True)))
+    return tables

@@ -1,0 +1,233 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import run_cli
+from scipy import stats
+from synthetic_results import edit, elsewhere, make_result, make_runs, save_all, write_submission
+
+from fewdiv.runs.results import Diversity
+
+
+def tables(*arguments, view="accuracy"):
+    """By title, each table's cells by method and column."""
+    code, out, err = run_cli("leaderboard", "--format", "json", "--view", view, *arguments)
+    assert code == 0, err
+    return {
+        table["title"]: {(cell["method"], cell["column"]): cell for cell in table["cells"]}
+        for table in json.loads(out)["tables"]
+    }
+
+
+def only_table(*arguments, **view):
+    (cells,) = tables(*arguments, **view).values()
+    return cells
+
+
+def test_bold_is_the_best_and_those_not_told_from_it(results):
+    chances = {"best": [0.8, 0.9], "erratic": [0.85, 0.7], "steadily-worse": [0.75, 0.85]}
+    save_all([run for name, each in chances.items() for run in make_runs(name, each)], results)
+    overall = {method: cell for (method, column), cell in only_table().items() if column == "Overall"}
+    assert {name: (cell["rank"], cell["bold"]) for name, cell in overall.items()} == {
+        "best": (1, True),
+        "steadily-worse": (2, False),
+        "erratic": (3, True),
+    }
+
+
+def test_the_overall_interval_is_over_each_seeds_mean_of_suites(results):
+    runs = make_runs("a", [0.7, 0.75, 0.8])
+    save_all(runs, results)
+    by_seed = [np.mean([run.accuracy for run in runs if run.seed == seed]) for seed in range(3)]
+    low, high = stats.ttest_1samp(by_seed, 0).confidence_interval()
+    cell = only_table()["a", "Overall"]
+    assert (cell["value"] - cell["margin"], cell["value"] + cell["margin"]) == pytest.approx((low, high))
+    assert (cell["seeds"], cell["covers"], cell["status"]) == (3, "seeds and episodes", "ranked")
+
+
+def test_seeds_that_agree_by_luck_are_flagged(results):
+    save_all(make_runs("a", [0.7, 0.7]), results)
+    assert "69.8 ± 0.1* (2; ep. ± 0.6)" in run_cli("leaderboard").out
+
+
+@pytest.mark.parametrize(("budget", "seeds"), [("quick", [0]), ("quick", [1, 2]), ("paper", [0, 1, 2])])
+def test_too_few_seeds_are_provisional(results, budget, seeds):
+    runs = [make_result("a", seed=seed, budget=budget) for seed in seeds]
+    save_all(runs, results)
+    (cell,) = only_table().values()
+    assert (cell["status"], cell["covers"], cell["rank"], cell["bold"]) == (
+        "provisional",
+        "episodes",
+        None,
+        False,
+    )
+    assert cell["margin"] == pytest.approx(runs[0].ci95 / len(seeds) ** 0.5, rel=0.05)
+
+
+@pytest.mark.parametrize("change", [{"budget": "smoke"}, {"split": "val"}, {"count": 50}])
+def test_smoke_val_and_shortened_runs_are_never_ranked(results, change):
+    save_all(make_runs("a", [0.7, 0.8], ["room-object"], **change), results)
+    (cell,) = only_table().values()
+    assert (cell["status"], cell["rank"], cell["bold"]) == ("unranked", None, False)
+
+
+def test_an_overall_score_needs_every_suite(results):
+    save_all(make_runs("whole", [0.6, 0.7]) + make_runs("half", [0.9, 0.95], ["room-object"]), results)
+    cells = only_table()
+    assert ("half", "Overall") not in cells
+    assert (cells["half", "room-object"]["rank"], cells["half", "room-object"]["bold"]) == (None, True)
+    assert cells["whole", "Overall"]["rank"] == 1
+
+
+def test_tracks_are_ranked_apart(results):
+    declared = {
+        "free": {},
+        "dino": {"external_data": ["x"], "transductive": True},
+        "top": {"supervised": True},
+    }
+    for chance, (name, fields) in zip((0.6, 0.7, 0.9), declared.items(), strict=True):
+        save_all(make_runs(name, [chance] * 2, ["room-scene"], **fields), results)
+    assert [(c["track"], c["rank"], c["transductive"]) for c in only_table().values()] == [
+        ("label-free", 1, False),
+        ("external-data", 1, True),
+        ("supervised", 1, False),
+    ]
+
+
+def test_only_like_shares_a_table(results):
+    hair = elsewhere("celeba-hair", "celeba", "a", partial=True)
+    unlike = {
+        "base": hair,
+        "budget": hair | {"budget": "paper"},
+        "shots": hair | {"shots": 10},
+        "copy": elsewhere("celeba-random", "celeba", "b", partial=True),
+        "custom": elsewhere("mine", "mine"),
+        "version": hair | {"train_fingerprint": "c" * 64},
+    }
+    save_all([make_result(name, **fields) for name, fields in unlike.items()], results)
+    found = tables()
+    assert sorted([method for method, _ in cells] for cells in found.values()) == [
+        [n] for n in sorted(unlike)
+    ]
+    assert sum("partial data" in title for title in found) == 5
+
+
+@pytest.mark.parametrize("change", [{"code_sha256": "e" * 64}, {"options": {"steps": 11}}])
+def test_only_the_newest_version_counts(results, change):
+    new = make_result("a", 0.6, day=1, **change)
+    save_all([*make_runs("a", [0.9, 0.9]), new], results)
+    (cell,) = only_table().values()
+    assert (cell["value"], cell["seeds"]) == (pytest.approx(new.accuracy), 1)
+    assert "left out 4 result(s) of earlier code" in run_cli("leaderboard").err
+
+
+def test_a_variant_stands_apart_and_unranked(results):
+    save_all(
+        make_runs("a", [0.6, 0.7]) + make_runs("a", [0.9, 0.95], day=1, overrides={"steps": 99}), results
+    )
+    cells = only_table()
+    assert cells["a", "Overall"]["rank"] == 1
+    assert (cells["a[steps=99]", "Overall"]["status"], cells["a[steps=99]", "Overall"]["bold"]) == (
+        "variant",
+        False,
+    )
+
+
+def test_own_results_join_shipped_ones_only_with_the_same_code(results, shipped):
+    for name in "ab":
+        save_all(make_runs(name, [0.7, 0.8], ["room-object"]), write_submission(shipped / name) / "results")
+    save_all([make_result("a", seed=2, day=1), make_result("b", day=1, code_sha256="e" * 64)], results)
+    assert {key[0]: cell["seeds"] for key, cell in only_table().items()} == {"a": 3, "b": 2, "b (yours)": 1}
+    assert {key[0]: cell["seeds"] for key, cell in only_table("--no-shipped").items()} == {"a": 1, "b": 1}
+
+
+def test_paths_replace_own_results(results, work):
+    save_all([make_result("own")], results)
+    save_all([make_result("given")], work / "runs" / "deep")
+    (work / "runs" / "._0.json").write_bytes(b"\0\5\x16\7")
+    assert list(only_table("runs")) == [("given", "room-object")]
+
+
+def test_ablations_stand_beside_their_method(results, work):
+    write_submission(work / "part", ablation_of="whole")
+    save_all([make_result(name) for name in ("whole", "part", "other")], results)
+    assert {method for method, _ in only_table()} == {"whole", "other"}
+    assert {method for method, _ in only_table(view="ablations")} == {"whole", "part"}
+
+
+def test_diversity_and_compute_views(results):
+    scores, runs = {"a": 0.5, "b": 0.9, "c": 0.6}, [make_result("no-partitions")]
+    for chance, (name, score) in zip((0.6, 0.7, 0.8), scores.items(), strict=True):
+        diversity = Diversity(partitions=9, score=score, error=0.01, random_level=0.99, learnability=80.0)
+        runs.append(make_result(name, chance, diversity=diversity, fit_seconds=100 * chance))
+    save_all(runs, results)
+    cells = only_table(view="diversity")
+    assert {method: cell["value"] for (method, column), cell in cells.items() if column == "1−IoU"} == scores
+    assert not any(cell["rank"] or cell["bold"] for cell in cells.values())
+    (table,) = json.loads(run_cli("leaderboard", "--view", "diversity-accuracy", "--format", "json").out)[
+        "tables"
+    ]
+    expected = np.corrcoef(list(scores.values()), [run.accuracy for run in runs[1:]])[0, 1]
+    assert table["correlation"]["pearson"] == pytest.approx(expected)
+    assert only_table(view="compute")["c", "Total (s)"]["value"] == 81
+
+
+def test_reported_numbers_stand_apart_with_credit(results):
+    save_all([make_result("dress", **elsewhere("smallnorb", "smallnorb", budget="paper"))], results)
+    measured, reported, *_ = tables("--suite", "smallnorb", "--shots", "5", view="accuracy,reported").values()
+    assert list(measured) == [("dress", "smallnorb")]
+    assert (reported["dress", "smallnorb"]["value"], reported["dress", "smallnorb"]["margin"]) == (78.1, 0.4)
+    assert {(c["status"], c["rank"], c["bold"]) for c in reported.values()} == {("reported", None, False)}
+    # The paper's 220 numbers, and DRESS's five again beside its ablations.
+    assert sum(map(len, tables(view="reported").values())) == 220 + 5
+    assert "arXiv 2503.09679" in run_cli("leaderboard").out
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"format": 99}, "newer fewdiv"),
+        ({"seed": "x"}, "'seed'"),
+        ({"accuracy": 99.0}, "'accuracy'"),
+        ({"predictions": "A" * 5_000_000}, "too large"),
+    ],
+)
+def test_a_bad_file_is_named(results, fields, named):
+    (path,) = save_all([make_result("a")], results)
+    edit(path, **fields)
+    code, _, err = run_cli("leaderboard")
+    assert code == 2 and str(path) in err and named in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (["nowhere"], "does not exist"),
+        (["."], "no result files"),
+        (["--view", "acuracy"], "'accuracy'"),
+        (["--suite", "smalnorb"], "'smallnorb'"),
+        (["--budget", "fast"], "quick"),
+        (["--shots", "five"], "whole numbers"),
+        (["--out", "."], "is a folder"),
+    ],
+)
+def test_bad_arguments(shipped, arguments, named):
+    code, _, err = run_cli("leaderboard", *arguments)
+    assert code == 2 and named in err
+
+
+def test_what_is_shipped_verifies_and_shows_without_torch(home):
+    save_all([make_result("mine")], home / "results")
+    script = """
+import sys
+from fewdiv.leaderboard import board, compare, sources, submit, verify
+from fewdiv.leaderboard.site import pages
+assert board.build_board(sources.gather(), ["all"]).tables
+for folder in sources.submissions_in(sources.shipped_folder()):
+    assert not (problems := verify.verify(folder).problems), problems
+assert "torch" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,62 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import run_cli
+from scipy import stats
+from synthetic_results import AWKWARD, elsewhere, make_result, make_runs, save_all, write_submission
+
+
+def comparisons(*arguments):
+    code, out, err = run_cli("compare", *arguments, "--json")
+    assert code == 0, err
+    return json.loads(out)["comparisons"]
+
+
+def test_pairs_the_seeds_that_both_have(results):
+    a, b = make_runs("a", [0.8, 0.85, 0.78, 0.5]), make_runs(AWKWARD, [0.7, 0.72, 0.71])
+    save_all(a + b, results)
+    first, _, overall = comparisons("a", AWKWARD)
+    expected = stats.ttest_rel([run.accuracy for run in a[:3]], [run.accuracy for run in b[:3]])
+    assert (first["suite"], first["seeds"], overall["suite"]) == ("room-object", [0, 1, 2], "Overall")
+    assert first["p_value"] == pytest.approx(expected.pvalue)
+    assert first["difference"] + first["ci95"] == pytest.approx(expected.confidence_interval().high)
+    gaps = np.concatenate([a[seed].episode_accuracies() - b[seed].episode_accuracies() for seed in range(3)])
+    assert first["effect_size"] == pytest.approx(gaps.mean() / gaps.std(ddof=1))
+    text = run_cli("compare", AWKWARD, "a").out
+    assert AWKWARD in text and "a is better" in text and f"{-first['difference']:.2f}" in text
+
+
+def test_one_seed_speaks_of_these_fits_only(results):
+    save_all([make_result("a", 0.8), make_result("b", 0.7)], results)
+    assert comparisons("a", "b")[0]["covers"] == "episodes"
+    assert "a is better (these fits)" in run_cli("compare", "a", "b").out
+    assert "cannot tell" in run_cli("compare", "a", "a").out
+
+
+def test_sides_by_path_variant_and_class(results, work):
+    save_all([make_result("A", 0.8), make_result("A", 0.7, overrides={"steps": 1})], results)
+    save_all([make_result("A", 0.7, code_sha256="e" * 64)], work / "old")
+    gap = comparisons("A", "A[steps=1]")[0]["difference"]
+    assert gap > 5 and comparisons("idea.py:A", "old")[0]["difference"] == gap
+
+
+def test_a_name_covers_shipped_and_own_results(results, shipped):
+    save_all([make_result("base")], write_submission(shipped / "base") / "results")
+    save_all([make_result("base", on="room-scene", code_sha256="e" * 64), *make_runs("mine", [0.8])], results)
+    assert [each["b"] for each in comparisons("mine", "base")] == ["base", "base (yours)"]
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"budget": "paper"}, {"episodes_sha256": "0" * 64}])
+def test_unlike_results_are_not_compared(results, change):
+    fields = elsewhere("mine", "mine")
+    save_all([make_result("a", **fields), make_result("b", **fields | change)], results)
+    code, _, err = run_cli("compare", "a", "b")
+    assert code == 2 and "share no episodes" in err
+
+
+def test_unknown_methods(results, work):
+    save_all([make_result("alpha")], results)
+    write_submission(work / "idle")
+    assert "Did you mean 'alpha'" in run_cli("compare", "alpha", "alhpa").err
+    assert "idle has no results yet" in run_cli("compare", "alpha", "idle").err

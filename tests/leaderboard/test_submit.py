@@ -1,0 +1,73 @@
+import pytest
+from helpers import run_cli
+from synthetic_results import elsewhere, make_result, make_runs, save_all, write_submission
+
+from fewdiv.runs.results import load_result
+
+
+@pytest.fixture
+def idea(work, results):
+    return write_submission(work / "submissions" / "idea")
+
+
+def held(folder):
+    return [load_result(path) for path in sorted(folder.rglob("*.json"))]
+
+
+def test_gathers_what_can_be_ranked_and_says_what_is_missing(idea, results):
+    never = [{"budget": "smoke"}, {"split": "val"}, {"count": 9}, {"overrides": {"steps": 1}}]
+    stale = make_result("idea", seed=1, day=-1, code_sha256="e" * 64)
+    save_all([make_result("idea"), make_result("other"), stale], results)
+    save_all([make_result("idea", day=1, **change) for change in never], results)
+    code, out, _ = run_cli("submit", "idea")
+    assert code == 0 and out.count("Left out 1") == 5
+    assert [result.model_dump() for result in held(idea)] == [make_result("idea").model_dump()]
+    assert "fewdiv eval --method idea --suite room-object --budget quick --shots 5 --seeds 1\n" in out
+    assert "--suite room-object,room-scene --budget quick --shots 5,10 --seeds 0-1" in out
+    assert run_cli("verify", idea).code == 0
+
+
+def test_a_whole_entry_lacks_nothing_and_a_second_submit_changes_nothing(idea, results):
+    save_all(make_runs("idea", [0.7, 0.8]) + make_runs("idea", [0.7, 0.8], shots=10), results)
+    first = run_cli("submit", "idea")
+    assert "holds 8 result(s)" in first.out and "Nothing is missing" in first.out
+    before = held(idea)
+    assert run_cli("submit", idea) == first and held(idea) == before
+
+
+def test_newer_code_replaces_older_results_and_loses_none(idea, results):
+    save_all(make_runs("idea", [0.7, 0.8]), idea / "results")
+    save_all([make_result("idea", day=1, code_sha256="e" * 64)], results)
+    assert "Moved 4 result(s)" in run_cli("submit", "idea").out
+    assert [result.code_sha256[0] for result in held(idea)] == ["e"]
+    assert len(held(results / "replaced")) == 4
+
+
+def test_copies_of_one_data_set_do_not_overwrite_each_other(idea, work):
+    copies = [make_result("idea", **elsewhere("celeba-hair", "celeba", c, partial=True)) for c in "ab"]
+    save_all(copies, work / "runs")
+    run_cli("submit", "idea", "--results", "runs")
+    assert len(held(idea)) == 2
+
+
+def test_out_receives_the_whole_submission(idea, results, work):
+    save_all([make_result("idea")], results)
+    assert "`--out checkout/idea`" in run_cli("submit", "idea", "--out", "checkout").err
+    assert run_cli("submit", "idea", "--out", "checkout/idea").code == 0
+    assert "1 submission(s) and 1 result(s)" in run_cli("verify", "checkout/idea").out
+
+
+def test_the_installed_package_is_never_written_to(results, shipped, work):
+    write_submission(shipped / "base")
+    save_all([make_result("base")], results)
+    run_cli("submit", "base")
+    assert (len(held(shipped)), len(held(work / "submissions" / "base"))) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("method", "named"), [("idea", "smoke budget"), ("idae", "'idea'"), ("a.py:A", "fewdiv new")]
+)
+def test_nothing_to_submit(idea, results, method, named):
+    save_all([make_result("idea", budget="smoke")], results)
+    code, _, err = run_cli("submit", method)
+    assert code == 2 and named in err and not (idea / "results").exists()
