@@ -1,0 +1,64 @@
+"""A method's options: a typed dataclass, a preset for each budget, and the user's overrides."""
+
+import dataclasses
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from ..errors import InputError, first_problem, unknown
+
+MAX_IMAGE_SIZE = 1024
+
+Count = Annotated[int, Field(ge=1)]
+Steps = Annotated[int, Field(ge=0)]
+Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+@dataclass(kw_only=True)
+class Options:
+    """Subclass this as a dataclass, with a default for every field."""
+
+    # The side of the images that `predict` is given; None keeps the stored size.
+    image_size: Annotated[int, Field(ge=1, le=MAX_IMAGE_SIZE)] | None = None
+
+
+def option_names(options: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(options)]
+
+
+def build_options(options: type, values: Mapping[str, Any], method: str) -> Any:
+    """An instance of `options`. Values may be text, as on the command line."""
+    names, hints = option_names(options), typing.get_type_hints(options, include_extras=True)
+    parsed = {}
+    for name, value in values.items():
+        if name not in names:
+            raise unknown(f"option of {method}", name, names)
+        try:
+            parsed[name] = _parse(TypeAdapter(hints[name]), value)
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"] if error.error_count() > 1 else first_problem(error)
+            raise InputError(f"Bad value {value!r} for the option '{name}' of {method}. {problem}.") from None
+    return options(**parsed)
+
+
+def _parse(adapter: TypeAdapter, value: Any) -> Any:
+    if isinstance(value, str):
+        # Text may spell None, or a list with or without its brackets.
+        for spelling in ("null" if value.lower() == "none" else value, f"[{value}]"):
+            try:
+                return adapter.validate_json(spelling)
+            except ValidationError:
+                continue
+    return adapter.validate_python(value)
+
+
+def plain_options(options: Any) -> dict[str, Any]:
+    """The options as JSON values, for result files."""
+    try:
+        return to_jsonable_python(dataclasses.asdict(options), inf_nan_mode="strings")
+    except PydanticSerializationError as error:
+        raise InputError(f"Options must be plain values (numbers, text, lists): {error}") from None

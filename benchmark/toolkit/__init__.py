@@ -1,0 +1,36 @@
+"""What methods share: the MAML learner, networks, heads, k-means and PCA."""
+
+from ..methods.options import Count, Rate, Steps
+from ..runs.faults import memory_advice
+from .clustering import Clustering, Projection, capped_clusters, kmeans, pca, rescaled_partitions
+from .devices import mixed_precision
+from .encoding import encode_all
+from .heads import centroid_scores, one_hot, ridge_scores
+from .images import resize
+from .maml.learners import AdaptationOptions, Learner
+from .maml.training import LearnerOptions, meta_train
+from .resnet import ResNet
+
+__all__ = [
+    "AdaptationOptions",
+    "Clustering",
+    "Count",
+    "Learner",
+    "LearnerOptions",
+    "Projection",
+    "Rate",
+    "ResNet",
+    "Steps",
+    "capped_clusters",
+    "centroid_scores",
+    "encode_all",
+    "kmeans",
+    "memory_advice",
+    "meta_train",
+    "mixed_precision",
+    "one_hot",
+    "pca",
+    "rescaled_partitions",
+    "resize",
+    "ridge_scores",
+]

@@ -1,0 +1,67 @@
+"""The plain algorithm: a loop over tasks, differentiated by autograd.
+
+Tests and `fewdiv bench` hold the engine against it. It shares only the layout of the parameters.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from .learners import AdaptationOptions
+from .network import Network
+
+
+def features(parameters: list[Tensor], images: Tensor, reference: int | None = None) -> Tensor:
+    """Batch norm takes its statistics from the first `reference` images, or from all."""
+    x = images
+    for start in range(0, len(parameters) - 2, 3):
+        weight, scale, shift = parameters[start : start + 3]
+        x = F.conv2d(x, weight, padding=1)
+        if reference is None:
+            x = F.batch_norm(x, None, None, scale, shift, training=True)
+        else:
+            variance, mean = torch.var_mean(x[:reference], (0, 2, 3), correction=0, keepdim=True)
+            x = (x - mean) / (variance + 1e-5).sqrt() * scale[:, None, None] + shift[:, None, None]
+        x = F.max_pool2d(F.relu(x), 2)
+    return x.flatten(1)
+
+
+def logits(parameters: list[Tensor], images: Tensor, reference: int | None = None) -> Tensor:
+    return F.linear(features(parameters, images, reference), *parameters[-2:])
+
+
+class PlainLearner:
+    """MAML, first-order MAML and ANIL, with the interface of `Learner`."""
+
+    def __init__(self, options: AdaptationOptions, ways: int) -> None:
+        self.options, self.network = options, Network(options.image_size, options.width, ways)
+
+    def predict(self, flat: Tensor, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        tasks = zip(support, labels, query, strict=True)
+        return torch.stack(
+            [self._task(flat.detach().requires_grad_(), *task, False).detach() for task in tasks]
+        )
+
+    def meta_gradient(
+        self, flat: Tensor, support: Tensor, labels: Tensor, query: Tensor, query_labels: Tensor
+    ) -> Tensor:
+        flat, second_order = flat.detach().requires_grad_(), self.options.learner != "fomaml"
+        total = torch.zeros_like(flat)
+        for images, classes, queries, answers in zip(support, labels, query, query_labels, strict=True):
+            loss = F.cross_entropy(self._task(flat, images, classes, queries, second_order), answers)
+            total += torch.autograd.grad(loss, flat)[0]
+        return total / len(support)
+
+    def _task(
+        self, flat: Tensor, support: Tensor, labels: Tensor, query: Tensor, second_order: bool
+    ) -> Tensor:
+        parameters = self.network.split(flat)
+        first = -2 if self.options.learner == "anil" else 0
+        for _ in range(self.options.inner_steps):
+            loss = F.cross_entropy(logits(parameters, support), labels)
+            gradients = torch.autograd.grad(loss, parameters[first:], create_graph=second_order)
+            pairs = zip(parameters[first:], gradients, strict=True)
+            parameters[first:] = [value - self.options.inner_lr * gradient for value, gradient in pairs]
+        if self.options.norm == "batch":
+            return logits(parameters, query)
+        return logits(parameters, torch.cat([support, query]), len(support))[len(support) :]

@@ -1,0 +1,47 @@
+"""A ResNet with basic blocks, for encoders that are trained from scratch."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def _conv_norm(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+
+class BasicBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.first, self.second = _conv_norm(inputs, outputs, 3, stride), _conv_norm(outputs, outputs, 3, 1)
+        same = stride == 1 and inputs == outputs
+        self.shortcut = nn.Identity() if same else _conv_norm(inputs, outputs, 1, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu(self.second(F.relu(self.first(x))) + self.shortcut(x))
+
+
+class ResNet(nn.Module):
+    """Images to `length` pooled features. The defaults are ResNet-18.
+
+    `small_images` halves the input once, not twice, before the first stage.
+    """
+
+    def __init__(
+        self, width: int = 64, depths: Sequence[int] = (2, 2, 2, 2), small_images: bool = False
+    ) -> None:
+        super().__init__()
+        layers: list[nn.Module] = [_conv_norm(3, width, 3 if small_images else 7, 2), nn.ReLU()]
+        if not small_images:
+            layers.append(nn.MaxPool2d(3, 2, 1))
+        self.length = width
+        for stage, depth in enumerate(depths):
+            for block in range(depth):
+                layers.append(BasicBlock(self.length, width << stage, 2 if stage and not block else 1))
+                self.length = width << stage
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(images).mean((2, 3))
