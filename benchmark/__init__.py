@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from .data.own.add import add_data as add_data
     from .diversity.iou import iou_diversity as iou_diversity
     from .diversity.iou import partition_distance as partition_distance
     from .errors import InputError as InputError
@@ -36,6 +37,7 @@ _EXPORTS = {
     "Run": "runs.run",
     "RunError": "errors",
     "TrainingData": "methods.training_data",
+    "add_data": "data.own.add",
     "attribute_partitions": "tasks.partitions",
     "evaluate": "runs.evaluation",
     "iou_diversity": "diversity.iou",

@@ -1,9 +1,10 @@
-"""Writing files so that a crash, a full disk or a second process never leaves half of one."""
+"""Handling files so that a crash, a full disk or a second process never leaves half of one."""
 
 import errno
+import hashlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -57,3 +58,14 @@ def locked(path: Path, what: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def file_digests(values: Iterable[object]) -> list[str]:
+    """Hashes of the files at or under each `Path` among `values`, for cache keys."""
+    digests = []
+    for root in (value for value in values if isinstance(value, Path)):
+        for path in (root, *sorted(root.rglob("*"))):
+            if path.is_file() and not any(part.startswith(".") for part in path.relative_to(root).parts):
+                with path.open("rb") as file:
+                    digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digests

@@ -8,10 +8,21 @@ import typer
 from fewdiv import __version__
 from fewdiv.errors import InputError, RunError
 
-from . import data
+from . import data, evaluate, leaderboard, listing, submissions, tasks
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(listing.app, name="list")
 app.add_typer(data.app, name="data")
+app.command("eval")(evaluate.evaluate)
+app.command()(tasks.episodes)
+app.command()(tasks.inspect)
+app.command()(tasks.diversity)
+app.command()(submissions.new)
+app.command()(submissions.check)
+app.command()(submissions.submit)
+app.command()(submissions.verify)
+app.command()(leaderboard.compare)
+app.command()(leaderboard.leaderboard)
 
 
 def _show_version(asked: bool) -> None:

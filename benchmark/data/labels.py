@@ -15,6 +15,12 @@ Split = Literal["test", "val"]
 MAX_VAL_IMAGES = 20_000
 
 
+def parse_split(name: str) -> Split:
+    if name not in ("test", "val"):
+        raise unknown("split", name, ("test", "val"))
+    return "test" if name == "test" else "val"
+
+
 @dataclass(frozen=True)
 class Factor:
     name: str
@@ -73,6 +79,14 @@ def choose_val(train: np.ndarray, groups: np.ndarray | None = None) -> np.ndarra
     order = permutation(len(sizes), "val")
     taken = max(1, int(np.searchsorted(np.cumsum(sizes[order]), target, side="right")))
     return np.sort(train[np.isin(group_of, order[:taken])])
+
+
+def equal_width_bins(numbers: np.ndarray, bins: int) -> np.ndarray:
+    """Each number's bin, of `bins` between their minimum and maximum. NaN gets -1."""
+    numbers = numbers.astype(np.float64)
+    low, high = np.nanmin(numbers), np.nanmax(numbers)
+    levels = np.minimum(np.floor((numbers - low) * bins / (high - low or 1)), bins - 1)
+    return np.nan_to_num(levels, nan=-1).astype(np.int32)
 
 
 def grid_labels(name: str, factors: tuple[Factor, ...], train: int, test: int) -> Labels:

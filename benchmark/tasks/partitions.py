@@ -2,7 +2,7 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,9 +42,8 @@ class LabelPartitions(Partitions):
     Classes under `min_size` are dropped, and so is a partition left with fewer than `ways`.
     """
 
-    def __init__(self, labelings: Sequence[Any], min_size: int = 1, ways: int = 1) -> None:
+    def __init__(self, labelings: Iterable[Any], min_size: int = 1, ways: int = 1) -> None:
         self._members: list[list[np.ndarray]] = []
-        self.sources: list[int] = []  # each kept partition's place in `labelings`
         self.images = 0
         for index, labeling in enumerate(labelings):
             labels = label_array(labeling)
@@ -59,7 +58,6 @@ class LabelPartitions(Partitions):
             kept = [rows for rows in groups if len(rows) >= max(min_size, 1) and labels[rows[0]] >= 0]
             if len(kept) >= ways:
                 self._members.append(kept)
-                self.sources.append(index)
 
     def __len__(self) -> int:
         return len(self._members)
@@ -79,7 +77,7 @@ def label_array(labeling: Any) -> np.ndarray:
             "A partition is one integer label an image (-1 for none), "
             f"not {labels.dtype} values of shape {labels.shape}."
         )
-    return labels.astype(np.int64)
+    return labels.astype(np.int64, copy=False)
 
 
 class PairTask(NamedTuple):
@@ -114,7 +112,7 @@ class PairPartitions(Partitions):
         self.images, self._levels, self._ways = len(factors), list(levels), ways
         self._columns = np.ascontiguousarray(factors.T, dtype=np.min_scalar_type(-max(levels) - 1))
         self._cells: dict[tuple[int, ...], np.ndarray] = {}
-        self._cached_rows = 0
+        self._cached_rows, self._min_size = 0, min_size
         self.tasks: list[PairTask] = []
         self.codes: list[int] = []
         steps = np.arange(ways)
@@ -144,6 +142,10 @@ class PairPartitions(Partitions):
             self._cells[cell] = rows
             self._cached_rows += len(rows)
         return rows
+
+    def suits(self, min_size: int, ways: int) -> bool:
+        """Whether every partition can give an episode of this shape."""
+        return self._min_size >= min_size and self._ways >= ways
 
     def cache_key(self) -> object:
         return self._columns, self._levels, self._ways, self.codes

@@ -1,0 +1,64 @@
+"""What every method is."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from .options import Options as BaseOptions
+
+if TYPE_CHECKING:
+    from ..runs.results import Diversity
+    from ..runs.run import Run
+    from .training_data import TrainingData
+
+
+class Method:
+    """Subclass this and write `predict`; everything else is optional."""
+
+    # Declarations. One that depends on the options can be a property.
+    supervised: bool = False  # `fit` is given the training labels
+    transductive: bool = False  # a query's prediction may depend on the other queries
+    external_data: Sequence[str] = ()  # weights or data from elsewhere
+
+    Options: ClassVar[type] = BaseOptions
+    # For each budget, the options that differ from the dataclass's defaults.
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        # Without the decorator the new fields would be ignored in silence.
+        if "__dataclass_fields__" not in vars(cls.Options):
+            dataclasses.dataclass(kw_only=True)(cls.Options)
+
+    def __init__(self, options: Any = None, device: torch.device | str = "cpu") -> None:
+        self.options = self.Options() if options is None else options
+        self.device = torch.device(device)
+
+    def fit(self, data: "TrainingData", run: "Run") -> None:
+        """Learn from the training images."""
+
+    def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        """Scores [E, Q, ways] for E episodes; the largest is the prediction. Must be deterministic.
+
+        `support` is [E, ways * shots, 3, H, W] and `query` [E, Q, 3, H, W], floats in [0, 1] on
+        `self.device`; `labels` is [E, ways * shots]. Gradients are enabled.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no predict(support, labels, query)")
+
+    def state_dict(self) -> dict[str, Any]:
+        """The fit, as tensors, arrays and plain values. By default, the instance's attributes."""
+        return {name: value for name, value in vars(self).items() if name not in ("options", "device")}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take up a fit, whose tensors are on `self.device`."""
+        vars(self).update(state)
+
+    def diversity(self) -> "Diversity | None":
+        """Of the tasks that the fit was trained on, if it has any."""
+        return None
+
+    def inspect(self, data: "TrainingData", run: "Run") -> dict[str, Tensor]:
+        """Pictures for `fewdiv inspect`, by name: each a grid [rows, columns, 3, H, W] in [0, 1]."""
+        return {}

@@ -1,0 +1,93 @@
+"""The shortcut for methods that are a list of partitions: they get the meta-learner."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from ..diversity.measure import measure
+from ..errors import InputError
+from ..runs.results import Diversity
+from ..tasks.episodes import EpisodeKey, draw_episodes
+from ..tasks.partitions import LabelPartitions, PairPartitions, Partitions
+from ..toolkit.maml.learners import AdaptationOptions, Learner
+from ..toolkit.maml.training import LearnerOptions, meta_train
+from .contract import Method
+from .training_data import TrainingData
+
+if TYPE_CHECKING:
+    from ..runs.run import Run
+
+INSPECTED_TASKS = 12
+
+
+class AdaptingMethod(Method):
+    """Adapts the four-block network to each episode, from the `weights` and `ways` that `fit` sets."""
+
+    Options: ClassVar[type] = AdaptationOptions
+    presets = {"smoke": {"image_size": 16}, "quick": {"image_size": 32}, "paper": {}}
+
+    weights: Tensor
+    ways: int
+
+    @property
+    def transductive(self) -> bool:  # type: ignore[override]
+        return self.options.norm == "batch"
+
+    def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        return Learner(self.options, self.ways).predict(self.weights, support, labels, query)
+
+
+class PartitionMethod(AdaptingMethod):
+    """Subclass this and write `partition`."""
+
+    Options: ClassVar[type] = LearnerOptions
+    presets = {
+        "smoke": {"image_size": 16, "meta_steps": 4, "meta_batch": 2},
+        "quick": {"image_size": 32, "meta_steps": 250, "meta_batch": 4, "meta_lr": 0.003},
+        "paper": {},
+    }
+
+    def partition(self, data: TrainingData, run: "Run") -> Sequence[Any] | Tensor | np.ndarray:
+        """Label arrays, each with one integer an image and -1 for "in no class"."""
+        raise NotImplementedError(f"{type(self).__name__} has no partition(data, run)")
+
+    def usable_partitions(self, data: TrainingData, run: "Run") -> Partitions:
+        """`partition`, less the classes and partitions that are too small for a training episode."""
+        given, size = self.partition(data, run), self.options.train_shots + self.options.train_queries
+        if isinstance(given, PairPartitions) and given.suits(size, run.ways):
+            partitions: Partitions = given
+        else:
+            partitions = LabelPartitions(given, size, run.ways)
+        if not partitions:
+            raise InputError(
+                f"{type(self).__name__} found no partition with {run.ways} classes of {size} images. "
+                "Use more images or fewer clusters, or lower train_shots and train_queries with --set."
+            )
+        if partitions.images != len(data):
+            raise InputError(
+                f"{type(self).__name__}'s partitions label {partitions.images:,} images, but the data has "
+                f"{len(data):,}. Return a list of arrays of len(data) labels, with -1 for images in no class."
+            )
+        return partitions
+
+    def fit(self, data: TrainingData, run: "Run") -> None:
+        partitions, images = self.usable_partitions(data, run), data.unlabelled()
+        self.weights = run.stage(meta_train, images, partitions, self.options.learner_options())
+        self.ways = run.ways
+        self.task_diversity = measure(images, partitions, self.training_key(run))
+
+    def training_key(self, run: "Run") -> EpisodeKey:
+        return self.options.training_key(run.ways, run.seed)
+
+    def diversity(self) -> Diversity | None:
+        return Diversity(**self.task_diversity) if hasattr(self, "task_diversity") else None
+
+    def inspect(self, data: TrainingData, run: "Run") -> dict[str, Tensor]:
+        """The first training tasks, one a row, with each class's support images side by side."""
+        drawn = draw_episodes(
+            self.usable_partitions(data, run), self.training_key(run), range(INSPECTED_TASKS)
+        )
+        by_class = np.take_along_axis(drawn.support, drawn.support_labels.argsort(kind="stable"), axis=1)
+        return {"tasks": data.images(by_class)}

@@ -1,0 +1,98 @@
+"""Finding a method: by its submission's name or folder, as `FILE.py:Class`, or as a class."""
+
+import hashlib
+import importlib
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ..errors import InputError, unknown
+from ..runs.faults import blaming
+from ..runs.results import BUDGETS
+from .contract import Method
+from .options import build_options
+from .submission import MANIFEST, Submission, read_submission, submission_folders
+
+
+@dataclass(frozen=True)
+class MethodSource:
+    name: str
+    cls: type[Method]
+    # What finds it again from any folder, in another process; None for a class that was handed in.
+    address: str | None = None
+    submission: Submission | None = None
+
+    def options(self, budget: str, overrides: Mapping[str, Any] | None = None) -> Any:
+        for name in (budget, *self.cls.presets):
+            if name not in BUDGETS:
+                raise unknown("budget", name, BUDGETS)
+        values = {**self.cls.presets.get(budget, {}), **(overrides or {})}
+        with blaming(self.name, "its Options"):
+            return build_options(self.cls.Options, values, self.name)
+
+    def build(self, options: Any, device: torch.device | str = "cpu") -> Method:
+        with blaming(self.name, "__init__(options, device)"):
+            return self.cls(options, device)
+
+
+def find_method(method: "str | Path | type[Method] | MethodSource") -> MethodSource:
+    if isinstance(method, MethodSource):
+        return method
+    if isinstance(method, type):
+        return MethodSource(method.__name__, _checked(method, method.__name__))
+    if not isinstance(method, str | Path):
+        raise InputError(f"A method is a name or a class, not a {type(method).__name__} object.")
+    text, folders = str(method), submission_folders()
+    file, _, class_name = text.rpartition(":")
+    if file.endswith(".py"):
+        path = Path(file).expanduser().absolute()
+        return MethodSource(class_name, _load_class(str(path), class_name), f"{path}:{class_name}")
+    if text.endswith(".py"):
+        raise InputError(f"Name the class too, as in `{text}:MyMethod`.")
+    folder = folders.get(text, Path(text).expanduser())
+    if not (folder / MANIFEST).is_file():
+        raise unknown("method", text, folders)
+    submission = read_submission(folder)
+    module, _, class_name = submission.entry.partition(":")
+    where = str(submission.folder / module) if module.endswith(".py") else module
+    return MethodSource(submission.name, _load_class(where, class_name), str(submission.folder), submission)
+
+
+def _load_class(where: str, name: str) -> type[Method]:
+    with blaming(name, f"importing {where}"):
+        module = _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
+    if not hasattr(module, name):
+        methods = [key for key, value in vars(module).items() if _is_method(value)]
+        raise unknown(f"class in {where}", name, methods)
+    return _checked(getattr(module, name), name)
+
+
+def _is_method(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Method)
+
+
+def _checked(cls: Any, name: str) -> type[Method]:
+    if not _is_method(cls):
+        raise InputError(f"{name} is not a method. Make it a subclass of fewdiv.Method.")
+    return cls
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Run the file as it is now. It may import its neighbours, by name or relatively."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path.")
+    package = f"fewdiv_method_{hashlib.sha256(str(path.parent).encode()).hexdigest()[:12]}"
+    sys.modules.setdefault(package, ModuleType(package)).__path__ = [str(path.parent)]
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    module = ModuleType(f"{package}.{path.stem}")
+    module.__file__, module.__package__ = str(path), package
+    sys.modules[module.__name__] = module
+    # Compiled here because cached bytecode misses an edit made within a second of the last.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module

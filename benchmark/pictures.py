@@ -1,0 +1,25 @@
+"""Grids of images as PNG files."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from .files import write_atomically
+
+MIN_CELL, GAP, GROUP_GAP = 64, 2, 14
+
+
+def save_grid(path: Path, cells: np.ndarray, groups: int = 1) -> None:
+    """`cells` is uint8 [rows, columns, H, W, 3]. Wider gaps cut the columns into `groups` equal runs."""
+    zoom = max(1, MIN_CELL // cells.shape[2])
+    cells = cells.repeat(zoom, axis=2).repeat(zoom, axis=3)
+    rows, columns, height, width, _ = cells.shape
+    lefts = [column * (width + GAP) + column * groups // columns * GROUP_GAP for column in range(columns)]
+    canvas = Image.new("RGB", (lefts[-1] + width, rows * (height + GAP) - GAP), "white")
+    for row, column in np.ndindex(rows, columns):
+        canvas.paste(Image.fromarray(cells[row, column]), (lefts[column], row * (height + GAP)))
+    png = io.BytesIO()
+    canvas.save(png, "PNG", optimize=True)
+    write_atomically(path, png.getvalue())

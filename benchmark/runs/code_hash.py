@@ -1,0 +1,200 @@
+"""Cache keys: a hash of some values and of all the code that they can reach.
+
+From a function or class it follows globals, closures, defaults, base classes and imports, as far as
+they stay in fewdiv or the user's own code. It reads loaded bytecode, so comments, docstrings, line
+numbers and unreached code do not count, and classes from a notebook need no source file.
+"""
+
+import dataclasses
+import dis
+import enum
+import functools
+import hashlib
+import importlib
+import importlib.util
+import site
+import sys
+import sysconfig
+from collections import deque
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+# These cannot change a number, so editing them must not cost anyone a fit.
+_INERT_MODULES = {"fewdiv.errors", "fewdiv.progress", "fewdiv.runs.faults", "fewdiv.runs.results"}
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()})
+_PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice, PurePath, np.generic)
+_CLASS_BOOKKEEPING = {
+    *("__abstractmethods__", "__annotate_func__", "__annotations__", "__annotations_cache__"),
+    *("__dataclass_fields__", "__dataclass_params__", "__dict__", "__doc__", "__firstlineno__"),
+    *("__module__", "__orig_bases__", "__parameters__", "__slotnames__", "__weakref__", "_abc_impl"),
+}
+
+
+class CodeHash:
+    """`hexdigest` is the hash; `names` holds every global and attribute name in the code reached."""
+
+    def __init__(self, root: Any, *values: Any) -> None:
+        self._sha = hashlib.sha256()
+        self._seen: dict[int, tuple[int, Any]] = {}
+        # An installed method's own package counts as its code, not as a library.
+        self._packages = {"fewdiv", (getattr(root, "__module__", None) or "").partition(".")[0]}
+        self.names: set[str] = set()
+        self._add([root, *values])
+        self.hexdigest = self._sha.hexdigest()
+
+    def _text(self, *parts: object) -> None:
+        self._sha.update(repr(parts).encode())
+
+    def _is_followed(self, module_name: str | None) -> bool:
+        top = (module_name or "").partition(".")[0]
+        if module_name in _INERT_MODULES or top in sys.stdlib_module_names:
+            return False
+        if top in self._packages or top.startswith("fewdiv_method_") or top in ("", "__main__"):
+            return True
+        # Located without importing it, so that the answer is the same before and after a lazy import.
+        file = getattr(sys.modules.get(top), "__file__", None)
+        if top not in sys.modules:
+            spec = importlib.util.find_spec(top)
+            if spec is None:
+                return False
+            file = spec.origin
+        return not (file and (file.startswith(_LIBRARY_FOLDERS) or "site-packages" in file))
+
+    def _add(self, value: Any) -> None:
+        if isinstance(value, _PLAIN):
+            self._text(value)
+        elif isinstance(value, torch.Tensor):
+            self._text(value.dtype, tuple(value.shape))
+            self._sha.update(value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
+        elif isinstance(value, np.ndarray) and value.dtype != object:
+            self._text(value.dtype.str, value.shape)
+            self._sha.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+        elif isinstance(value, np.ndarray):
+            self._add(value.tolist())
+        elif isinstance(value, tuple):
+            self._add_items("tuple", value)
+        elif isinstance(value, set | frozenset):
+            self._add_items("set", sorted(value, key=repr))
+        elif id(value) in self._seen:
+            self._text("again", self._seen[id(value)][0])
+        else:
+            self._seen[id(value)] = len(self._seen), value
+            self._add_object(value)
+
+    def _add_items(self, kind: str, items: Any) -> None:
+        self._text(kind, len(items))
+        for item in items:
+            self._add(item)
+
+    def _add_object(self, value: Any) -> None:
+        if isinstance(value, list | deque):
+            self._add_items("list", value)
+        elif isinstance(value, dict):
+            self._add_items("dict", list(value.items()))
+        elif isinstance(value, type):
+            self._add_class(value)
+        elif isinstance(value, FunctionType):
+            self._add_function(value)
+        elif isinstance(value, ModuleType):
+            self._text("module", "" if self._is_followed(value.__name__) else value.__name__)
+        elif isinstance(value, MethodType):
+            self._add((value.__func__, value.__self__))
+        elif isinstance(value, functools.partial):
+            self._add((value.func, value.args, value.keywords))
+        elif isinstance(value, property | functools.cached_property):
+            self._add(value.fget if isinstance(value, property) else value.func)
+        elif isinstance(value, enum.Enum):
+            self._add((value.name, value.value))
+        elif hasattr(value, "__wrapped__"):
+            self._add(value.__wrapped__)
+        else:
+            self._add(type(value))
+            self._add(self._contents(value))
+
+    def _contents(self, value: Any) -> Any:
+        if hasattr(value, "cache_key"):
+            return value.cache_key()
+        if dataclasses.is_dataclass(value):
+            return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+        if isinstance(value, torch.nn.Module):
+            return repr(value), list(value.children()), value.state_dict()
+        if self._is_followed(type(value).__module__) and hasattr(value, "__dict__"):
+            return vars(value)
+        if hasattr(value, "__array__"):
+            return np.asarray(value)
+        return getattr(value, "__name__", "") if " at 0x" in repr(value) else repr(value)
+
+    def _add_class(self, cls: type) -> None:
+        self._text("class", cls.__name__)
+        if self._is_followed(cls.__module__):
+            self._add(cls.__bases__)
+            members = sorted(vars(cls).items())
+            self._add(tuple(member for member in members if member[0] not in _CLASS_BOOKKEEPING))
+
+    def _add_function(self, function: FunctionType) -> None:
+        cells = []
+        for cell in function.__closure__ or ():
+            try:
+                cells.append(cell.cell_contents)
+            except ValueError:  # not yet bound
+                cells.append(None)
+        if not self._is_followed(function.__globals__.get("__name__")):
+            self._text("library", function.__name__)
+            self._add(getattr(function, "__wrapped__", None))
+            return
+        self._add((function.__defaults__, function.__kwdefaults__))
+        reached, names = list(cells), set[str]()
+        self._add_code(function.__code__, function.__globals__, reached, names)
+        self.names |= names
+        for value in reached:
+            self._add(value)
+            if isinstance(value, ModuleType):
+                self._add_attributes(value, sorted(names), set())
+
+    def _add_code(self, code: CodeType, scope: dict[str, Any], reached: list[Any], names: set[str]) -> None:
+        self._text(code.co_varnames, code.co_argcount, code.co_kwonlyargcount)
+        names.update(code.co_names)
+        skipped = ("NOP", "EXTENDED_ARG")
+        steps = [step for step in dis.get_instructions(code) if step.opname not in skipped]
+        offsets = [step.offset for step in steps]
+        for index, step in enumerate(steps):
+            self._text(step.opname)
+            if isinstance(step.argval, CodeType):
+                self._add_code(step.argval, scope, reached, names)
+            elif step.opcode in dis.hasjrel or step.opcode in dis.hasjabs:
+                self._text(int(np.searchsorted(offsets, step.argval)))
+            elif step.opname == "KW_NAMES" and step.arg is not None:  # which dis leaves unresolved
+                self._add(code.co_consts[step.arg])
+            else:
+                self._add(step.argval)
+            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in scope:
+                reached.append(scope[step.argval])
+            elif step.opname == "IMPORT_NAME":
+                level, parts = steps[index - 2].argval, steps[index - 1].argval
+                reached.extend(self._imported("." * level + step.argval, parts or (), scope))
+
+    def _imported(self, name: str, parts: tuple[str, ...], scope: dict[str, Any]) -> list[ModuleType]:
+        """The modules of an import inside a function."""
+        try:
+            name = importlib.util.resolve_name(name, scope.get("__package__"))
+            if not self._is_followed(name):
+                return []
+            return [__import__(name, fromlist=parts), importlib.import_module(name)]
+        except ImportError:
+            return []
+
+    def _add_attributes(self, module: ModuleType, names: list[str], visited: set[ModuleType]) -> None:
+        """Those of a module's attributes that the function names."""
+        if module in visited or not self._is_followed(module.__name__):
+            return
+        visited.add(module)
+        for name in names:
+            value = getattr(module, name, None)
+            if isinstance(value, ModuleType):
+                self._add_attributes(value, names, visited)
+            elif value is not None and name not in ("__file__", "__name__"):
+                self._add((name, value))

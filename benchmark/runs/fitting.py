@@ -1,0 +1,105 @@
+"""A method bound to its options, training data and seed, and the cached fit that comes of it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from ..data.labels import Split
+from ..data.store import Store
+from ..files import file_digests
+from ..home import fits_folder
+from ..methods.contract import Method
+from ..methods.options import plain_options
+from ..methods.registry import MethodSource
+from ..methods.training_data import TrainingData, training_data
+from ..progress import note
+from ..tasks.suites import Suite
+from ..toolkit.devices import prepare
+from .code_hash import CodeHash
+from .faults import blaming
+from .run import Record, Run, cached, record_path, stage_key, uncached
+from .state_files import Unstorable, moved
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Fit:
+    method: Method
+    record: Record
+    # Names what `predict` depends on. Seeds with the same fit, as of a frozen encoder, share it.
+    content_key: str
+
+
+def code_sha256(source: MethodSource) -> str:
+    return CodeHash(source.cls).hexdigest
+
+
+class Setup:
+    """Everything that decides a fit. Of `suite`, label-free methods depend on the training data alone."""
+
+    def __init__(
+        self,
+        source: MethodSource,
+        store: Store,
+        suite: Suite,
+        *,
+        budget: str,
+        overrides: Mapping[str, Any],
+        split: Split,
+        ways: int,
+        seed: int,
+        device: torch.device,
+        cache: Path | None = None,
+    ) -> None:
+        self.source, self.store, self.ways, self.seed, self.device = source, store, ways, seed, device
+        self.cache = cache or fits_folder()
+        self.code = code_sha256(source)
+        self.options = source.options(budget, overrides)
+        self.method = source.build(self.options, device)
+        self.data: TrainingData = training_data(store, suite, split, device, bool(self.method.supervised))
+        self._recipe = self.code, plain_options(self.options), file_digests(vars(self.options).values())
+        self.key = stage_key(self._recipe, self.data, ways, budget, seed)
+
+    @property
+    def is_cached(self) -> bool:
+        return record_path(self.cache, "fit", self.key).exists()
+
+    @cached_property
+    def fit(self) -> Fit:
+        prepare(self.device)
+        run, name = self._run(), self.source.name
+
+        def compute() -> dict[str, Any]:
+            with blaming(name, "fit"):
+                self.method.fit(self.data, run)
+            with blaming(name, "state_dict"):
+                return self.method.state_dict()
+
+        try:
+            record = cached(run, "fit", self.key, compute)
+        except Unstorable as error:
+            note(
+                f"The fit of {name} is not cached: {error}. Write state_dict and load_state_dict to keep it."
+            )
+            return Fit(self.method, error.record, self.key)
+        # Always from the stored state, so that a fresh fit and a cached one cannot differ.
+        method = self.source.build(self.options, self.device)
+        content_key = stage_key(self._recipe, record.value)
+        with blaming(name, "load_state_dict"):
+            method.load_state_dict(moved(record.value, self.device))
+        return Fit(method, record, content_key)
+
+    def as_in_fit(self, doing: str, action: Callable[[Any, TrainingData, Run], T]) -> T:
+        """`action(method, data, run)` with the random state and the stages that `fit` would have."""
+        prepare(self.device)
+        run = self._run()
+        with blaming(self.source.name, doing):
+            return uncached(run, "fit", self.key, lambda: action(self.method, self.data, run)).value
+
+    def _run(self) -> Run:
+        return Run(self.seed, self.device, self.ways, self.cache)

@@ -1,0 +1,105 @@
+"""Fits and checkpoints on disk: safetensors with a JSON outline and a checksum. Nothing is pickled."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+
+from ..errors import InputError
+from ..files import write_atomically
+from ..progress import note
+
+STATE_FORMAT = 1
+
+
+class Unstorable(TypeError):
+    """A state holds something other than tensors, arrays and plain values."""
+
+    record: Any = None  # the step that made the state, for a caller that can go on without storing it
+
+
+def save_state(path: Path, state: Any) -> None:
+    tensors: dict[str, torch.Tensor] = {}
+    outline = json.dumps(_outline(state, tensors, "state"))
+    metadata = {"format": str(STATE_FORMAT), "outline": outline, "sha256": _checksum(outline, tensors)}
+    write_atomically(path, safetensors.torch.save(tensors, metadata))
+
+
+def load_state(path: Path) -> Any:
+    """The state, on the CPU; None if the file is absent or damaged."""
+    if not path.exists():
+        return None
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata()
+            newer = int(metadata["format"]) > STATE_FORMAT
+            # Cloned: tensors that lie in the file's map are not aligned as torch's own are.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        intact = metadata["sha256"] == _checksum(metadata["outline"], tensors)
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+        newer = intact = False
+    if newer:
+        raise InputError(f"{path} has format {metadata['format']}, from a newer fewdiv. Upgrade fewdiv.")
+    if not intact:
+        note(f"Warning: the cache file {path} is damaged; that step will be computed again.")
+        path.unlink(missing_ok=True)
+        return None
+    return _restore(json.loads(metadata["outline"]), tensors)
+
+
+def moved(state: Any, device: torch.device) -> Any:
+    """`state` with its tensors on `device`."""
+    if isinstance(state, dict):
+        return {key: moved(value, device) for key, value in state.items()}
+    if isinstance(state, list | tuple):
+        return type(state)(moved(value, device) for value in state)
+    return state.to(device) if isinstance(state, torch.Tensor) else state
+
+
+def _checksum(outline: str, tensors: dict[str, torch.Tensor]) -> str:
+    sha = hashlib.sha256(outline.encode())
+    for name, tensor in sorted(tensors.items()):
+        sha.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        sha.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return sha.hexdigest()
+
+
+def _outline(value: Any, tensors: dict[str, torch.Tensor], where: str) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, torch.Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
+        name = str(len(tensors))
+        if isinstance(value, np.ndarray):
+            tensors[name] = torch.from_numpy(value.copy(order="C"))
+            return {"array": name}
+        tensors[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        return {"tensor": name}
+    if isinstance(value, list | tuple):
+        items = [_outline(item, tensors, f"{where}[{index}]") for index, item in enumerate(value)]
+        return {"list" if isinstance(value, list) else "tuple": items}
+    if isinstance(value, dict):
+        pairs = [
+            [_outline(key, tensors, f"a key of {where}"), _outline(item, tensors, f"{where}[{key!r}]")]
+            for key, item in value.items()
+        ]
+        return {"dict": pairs}
+    raise Unstorable(f"{where} is a {type(value).__name__}, not a tensor, an array or a plain value")
+
+
+def _restore(outline: Any, tensors: dict[str, torch.Tensor]) -> Any:
+    if not isinstance(outline, dict):
+        return outline
+    ((kind, content),) = outline.items()
+    if kind in ("tensor", "array"):
+        return tensors[content] if kind == "tensor" else tensors[content].numpy()
+    if kind == "dict":
+        return {_restore(key, tensors): _restore(item, tensors) for key, item in content}
+    items = [_restore(item, tensors) for item in content]
+    return items if kind == "list" else tuple(items)

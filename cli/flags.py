@@ -1,0 +1,19 @@
+"""Flags that several commands share."""
+
+from typing import Annotated
+
+from typer import Option
+
+Method = Annotated[str, Option("--method", "-m", help="A name, a submission's folder, or FILE.py:Class.")]
+Suite = Annotated[str, Option("--suite", "-s", help="See `fewdiv list suites`.")]
+Budget = Annotated[str, Option(help="Training effort: smoke, quick or paper.")]
+Seed = Annotated[int, Option(help="Fixes the episodes and seeds the training.")]
+Split = Annotated[str, Option(help="test, or val for tuning.")]
+Ways = Annotated[int | None, Option(help="Classes an episode.", show_default="the suite's")]
+Queries = Annotated[int | None, Option(help="Queries a class.", show_default="the suite's")]
+Episodes = Annotated[int | None, Option(help="How many episodes.", show_default="the suite's")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set an option. Repeatable.")
+]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Json = Annotated[bool, Option("--json", help="Print JSON only.")]

@@ -1,0 +1,77 @@
+"""`fewdiv list`."""
+
+from typing import Annotated
+
+import typer
+
+from . import flags
+from .output import print_json, print_table
+
+app = typer.Typer(help="List methods, suites, or a method's options.", no_args_is_help=True)
+
+
+def _print(rows: list[dict[str, object]], as_json: bool) -> None:
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(list(rows[0]), ([_cell(value) for value in row.values()] for row in rows))
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+@app.command()
+def methods(as_json: flags.Json = False) -> None:
+    """The shipped methods, and the submissions in this folder or its `submissions/`."""
+    from fewdiv.errors import InputError
+    from fewdiv.methods.submission import read_submission, submission_folders
+
+    rows: list[dict[str, object]] = []
+    for name, folder in sorted(submission_folders().items()):
+        try:
+            description = read_submission(folder).description
+        except InputError as error:
+            description = f"Cannot be read. {error}"
+        rows.append({"name": name, "description": description})
+    _print(rows, as_json)
+
+
+@app.command()
+def suites(as_json: flags.Json = False) -> None:
+    """Every suite, and whether its data is here."""
+    from fewdiv.data.catalog import is_available
+    from fewdiv.tasks.suites import custom_suite_names, declared_suites, get_suite
+
+    rows: list[dict[str, object]] = [
+        {
+            "name": suite.name,
+            "version": suite.version,
+            "group": suite.group,
+            "data": suite.needs("test"),
+            "ready": all(map(is_available, suite.needs("test"))),
+            "description": suite.description,
+        }
+        for suite in map(get_suite, [*declared_suites(), *custom_suite_names()])
+    ]
+    _print(rows, as_json)
+
+
+@app.command()
+def options(
+    method: Annotated[str, typer.Argument(help="A name, a folder or FILE.py:Class.")],
+    as_json: flags.Json = False,
+) -> None:
+    """What `--set` can change, with each budget's values."""
+    from fewdiv.methods.options import plain_options
+    from fewdiv.methods.registry import find_method
+    from fewdiv.runs.results import BUDGETS
+
+    source = find_method(method)
+    presets = {budget: plain_options(source.options(budget)) for budget in BUDGETS}
+    rows = [
+        {"option": name} | {budget: presets[budget][name] for budget in BUDGETS} for name in presets["paper"]
+    ]
+    _print(rows or [{"option": "none"}], as_json)
