@@ -1,0 +1,33 @@
+"""Slots come in any order. Alignment gives each position the same region in every image."""
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from fewdiv.toolkit import kmeans
+
+ALIGNMENT_IMAGES = 512
+
+
+def _normalised(masks: Tensor) -> Tensor:
+    flat = masks.flatten(2).float()
+    return flat / flat.sum(-1, keepdim=True).clamp_min(1e-12)
+
+
+def typical_masks(masks: Tensor) -> Tensor:
+    """The k-means centres, as many as slots, of masks [B, slots, H, W] scaled to sum 1."""
+    return kmeans(_normalised(masks).flatten(0, 1), masks.shape[1]).centres
+
+
+def slot_order(masks: Tensor, centres: Tensor) -> Tensor:
+    """[B, slots]: the slot that each centre gets, in the one-to-one assignment of least squared distance."""
+    # Every assignment has the same sum of squared norms, so the products alone decide.
+    products = (centres @ _normalised(masks).mT).cpu().numpy()
+    order = np.stack([linear_sum_assignment(each, maximize=True)[1] for each in products])
+    return torch.from_numpy(order).to(masks.device)
+
+
+def reorder(values: Tensor, order: Tensor) -> Tensor:
+    """`values` [B, slots, ...] with each image's slots in `order`."""
+    return values[torch.arange(len(values), device=values.device)[:, None], order]
