@@ -17,6 +17,10 @@ from .parallel import parallel_map
 ROWS_A_SLAB = 500
 
 
+def in_slabs(array: np.ndarray) -> Iterator[np.ndarray]:
+    return (array[start : start + ROWS_A_SLAB] for start in range(0, len(array), ROWS_A_SLAB))
+
+
 def raw_slabs(entry: Entry, file: IO[bytes], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
     """The uint8 array that fills the rest of `file`."""
     row_bytes = math.prod(shape[1:])
@@ -81,7 +85,7 @@ def hdf5_slabs(entry: Entry, images: Any) -> Iterator[np.ndarray]:
     with explain_damage(entry, OSError, RuntimeError, ValueError):
         for start in range(0, len(images), step):
             block = _inflate(images, start) if tiled else images[start : start + step]
-            yield from np.split(block, range(ROWS_A_SLAB, len(block), ROWS_A_SLAB))
+            yield from in_slabs(block)
 
 
 def _inflate(images: Any, start: int) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from .pictures import open_picture, resized
 from .writer import Block
 
 FILES_A_BLOCK = 64
+_BYTES_A_BLOCK = 8_000_000
 
 
 def checksums(sources: Iterable[Any]) -> np.ndarray:
@@ -36,7 +36,7 @@ def file_blocks(
                 f"{entry} is {image.width} × {image.height} pixels, where this data set's images are "
                 f"{original[0]} × {original[1]}. Use the original files, not cropped or resized copies."
             )
-        return resized(image.crop(crop) if crop else image, size)
+        return resized((image.crop(crop) if crop else image).convert("RGB"), size)
 
     return decoded_blocks(entries, prepare)
 
@@ -45,11 +45,16 @@ def decoded_blocks(
     entries: Mapping[int, Entry], prepare: Callable[[bytes, Entry], np.ndarray]
 ) -> Iterator[Block]:
     """Read the files in their archive's order, and decode them on every core."""
-    ordered = iter(sorted(entries, key=lambda row: entries[row].offset))
 
     def batches() -> Iterator[dict[int, bytes]]:
-        while rows := list(islice(ordered, FILES_A_BLOCK)):
-            yield {row: entries[row].read() for row in rows}
+        batch: dict[int, bytes] = {}
+        for row in sorted(entries, key=lambda row: entries[row].offset):
+            batch[row] = entries[row].read()
+            if len(batch) == FILES_A_BLOCK or sum(map(len, batch.values())) > _BYTES_A_BLOCK:
+                yield batch
+                batch = {}
+        if batch:
+            yield batch
 
     def convert(batch: dict[int, bytes]) -> Block:
         images = np.stack([prepare(content, entries[row]) for row, content in batch.items()])

@@ -1,14 +1,26 @@
 """The data sets that fewdiv knows by name, declared in `catalog.toml`."""
 
 import tomllib
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from ..errors import MissingData
+from ..files import locked
+from ..home import home
 from . import room
 from .store import Kind, Store, info_path
+
+
+class Download(BaseModel, frozen=True, extra="forbid"):
+    name: str
+    sources: tuple[str, ...]  # tried in order
+    size: int | None = None
+    md5: str | None = None
+    sha256: str | None = None
+    otherwise: "Download | None" = None  # another file of the same data, for when no source works
 
 
 class DataSet(BaseModel, frozen=True, extra="forbid"):
@@ -18,12 +30,23 @@ class DataSet(BaseModel, frozen=True, extra="forbid"):
     concepts: int | None = None
     size: str  # of the download
     licence: str
+    download_gb: float = 0
+    store_gb: float = 0
+    files: tuple[Download, ...] = ()
 
 
 @cache
 def catalog() -> dict[str, DataSet]:
     declared = tomllib.loads(Path(__file__).with_name("catalog.toml").read_text(encoding="utf-8"))
     return {name: DataSet(name=name, **fields) for name, fields in declared.items()}
+
+
+def download_folder(name: str) -> Path:
+    return home() / "downloads" / name
+
+
+def download_lock(name: str) -> AbstractContextManager[None]:
+    return locked(download_folder(name).with_name(f".{name}.lock"), f"the download of {name}")
 
 
 def is_available(name: str) -> bool:

@@ -118,11 +118,11 @@ def _tar_members(archive: Entry, stream: IO[bytes]) -> _Members:
             continue
         opener: Callable[[], Any] = partial(tar.extractfile, member)
         if member.name.lower().endswith(_KEPT_SUFFIXES) and member.size <= _MAX_KEPT_BYTES:
-            opener = partial(_in_memory, opener().read())
+            opener = partial(in_memory, opener().read())
         yield member.name.removeprefix("./"), opener, member.offset
     while stream.read(1 << 20):  # gzip checks its sum only at the very end
         pass
 
 
-def _in_memory(content: bytes) -> IO[bytes]:
+def in_memory(content: bytes) -> IO[bytes]:
     return io.BufferedReader(io.BytesIO(content))

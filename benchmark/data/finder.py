@@ -57,11 +57,11 @@ def find_files(path: Path, expected: str) -> Iterator[Files]:
     found += [
         entry
         for entry in _beside(path)
-        if is_expected(entry.name) and not (path.is_dir() and _is_archive(entry))
+        if is_expected(entry.name) and not (path.is_dir() and is_archive(entry))
     ]
     with ExitStack() as stack:
-        entries = [entry for entry in found if not _is_archive(entry)]
-        archives = [entry for entry in found if _is_archive(entry)]
+        entries = [entry for entry in found if not is_archive(entry)]
+        archives = [entry for entry in found if is_archive(entry)]
         for archive in archives:
             if is_expected(archive.name) or archive.path == path.as_posix():
                 members = archive_entries(archive, stack)
@@ -108,7 +108,7 @@ def _beside(path: Path) -> list[Entry]:
     return [file_entry(each) for each in sorted(path.parent.iterdir()) if each != path and each.is_file()]
 
 
-def _is_archive(entry: Entry) -> bool:
+def is_archive(entry: Entry) -> bool:
     return entry.name.lower().endswith((".zip", *TAR_SUFFIXES))
 
 

@@ -7,23 +7,54 @@ from PIL import Image, ImageOps
 
 from ..errors import InputError
 
-MAX_PIXELS = 80_000_000
+MAX_PIXELS = 150_000_000
 _PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError)
 
 
 def open_picture(content: bytes, name: object) -> Image.Image:
+    """The image, turned as its EXIF tag says."""
     try:
         image = Image.open(io.BytesIO(content))
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
+        check_size(*image.size, name)
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
     except Image.DecompressionBombError:
-        raise InputError(f"{name} has over {MAX_PIXELS:,} pixels, the limit. Shrink it.") from None
+        raise _too_large(name) from None
+    except InputError:
+        raise
     except _PILLOW_ERRORS as error:
         cause = "not a known format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise InputError(f"{name} is not a readable image ({cause}). Replace the file.") from None
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return image
+
+
+def as_rgb(image: Image.Image, name: object) -> Image.Image:
+    """Any mode as it looks on a white page. Pillow's own conversion clips deep grey and drops alpha."""
+    if image.mode.startswith(("I", "F")):
+        top = 1 if image.mode == "F" else 65_535
+        image = Image.fromarray(to_bytes(np.asarray(image), top, name))
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+
+
+def to_bytes(pixels: np.ndarray, top: int, name: object) -> np.ndarray:
+    """Pixels from 0 to `top` as uint8."""
+    if not (pixels.min() >= 0 and pixels.max() <= top):
+        raise InputError(
+            f"{name} has {pixels.dtype} pixels from {pixels.min():g} to {pixels.max():g}, not within 0 to "
+            f"{top}. Scale them to that range, or convert them to uint8."
+        )
+    return np.rint(pixels * np.float32(255 / top)).astype(np.uint8)
+
+
+def check_size(width: int, height: int, name: object) -> None:
+    if width * height > MAX_PIXELS:
+        raise _too_large(name)
+
+
+def _too_large(name: object) -> InputError:
+    return InputError(f"{name} has over {MAX_PIXELS:,} pixels, the limit. Shrink it.")
 
 
 def resized(image: Image.Image, size: int) -> np.ndarray:

@@ -41,6 +41,12 @@ class StoreInfo(BaseModel, frozen=True):
     factors: tuple[Factor, ...]
     test_factors: tuple[str, ...] = ()  # set for a user's own data, which is a suite too
 
+    def summary(self) -> str:
+        return (
+            f"{self.name}{' (partial)' if self.partial else ''}: {self.train_images:,} training and "
+            f"{self.test_images:,} test images of {self.image_size} px, fingerprint {self.fingerprint[:12]}"
+        )
+
 
 def pixel_order(labels: Labels) -> np.ndarray:
     """The source row of each stored image: the training file's, then the test file's."""

@@ -1,0 +1,34 @@
+"""CIFAR-FS, from `cifar100.zip`: a folder of images a class, and Bertinetto's three lists of classes."""
+
+from ..blocks import file_blocks
+from ..entries import Entry
+from ..finder import Files
+from ..text import numbered_lines
+from .base import Reading, Request
+from .controls import CLASSES, class_labels, shortfall
+
+DOWNLOADS = r"cifar(100|[-_]?fs)\.(zip|tar|tar\.gz|tgz)"
+_SIZE = 32
+
+
+def read(files: Files, request: Request) -> Reading:
+    lists = {
+        split: files.first(rf"bertinetto/{split}\.txt", f"splits/bertinetto/{split}.txt") for split in CLASSES
+    }
+    folders: dict[str, dict[str, Entry]] = {}
+    for match, entry in files.matching(r"data/([^/]+)/([^/]+\.(png|jpe?g))"):
+        folders.setdefault(match[1], {}).setdefault(match[2], entry)
+    rows = [
+        (label, split, name, entry)
+        for split, listing in lists.items()
+        for label in sorted({text for _, text in numbered_lines(listing.read())})
+        for name, entry in sorted(folders.get(label, {}).items())
+    ]
+    if not rows:
+        raise files.lacks("CIFAR-FS images (cifar100/data/CLASS/)")
+    classes, splits, _, entries = zip(*rows, strict=True)
+    labels = class_labels("class", classes, splits, files.path, [f"{row[0]}/{row[2]}" for row in rows])
+    if problem := shortfall(labels):
+        request.allow_part(f"{files.path} has {problem}")
+    blocks = file_blocks(dict(enumerate(entries)), _SIZE, original=(_SIZE, _SIZE))
+    return Reading(labels, blocks, _SIZE, partial=bool(problem))
