@@ -11,6 +11,7 @@ import typer
 from fewdiv.errors import InputError
 from fewdiv.progress import note
 
+from . import flags
 from .output import print_json, print_table
 
 if TYPE_CHECKING:
@@ -33,16 +34,13 @@ Budgets = Annotated[str, typer.Option("--budget", help="Only these budgets.")]
 Shots = Annotated[str, typer.Option("--shots", help="Only these numbers of shots.")]
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
-
-
 def _selection(suites: str, budgets: str, shots: str) -> "Selection":
     from fewdiv.leaderboard.board import Selection
+    from fewdiv.runs.arguments import parse_names, parse_numbers
 
-    if not all(each.isdecimal() for each in _names(shots)):
-        raise InputError(f"--shots takes whole numbers, as in `--shots 5,10`, not {shots!r}.")
-    return Selection(_names(suites), _names(budgets), [int(each) for each in _names(shots)])
+    return Selection(
+        parse_names(suites), parse_names(budgets), parse_numbers(shots, "shots") if shots else ()
+    )
 
 
 def leaderboard(
@@ -70,8 +68,9 @@ def leaderboard(
     from fewdiv.files import write_atomically
     from fewdiv.leaderboard.board import DEFAULT_VIEWS, VIEWS, build_board
     from fewdiv.leaderboard.sources import gather
+    from fewdiv.runs.arguments import parse_names
 
-    views = _names(view) or (VIEWS if format == Format.html else DEFAULT_VIEWS)
+    views = parse_names(view) or (VIEWS if format == Format.html else DEFAULT_VIEWS)
     board = build_board(gather(paths or (), shipped), views, _selection(suite, budget, shots))
     if format == Format.html:
         from fewdiv.leaderboard.site.pages import write_site
@@ -110,7 +109,7 @@ def compare(
     results: Annotated[
         list[Path] | None, typer.Option(help="Look here in place of your own results. Can be repeated.")
     ] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print JSON only.")] = False,
+    json: flags.Json = False,
 ) -> None:
     """Test two methods against each other on the same episodes."""
     from fewdiv.leaderboard.compare import compare

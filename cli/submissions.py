@@ -4,11 +4,50 @@ import os
 import shlex
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fewdiv.errors import RunError
+from fewdiv.errors import InputError, RunError
+
+from . import flags
+
+if TYPE_CHECKING:
+    from fewdiv.runs.results import Result
+
+
+def new(
+    name: Annotated[str, typer.Argument(help="The method's name, such as my-method.")],
+    kind: Annotated[
+        str, typer.Option(help="What you will write: method (predict), partitions, or features (embed).")
+    ] = "method",
+) -> None:
+    """Write a working method to start from, in submissions/NAME."""
+    from fewdiv.methods.scaffold import scaffold
+
+    print(f"Wrote {scaffold(name, kind)}. Edit its method.py and submission.toml, then run from this folder:")
+    for command in ("check {}", "eval --method {} --suite builtin --seeds 0-1 --shots 5,10", "submit {}"):
+        print(f"  fewdiv {command.format(shlex.quote(name))}")
+
+
+def check(
+    method: Annotated[str, typer.Argument(help="A name, a submission's folder, or FILE.py:Class.")],
+    settings: flags.Settings = None,
+) -> None:
+    """Test that a method keeps the contract, on a small data set."""
+    from fewdiv.methods.check import check_method
+    from fewdiv.runs.arguments import parse_settings
+
+    failures = []
+    for finding in check_method(method, parse_settings(settings or ())):
+        print(f"{finding.status:8}{finding.check}", flush=True)
+        if finding.explanation:
+            print(f"{'':8}{finding.explanation}")
+        if finding.status == "failed":
+            failures.append(finding)
+    if failures:
+        raise RunError(f"{method} failed {len(failures)} check(s).", "".join(each.trace for each in failures))
+    print(f"{method} keeps the contract.")
 
 
 def submit(
@@ -21,9 +60,12 @@ def submit(
     ] = None,
 ) -> None:
     """Gather a method's results into its submission folder, and say what a ranked entry still needs."""
-    from fewdiv.leaderboard.submit import missing_for_rank, submit
+    from fewdiv.leaderboard.submit import find_submission, missing_for_rank, submit
+    from fewdiv.methods.registry import find_method
+    from fewdiv.runs.fitting import code_sha256
 
-    gathered = submit(method, results or (), out)
+    submission = find_submission(method)
+    gathered = submit(submission, code_sha256(find_method(submission.folder)), results or (), out)
     folder = os.path.relpath(gathered.folder)
     print(f"{folder} holds {sum(len(entry.results) for entry in gathered.entries)} result(s).")
     for line in gathered.notes:
@@ -37,18 +79,65 @@ def submit(
 
 def verify(
     path: Annotated[Path, typer.Argument(help="A submission, a folder of them, or result files.")],
+    rerun: Annotated[
+        bool, typer.Option("--rerun", help="Also fit and predict again. This runs the method's code.")
+    ] = False,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            help="The points of accuracy by which a rerun may differ.",
+            show_default="none on the same kind of CPU, else 3",
+        ),
+    ] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="FILE.py:Class", help="What to rerun, if it is not a submission.")
+    ] = None,
+    device: flags.Device = "auto",
 ) -> None:
-    """Validate result files and rescore their predictions. Runs no submitted code without --rerun."""
+    """Validate result files and rescore their predictions, without data or submitted code."""
     from fewdiv.leaderboard.verify import verify
 
+    if not rerun and (tolerance is not None or method):
+        raise InputError("--tolerance and --method are for a rerun. Add --rerun.")
     verdict = verify(path)
-    for problem in verdict.problems:
-        print(problem)
-    if verdict.problems:
-        raise RunError(f"{path} is rejected: {len(verdict.problems)} problem(s), listed above.")
+    _reject(path, verdict.problems)
     count = len(verdict.results)
     print(f"Verified {len(verdict.submissions)} submission(s) and {count} result(s).")
     print(f"Scores match the predictions in all; episodes are confirmed in {count - len(verdict.unchecked)}.")
     for suite, count in Counter(result.suite for result in verdict.unchecked).items():
         print(f"Unchecked: the episodes of {count} result(s) on {suite}, whose data is not here.")
-    print("Test labels are public, so only --rerun shows that a method made these predictions.")
+    if rerun:
+        _rerun(path, verdict.results, method, device, tolerance)
+    else:
+        print("Test labels are public, so only --rerun shows that the method made these predictions.")
+
+
+def _rerun(
+    path: Path, results: "list[Result]", method: str | None, device: str, tolerance: float | None
+) -> None:
+    from fewdiv.leaderboard.rerun import can_rerun, rerun
+
+    possible, problems = [result for result in results if can_rerun(result)], []
+    for suite, count in Counter(result.suite for result in results if not can_rerun(result)).items():
+        print(f"Not rerun: {count} result(s) on {suite}, whose copy of the data is not here.")
+    if not possible:
+        raise InputError(f"Nothing in {path} can be rerun here. `fewdiv data status` shows what data is.")
+    for each in rerun(possible, method, device, tolerance):
+        stored, rule = each.stored, "none" if each.tolerance is None else f"{each.tolerance:g} points"
+        print(
+            f"{stored.method} on {stored.suite}, {stored.shots}-shot, {stored.budget}, seed {stored.seed}: "
+            f"{stored.accuracy:.2f} stored, {each.again.accuracy:.2f} rerun, {each.agreement:.2f}% of "
+            f"predictions the same (tolerance: {rule})",
+            flush=True,
+        )
+        if each.problem:
+            problems.append(f"{stored.path}: {each.problem}.")
+    _reject(path, problems)
+    print(f"Reproduced {len(possible)} of {len(results)} result(s).")
+
+
+def _reject(path: Path, problems: list[str]) -> None:
+    if problems:
+        print("\n".join(problems), flush=True)
+        raise RunError(f"{path} is rejected: {len(problems)} problem(s), listed above.")

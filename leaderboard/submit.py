@@ -37,7 +37,7 @@ def find_submission(method: str) -> Submission:
     folder = folders.get(method, Path(method).expanduser())
     if (folder / MANIFEST).is_file():
         return read_submission(folder)
-    if method.partition(":")[0].endswith(".py") or ".py:" in method:
+    if method.endswith(".py") or ".py:" in method:
         raise InputError(
             f"{method} is not a submission. Run `fewdiv new NAME`, put your class in the folder that it "
             "makes, and evaluate it under that name."
@@ -45,9 +45,13 @@ def find_submission(method: str) -> Submission:
     raise unknown("submission", method, folders)
 
 
-def submit(method: str, paths: Sequence[Path] = (), out: Path | None = None) -> Gathered:
-    """Copy the results that can be ranked, of the method's newest version at each budget."""
-    submission = find_submission(method)
+def submit(
+    submission: Submission, code: str, paths: Sequence[Path] = (), out: Path | None = None
+) -> Gathered:
+    """Copy the results that can be ranked, of one version at each budget.
+
+    That is the one with the hash `code`, the method's as it is now, or failing that the newest.
+    """
     folder = out or _default_folder(submission)
     _require_free(folder, submission)
     present = load_sound(json_files(folder / RESULTS))
@@ -64,12 +68,20 @@ def submit(method: str, paths: Sequence[Path] = (), out: Path | None = None) -> 
         )
     entries = []
     for budget, results in sorted(grouped(sound, lambda result: result.budget).items()):
-        newest = newest_version(results)
-        entries.append(Entry.of(newest, submission))
-        if len(newest) < len(results):
+        current = [result for result in results if result.code_sha256 == code]
+        chosen = newest_version(current or results)
+        entries.append(Entry.of(chosen, submission))
+        if len(chosen) < len(results):
             notes.append(
-                f"Left out {len(results) - len(newest)} {budget} result(s) of earlier code or options."
+                f"Left out {len(results) - len(chosen)} {budget} result(s) of other code or options."
             )
+        if not current:
+            notes.append(
+                f"Warning: the {budget} results are of other code than the method has now, or of another "
+                "version of Python or fewdiv. If you have changed the method, evaluate it again."
+            )
+    if not submission.authors:
+        notes.append(f"{MANIFEST} names no authors.")
     if folder.resolve() != submission.folder.resolve():
         ignored = shutil.ignore_patterns(RESULTS, "__pycache__", ".*")
         shutil.copytree(submission.folder, folder, ignore=ignored, dirs_exist_ok=True)

@@ -209,7 +209,7 @@ def test_a_bad_file_is_named(results, fields, named):
         (["--view", "acuracy"], "'accuracy'"),
         (["--suite", "smalnorb"], "'smallnorb'"),
         (["--budget", "fast"], "quick"),
-        (["--shots", "five"], "whole numbers"),
+        (["--shots", "five"], "whole number"),
         (["--out", "."], "is a folder"),
     ],
 )

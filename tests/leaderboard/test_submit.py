@@ -1,13 +1,16 @@
 import pytest
 from helpers import run_cli
-from synthetic_results import elsewhere, make_result, make_runs, save_all, write_submission
+from synthetic_results import elsewhere, make_result, make_runs, save_all
 
+from fewdiv.methods.registry import find_method
+from fewdiv.methods.scaffold import scaffold
+from fewdiv.runs.fitting import code_sha256
 from fewdiv.runs.results import load_result
 
 
 @pytest.fixture
 def idea(work, results):
-    return write_submission(work / "submissions" / "idea")
+    return work / scaffold("idea")
 
 
 def held(folder):
@@ -43,6 +46,15 @@ def test_newer_code_replaces_older_results_and_loses_none(idea, results):
     assert len(held(results / "replaced")) == 4
 
 
+def test_the_code_as_it_is_now_wins_over_a_later_trial(idea, results):
+    save_all([make_result("idea", day=1)], results)
+    assert "Warning: the quick results are of other code" in run_cli("submit", "idea").out
+    current = code_sha256(find_method("idea"))
+    save_all([make_result("idea", code_sha256=current)], results)
+    assert "Warning" not in run_cli("submit", "idea").out
+    assert [result.code_sha256 for result in held(idea)] == [current]
+
+
 def test_copies_of_one_data_set_do_not_overwrite_each_other(idea, work):
     copies = [make_result("idea", **elsewhere("celeba-hair", "celeba", c, partial=True)) for c in "ab"]
     save_all(copies, work / "runs")
@@ -58,7 +70,7 @@ def test_out_receives_the_whole_submission(idea, results, work):
 
 
 def test_the_installed_package_is_never_written_to(results, shipped, work):
-    write_submission(shipped / "base")
+    scaffold("base").rename(shipped / "base")
     save_all([make_result("base")], results)
     run_cli("submit", "base")
     assert (len(held(shipped)), len(held(work / "submissions" / "base"))) == (0, 1)

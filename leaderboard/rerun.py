@@ -1,0 +1,84 @@
+"""`fewdiv verify --rerun`: fit and predict again, from nothing, and compare.
+
+This is the one place where the leaderboard runs submitted code, and so where torch comes to be loaded.
+"""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import fewdiv
+from fewdiv.methods.submission import MANIFEST
+from fewdiv.runs.results import Result
+
+from .settings import Setting
+from .verify import has_data
+
+# Points of accuracy. Other arithmetic sends training along another path, much as another seed does.
+DEFAULT_TOLERANCE = 3.0
+
+_MUST_AGREE = "options", "supervised", "transductive", "external_data", "episodes_sha256"
+_MACHINE = "device", "threads", "fit_device", "fit_threads", "versions"
+
+
+@dataclass(frozen=True)
+class Rerun:
+    stored: Result
+    again: Result
+    tolerance: float | None  # None where the predictions must be identical
+
+    @property
+    def agreement(self) -> float:
+        """The percent of predictions that are the same."""
+        return float(100 * (self.stored.predicted() == self.again.predicted()).mean())
+
+    @property
+    def problem(self) -> str | None:
+        for name in _MUST_AGREE:
+            if (stored := getattr(self.stored, name)) != (again := getattr(self.again, name)):
+                return f"field '{name}' is {stored!r}, but the rerun has {again!r}"
+        if self.tolerance is None and self.agreement < 100:
+            return (
+                "field 'predictions' differs from the rerun's on the same kind of machine "
+                "(if it is another after all, give --tolerance)"
+            )
+        if self.tolerance is not None and abs(self.stored.accuracy - self.again.accuracy) > self.tolerance:
+            return f"field 'accuracy' is more than {self.tolerance:g} points from the rerun's"
+        return None
+
+
+def can_rerun(result: Result) -> bool:
+    copies = {(result.data, result.data_fingerprint), (result.train_data, result.train_fingerprint)}
+    return all(has_data(*copy) for copy in copies)
+
+
+def rerun(
+    results: Sequence[Result], method: str | None = None, device: str = "auto", tolerance: float | None = None
+) -> Iterator[Rerun]:
+    """Fits are shared among `results`, but none is taken from the user's cache or left in it."""
+    with tempfile.TemporaryDirectory(prefix="fewdiv-rerun-") as folder:
+        for stored in sorted(results, key=lambda result: (result.method, result.seed, Setting.of(result))):
+            same = "budget", "split", "shots", "ways", "queries", "episodes"
+            (again,) = fewdiv.evaluate(
+                method or _method_of(stored),
+                stored.suite,
+                seeds=stored.seed,
+                options=stored.overrides,
+                device=device,
+                out=Path(folder, "results"),
+                cache=Path(folder, "fits"),
+                **{name: getattr(stored, name) for name in same},
+            )
+            # A GPU does not repeat its own sums exactly.
+            exact = stored.device.startswith("cpu") and all(
+                getattr(stored, name) == getattr(again, name) for name in _MACHINE
+            )
+            yield Rerun(stored, again, DEFAULT_TOLERANCE if tolerance is None and not exact else tolerance)
+
+
+def _method_of(result: Result) -> Path | str:
+    """The submission that the file lies in, which may not be the one that its name finds."""
+    folders = result.path.resolve().parents if result.path else ()
+    own = (folder for folder in folders if folder.name == result.method and (folder / MANIFEST).is_file())
+    return next(own, result.method)

@@ -1,0 +1,58 @@
+import pytest
+from helpers import run_cli
+from synthetic_results import edit, elsewhere, make_result, save_all
+
+import fewdiv
+from fewdiv.methods.scaffold import scaffold
+from fewdiv.runs.packing import pack
+
+
+@pytest.fixture
+def result(room, shipped):
+    """A real one, inside its submission. Each fit leaves a mark in `fits.txt`."""
+    code = scaffold("idea") / "method.py"
+    mark = "        open('fits.txt', 'a').write('x')\n        images = "
+    code.write_text(code.read_text().replace("        images = ", mark))
+    (made,) = fewdiv.evaluate(
+        "idea", "room-object", budget="smoke", device="cpu", out=code.parent / "results"
+    )
+    return made
+
+
+def rerun(*arguments):
+    return run_cli("verify", "submissions/idea", "--rerun", "--device", "cpu", *arguments)
+
+
+def test_a_rerun_fits_again_and_leaves_the_cache_alone(result, home, work):
+    before = set(home.rglob("*"))
+    code, out, _ = rerun()
+    assert code == 0 and "100.00% of predictions the same (tolerance: none)" in out
+    assert (work / "fits.txt").read_text() == "xx" and set(home.rglob("*")) == before
+
+
+def test_only_a_rerun_catches_predictions_copied_from_the_labels(result):
+    edit(
+        result.path,
+        predictions=pack(result.episode_key.query_labels(result.episodes), 2),
+        accuracy=100,
+        ci95=0,
+    )
+    assert run_cli("verify", "submissions/idea").code == 0
+    code, out, _ = rerun()
+    assert code == 1 and "field 'predictions' differs" in out
+    edit(result.path, device="another")
+    code, out, _ = rerun()
+    assert code == 1 and "more than 3 points" in out
+    assert rerun("--tolerance", 50).code == 0
+
+
+def test_a_rerun_catches_a_hidden_override(result):
+    edit(result.path, options=result.options | {"fit_images": 5})
+    code, out, _ = rerun()
+    assert code == 1 and "field 'options'" in out
+
+
+def test_a_rerun_without_the_data_does_not_pass(work):
+    save_all([make_result("a", **elsewhere("smallnorb", "smallnorb"))], work)
+    code, out, _ = run_cli("verify", work, "--rerun")
+    assert code == 2 and "Not rerun: 1 result(s) on smallnorb" in out
