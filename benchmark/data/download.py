@@ -92,8 +92,7 @@ def _flaw(wanted: Download, part: Path, sha256: str | None) -> str:
     """Why `part` is not the wanted file, if it is not. The import then checks the whole structure."""
     entry, signature = file_entry(part), _SIGNATURES.get(Path(wanted.name).suffix, b"")
     try:
-        entry.head()
-        if signature == b"PK":
+        if entry.head().startswith(b"PK"):
             with ExitStack() as stack:
                 archive_entries(entry, stack)
     except InputError as error:

@@ -70,7 +70,7 @@ def find_files(path: Path, expected: str) -> Iterator[Files]:
             else:
                 continue
             entries += members
-            archives += [each for each in members if each.name.endswith(TAR_SUFFIXES)]
+            archives += [each for each in members if is_archive(each) and is_expected(each.name)]
         yield Files(path, entries, stack)
 
 

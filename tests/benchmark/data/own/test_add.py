@@ -1,0 +1,224 @@
+import io
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import fewdiv
+from fewdiv.data import pictures
+from fewdiv.data.store import Store
+from fewdiv.errors import InputError
+from fewdiv.tasks.episodes import suite_episodes
+from fewdiv.tasks.suites import get_suite
+
+FRAME = pd.DataFrame(
+    itertools.product(range(4), "abc", range(2), range(10)), columns=["person", "pose", "eyes", "take"]
+)
+FRAME.insert(0, "file", [f"p{row.person}/{row.pose}{row.eyes}{row.take}.png" for row in FRAME.itertuples()])
+COLOURS = np.stack([FRAME.person, FRAME.pose.map("abc".index), FRAME.eyes], axis=1).astype(np.uint8)
+IMAGES = np.broadcast_to(COLOURS[:, None, None], (len(FRAME), 16, 16, 3))
+OPTIONS = {"test_factors": "pose,eyes", "split_by": "person"}
+
+
+def saved(image, kind="PNG", **options):
+    image.save(content := io.BytesIO(), kind, **options)
+    return content.getvalue()
+
+
+FILES = {name: saved(Image.fromarray(image)) for name, image in zip(FRAME.file, IMAGES, strict=True)}
+
+
+@pytest.fixture
+def folder(tmp_path, samples):
+    return samples.folder(tmp_path / "images", FILES)
+
+
+def colours(name="mine"):
+    store = Store(name)
+    return store.images(np.arange(len(store.labels.values)))[:, 8, 8]
+
+
+def test_a_folder_becomes_a_suite(folder):
+    added = fewdiv.add_data("mine", folder, FRAME.sample(frac=1, random_state=0), **OPTIONS)
+    labels, shown = Store("mine").labels, colours()
+    assert [factor.name for factor in labels.factors] == ["pose", "eyes", "take"]
+    assert np.array_equal(labels.values[:, :2], shown[:, 1:])
+    people = [
+        set(shown[rows, 0]) for rows in (labels.test, labels.val, np.setdiff1d(labels.train, labels.val))
+    ]
+    assert (list(map(len, people)), len(set.union(*people))) == ([1, 1, 2], 4)
+    assert added.tasks["test"] == (3 - 1) * 2
+    assert "pose (tested), 3 levels: a, b, c" in str(added)
+    assert np.isin(suite_episodes(get_suite("mine"), labels, count=5).query, labels.test).all()
+
+
+def test_any_spelling_of_the_file_names_gives_the_same_data(folder, tmp_path, samples):
+    expected = fewdiv.add_data("mine", folder, FRAME, **OPTIONS).info.fingerprint
+    spellings = [
+        "C:\\Users\\me\\images\\" + FRAME.file.str.replace("/", "\\"),
+        "./images/" + FRAME.file,
+        f"{folder}/" + FRAME.file,
+        FRAME.file.str.upper(),
+        FRAME.file.str.removesuffix(".png"),
+    ]
+    for names in spellings:
+        assert (
+            fewdiv.add_data("mine", folder, FRAME.assign(file=names), **OPTIONS).info.fingerprint == expected
+        )
+    zipped = samples.archive(tmp_path / "a.zip", {f"top/{name}": content for name, content in FILES.items()})
+    assert fewdiv.add_data("mine", zipped, FRAME, **OPTIONS).info.fingerprint == expected
+
+
+def test_numbered_files_are_not_joined_by_a_row_index(tmp_path, samples):
+    folder = samples.folder(
+        tmp_path / "numbered", {f"{239 - row}.png": c for row, c in enumerate(FILES.values())}
+    )
+    frame = FRAME.assign(file=range(239, -1, -1)).reset_index()
+    with pytest.raises(InputError, match="--file-column"):
+        fewdiv.add_data("mine", folder, frame, **OPTIONS)
+    fewdiv.add_data("mine", folder, frame, file_column="file", **OPTIONS)
+    assert np.array_equal(Store("mine").labels.values[:, :2], colours()[:, 1:])
+
+
+def test_an_empty_label_leaves_the_image_out_of_that_factors_tasks():
+    frame = pd.concat([FRAME] * 2, ignore_index=True)
+    frame.loc[frame.index % 7 == 0, "eyes"] = None
+    fewdiv.add_data("mine", np.concatenate([IMAGES] * 2), frame, **OPTIONS)
+    labels = Store("mine").labels
+    episodes = suite_episodes(get_suite("mine"), labels, count=40)
+    assert (labels.test % 7 == 0).any()
+    assert (np.concatenate([episodes.support, episodes.query]) % 7).all()
+
+
+def test_every_kind_of_image_file_comes_out_right(folder):
+    upright = Image.new("RGB", (20, 40), "blue")
+    upright.paste("red", (0, 0, 20, 20))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    palette = Image.new("P", (9, 30), 1)
+    palette.putpalette([0, 0, 0, 10, 200, 30])
+    deep = Image.fromarray(np.full((5, 5), 100 * 257, np.uint16))
+    cases = [
+        (saved(Image.new("L", (50, 7), 90)), (90, 90, 90)),
+        (saved(palette), (10, 200, 30)),
+        (saved(palette, transparency=1), (255, 255, 255)),
+        (saved(Image.new("RGBA", (8, 8), (0, 0, 255, 51))), (204, 204, 255)),
+        (saved(Image.new("LA", (8, 8), (0, 0))), (255, 255, 255)),
+        (saved(deep), (100, 100, 100)),
+        (saved(deep, "PPM"), (100, 100, 100)),
+        (saved(Image.new("F", (8, 8), 0.2), "TIFF"), (51, 51, 51)),
+        (saved(Image.new("CMYK", (8, 8), (255, 0, 0, 0)), "TIFF"), (0, 255, 255)),
+        (saved(upright.rotate(90, expand=True), "JPEG", exif=exif), (255, 0, 0)),
+    ]
+    for name, (content, _) in zip(FRAME.file, cases, strict=False):
+        (folder / name).write_bytes(content)
+    fewdiv.add_data("mine", folder, FRAME, image_size=16, **OPTIONS)
+    top_lines = Store("mine").images(np.arange(len(cases)))[:, 0].astype(int)
+    assert np.abs(top_lines - np.array([colour for _, colour in cases])[:, None]).max() <= 2
+
+
+def test_arrays_of_any_usual_form():
+    forms = [
+        IMAGES,
+        IMAGES.transpose(0, 3, 1, 2) / 255,
+        IMAGES.astype(np.uint16) * 257,
+        IMAGES.astype(np.int64),
+        [Image.fromarray(image) for image in IMAGES],
+    ]
+    labels = {name: FRAME[name].to_numpy() for name in ("person", "pose", "eyes")}
+    assert len({fewdiv.add_data("mine", form, labels, **OPTIONS).info.fingerprint for form in forms}) == 1
+    assert np.array_equal(colours(), COLOURS)
+    fewdiv.add_data("grey", IMAGES[..., 1], labels, **OPTIONS)
+    assert np.array_equal(colours("grey"), COLOURS[:, [1, 1, 1]])
+
+
+def test_a_split_column_is_followed():
+    frame = FRAME.assign(split=FRAME.person.map(["Train", "test", "train", "val"].__getitem__))
+    fewdiv.add_data("mine", IMAGES, frame, test_factors=["pose"])
+    assert Store("mine").labels.test.tolist() == list(range(60, 120))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"name": "../up"}, "cannot name a data set"),
+        ({"name": "celeba"}, "one of fewdiv's"),
+        ({"name": "room-object"}, "one of fewdiv's"),
+        ({"name": "all"}, "one of fewdiv's"),
+        ({"test_factors": "poze"}, "Did you mean 'pose'"),
+        ({"labels": FRAME.assign(eyes=1)}, "'eyes' needs two levels"),
+        ({"labels": FRAME.iloc[::2]}, "Too few images for any task"),
+        ({"labels": FRAME.iloc[[*range(240), 3]]}, r"p0/a03\.png is listed twice: at row 3 and row 240"),
+        ({"labels": FRAME.replace("p1/a00.png", "p9/a00.png")}, r"no image 'p9/a00\.png', which row 60"),
+        ({"labels": FRAME.assign(file=FRAME.file.str[3:])}, r"may be p0/a00\.png or p1/a00\.png"),
+        ({"labels": FRAME.drop(columns="file")}, "No column .* names images"),
+        ({"labels": FRAME.assign(person=FRAME.person.where(FRAME.index != 5))}, "empty at row 5"),
+        ({"images": IMAGES[:7]}, "7 images and 240 rows"),
+        ({"images": IMAGES * 2.0}, "not within 0 to 1"),
+        ({"images": np.zeros((240, 9))}, r"shape \(9,\)"),
+        ({"images": None}, "either"),
+        ({"image_size": 5000}, "from 16 to 1,024"),
+        ({"test_fraction": 1}, "between 0 and 1"),
+    ],
+)
+def test_bad_input_is_named_and_the_earlier_suite_stays(folder, change, message):
+    before = fewdiv.add_data("mine", IMAGES, FRAME, **OPTIONS).info
+    with pytest.raises(InputError, match=message):
+        fewdiv.add_data(**{"name": "mine", "images": folder, "labels": FRAME, **OPTIONS, **change})
+    assert Store("mine").info == before
+
+
+def test_corrupt_and_huge_images_are_named(folder, monkeypatch):
+    (folder / "p2/b03.png").write_bytes(FILES["p2/b03.png"][:50])
+    with pytest.raises(InputError, match=r"p2/b03\.png is not a readable image"):
+        fewdiv.add_data("mine", folder, FRAME, **OPTIONS)
+    monkeypatch.setattr(pictures, "MAX_PIXELS", 400)
+    Image.new("1", (21, 20)).save(folder / "p2/b03.png")
+    with pytest.raises(InputError, match=r"p2/b03\.png has over 400 pixels"):
+        fewdiv.add_data("mine", folder, FRAME, **OPTIONS)
+
+
+def test_too_many_partitions_are_refused():
+    labels = {"a": np.arange(1000), "b": np.arange(1000)[::-1]}
+    with pytest.raises(InputError, match="999,000 partitions; the limit is 200,000"):
+        fewdiv.add_data("mine", np.zeros((1000, 4, 4)), labels, test_factors="a,b")
+
+
+@pytest.fixture
+def datasets(monkeypatch, tmp_path):
+    import datasets
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    return datasets
+
+
+def test_hugging_face_folders(datasets, folder, tmp_path):
+    features = datasets.Features(
+        image=datasets.Image(), pose=datasets.ClassLabel(names=list("abc")), eyes=datasets.Value("bool")
+    )
+    columns = {
+        "image": [{"bytes": c, "path": None} for c in FILES.values()],
+        "pose": COLOURS[:, 1].tolist(),
+        "eyes": (COLOURS[:, 2] > 0).tolist(),
+    }
+    whole = datasets.Dataset.from_dict(columns, features)
+    parts = datasets.DatasetDict(train=whole.select(range(180)), test=whole.select(range(180, 240)))
+    parts.save_to_disk(tmp_path / "saved")
+    for split, part in parts.items():
+        part.to_parquet(tmp_path / f"repository/data/{split}-00000-of-00001.parquet")
+    for source in ("saved", "repository"):
+        fewdiv.add_data("mine", dataset=tmp_path / source, test_factors="pose,eyes")
+        labels = Store("mine").labels
+        assert [factor.levels for factor in labels.factors] == [("a", "b", "c"), ("false", "true")]
+        assert np.array_equal(labels.values, colours()[:, 1:])
+        assert set(colours()[labels.test, 0]) == {3}
+    FRAME.rename(columns={"file": "file_name"}).to_csv(folder / "metadata.csv", index=False)
+    fewdiv.add_data("mine", dataset=folder, **OPTIONS)
+    assert np.array_equal(Store("mine").labels.values[:, :2], colours()[:, 1:])
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(InputError, match="Could not load"):
+        fewdiv.add_data("mine", dataset=tmp_path / "empty", **OPTIONS)
