@@ -2,8 +2,10 @@
 
 from ..methods.options import Count, Rate, Steps
 from ..runs.faults import memory_advice
+from .augment import Views
 from .clustering import Clustering, Projection, capped_clusters, kmeans, pca, rescaled_partitions
 from .devices import mixed_precision
+from .dino import DINO_PRESETS, Dino, DinoOptions, DinoSize, UsesDino, dino_features, pad_labels
 from .encoding import encode_all
 from .heads import centroid_scores, one_hot, ridge_scores
 from .images import resize
@@ -12,23 +14,31 @@ from .maml.training import LearnerOptions, meta_train
 from .resnet import ResNet
 
 __all__ = [
+    "DINO_PRESETS",
     "AdaptationOptions",
     "Clustering",
     "Count",
+    "Dino",
+    "DinoOptions",
+    "DinoSize",
     "Learner",
     "LearnerOptions",
     "Projection",
     "Rate",
     "ResNet",
     "Steps",
+    "UsesDino",
+    "Views",
     "capped_clusters",
     "centroid_scores",
+    "dino_features",
     "encode_all",
     "kmeans",
     "memory_advice",
     "meta_train",
     "mixed_precision",
     "one_hot",
+    "pad_labels",
     "pca",
     "rescaled_partitions",
     "resize",

@@ -1,0 +1,40 @@
+"""CACTUs (Hsu et al., 2019): meta-learning on k-means clusters of randomly rescaled features."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+from torch import Tensor
+
+from fewdiv import PartitionMethod, Run, TrainingData
+from fewdiv.toolkit import Count, LearnerOptions, capped_clusters, pad_labels, rescaled_partitions
+
+
+@dataclass(kw_only=True)
+class CactusOptions(LearnerOptions):
+    """The defaults are the published settings."""
+
+    partitions: Count = 50
+    clusters: Annotated[int, Field(ge=2)] = 300
+
+
+class Cactus(PartitionMethod):
+    Options = CactusOptions
+    presets = {
+        "smoke": {**PartitionMethod.presets["smoke"], "partitions": 3, "clusters": 8},
+        "quick": {**PartitionMethod.presets["quick"], "partitions": 12, "clusters": 50},
+        "paper": {},
+    }
+
+    def features(self, data: TrainingData, run: Run) -> Tensor:
+        """[images, length], of all the images or of the first ones."""
+        raise NotImplementedError
+
+    def partition(self, data: TrainingData, run: Run) -> Tensor:
+        features = self.features(data, run)
+        clusters = capped_clusters(self.options.clusters, len(features), run.ways)
+        return pad_labels(run.stage(cluster_features, features, self.options.partitions, clusters), len(data))
+
+
+def cluster_features(run: Run, features: Tensor, partitions: int, clusters: int) -> Tensor:
+    return rescaled_partitions(features.to(run.device), partitions, clusters)

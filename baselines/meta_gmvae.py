@@ -1,0 +1,171 @@
+"""Meta-GMVAE (Lee et al., 2021): a set VAE whose prior is a Gaussian mixture fitted to each episode."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fewdiv import InputError, Options, Run, TrainingData
+from fewdiv.toolkit import Count, Rate, Steps, mixed_precision, one_hot
+
+from .encoders import Batch, NetworkMethod, Schedule, conv_blocks, minimise, placed, schedule_of
+
+HEADS, EM_STEPS = 4, 10
+MIN_VARIANCE = 1e-8
+
+
+@dataclass(kw_only=True)
+class GmvaeOptions(Options):
+    """The defaults are the published settings."""
+
+    image_size: Literal[16, 32, 64, 128] = 64
+    encoder_steps: Steps = 30_000
+    encoder_batch: Batch = 800  # images a step, shared among its episodes
+    encoder_episodes: Count = 4
+    encoder_lr: Rate = 1e-4
+    encoder_width: Count = 64  # also the length of a latent
+    train_samples: Count = 10  # latents drawn for each image
+    test_samples: Count = 10
+
+
+def _halvings(size: int) -> int:
+    """From `size` down to 2 px."""
+    return size.bit_length() - 2
+
+
+class SetAttention(nn.Module):
+    """Self-attention across the images of an episode, [E, N, length]."""
+
+    def __init__(self, length: int) -> None:
+        super().__init__()
+        self.project, self.mix = nn.Linear(length, 3 * length), nn.Linear(length, length)
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, key, value = self.project(x).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        heads = query + F.scaled_dot_product_attention(query, key, value, scale=x.shape[2] ** -0.5)
+        joined = heads.transpose(1, 2).flatten(2)
+        return joined + F.relu(self.mix(joined))
+
+
+class SetEncoder(nn.Module):
+    def __init__(self, size: int, width: int) -> None:
+        super().__init__()
+        self.body, length = conv_blocks(_halvings(size), width), 4 * width
+        self.head = nn.Sequential(SetAttention(length), SetAttention(length), nn.Linear(length, 2 * width))
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        """[E, N, 3, H, W] to the posterior's means and log-variances, each [E, N, 1, width]."""
+        features = self.body(images.flatten(0, 1)).unflatten(0, images.shape[:2])
+        return self.head(features).float().unsqueeze(2).chunk(2, dim=3)
+
+
+def decoder(size: int, width: int) -> nn.Sequential:
+    """Latents to the logits of pixels."""
+    layers: list[nn.Module] = []
+    for inputs in (width, 4 * width, 4 * width):
+        layers += [nn.Linear(inputs, 4 * width), nn.ELU()]
+    layers.append(nn.Unflatten(1, (width, 2, 2)))
+    for _ in range(_halvings(size) - 1):
+        layers += [nn.ConvTranspose2d(width, width, 4, 2, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU()]
+    return nn.Sequential(*layers, nn.ConvTranspose2d(width, 3, 4, 2, 1))
+
+
+def log_densities(points: Tensor, means: Tensor, variances: Tensor | None = None) -> Tensor:
+    """[E, P, K], of points [E, P, D] under diagonal Gaussians [E, K, D]; by default of unit variance."""
+    terms = (points.unsqueeze(2) - means.unsqueeze(1)).square()
+    if variances is not None:
+        terms = terms / variances.unsqueeze(1) + variances.log().unsqueeze(1)
+    return -0.5 * (terms.sum(3) + points.shape[2] * math.log(2 * math.pi))
+
+
+def _weighted_means(points: Tensor, responsibilities: Tensor) -> Tensor:
+    return responsibilities.mT @ points / responsibilities.sum(1).clamp_min(1e-12).unsqueeze(2)
+
+
+@torch.no_grad()
+def fit_prior(points: Tensor, means: Tensor, steps: int = EM_STEPS) -> tuple[Tensor, Tensor]:
+    """EM for a mixture of unit Gaussians, from `means`. Returns its means and log-weights [E, 1, K]."""
+    log_weights = torch.full_like(means[:, None, :, 0], -math.log(means.shape[1]))
+    for _ in range(steps):
+        responsibilities = (log_densities(points, means) + log_weights).softmax(2)
+        means = _weighted_means(points, responsibilities)
+        log_weights = responsibilities.mean(1, keepdim=True).clamp_min(1e-30).log()
+    return means, log_weights
+
+
+def fit_classes(support: Tensor, targets: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
+    """Semi-supervised EM: each class's mean and diagonal variance, from labelled and unlabelled points."""
+    points, means = torch.cat([support, query], dim=1), _weighted_means(support, targets)
+    for _ in range(EM_STEPS):
+        responsibilities = torch.cat([targets, log_densities(query, means).softmax(2)], dim=1)
+        means = _weighted_means(points, responsibilities)
+    squares = responsibilities.unsqueeze(3) * (points.unsqueeze(2) - means.unsqueeze(1)).square()
+    return means, (squares.sum(1) / responsibilities.sum(1).unsqueeze(2)).clamp_min(MIN_VARIANCE)
+
+
+def train_gmvae(
+    run: Run, data: TrainingData, size: int, width: int, episodes: int, samples: int, schedule: Schedule
+) -> dict[str, Tensor]:
+    encode, decode, count = SetEncoder(size, width), decoder(size, width), schedule.batch // episodes
+    if count < run.ways:
+        raise InputError(
+            f"{schedule.batch} images a step are too few for {episodes} episodes of {run.ways} classes. "
+            "Raise encoder_batch or lower encoder_episodes with --set."
+        )
+    model = nn.ModuleList([encode, decode])
+    placed(model, run.device)
+
+    def loss(step: int) -> Tensor:
+        images = data.batch(step, episodes * count, size, run.seed)
+        with mixed_precision(run.device):
+            mean, log_variance = encode(images.unflatten(0, (episodes, count)))
+            noise = torch.randn(episodes, count, samples, width, device=run.device)
+            latents = (mean + (log_variance / 2).exp() * noise).flatten(1, 2)
+            logits = decode(latents.flatten(0, 1)).unflatten(0, (-1, samples)).float()
+        targets = images.unsqueeze(1).expand_as(logits)
+        mismatch = F.binary_cross_entropy_with_logits(logits, targets) * images[0].numel()
+        log_posterior = -0.5 * (noise.square() + log_variance + math.log(2 * math.pi)).sum(3)
+        starts = torch.randperm(count * samples, device=run.device)[: run.ways]
+        means, log_weights = fit_prior(latents, latents[:, starts])
+        return (
+            mismatch
+            + log_posterior.mean()
+            - (log_densities(latents, means) + log_weights).logsumexp(2).mean()
+        )
+
+    minimise(run, "Meta-GMVAE", schedule, loss, model, torch.optim.Adam(model.parameters(), fused=True))
+    return encode.state_dict()
+
+
+class MetaGmvae(NetworkMethod):
+    transductive = True
+    Options = GmvaeOptions
+    _small = {"encoder_width": 16, "encoder_episodes": 2, "encoder_lr": 0.001, "train_samples": 1}
+    presets = {
+        "smoke": {**_small, "image_size": 16, "encoder_steps": 4, "encoder_batch": 16},
+        "quick": {**_small, "image_size": 32, "encoder_steps": 1500, "encoder_batch": 64},
+        "paper": {},
+    }
+
+    def fit(self, data: TrainingData, run: Run) -> None:
+        options = self.options
+        shape = options.image_size, options.encoder_width, options.encoder_episodes, options.train_samples
+        weights = run.stage(train_gmvae, data, *shape, schedule_of(options, len(data)))
+        # One draw serves every image, so that no prediction depends on a query's place.
+        noise = torch.randn(options.test_samples, options.encoder_width)
+        self.load_state_dict({"weights": weights, "noise": noise})
+
+    def build(self) -> SetEncoder:
+        return SetEncoder(self.options.image_size, self.options.encoder_width)
+
+    @torch.no_grad()
+    def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        noise = self.state["noise"].to(support)
+        mean, log_variance = self.network(torch.cat([support, query], dim=1))
+        latents = mean + (log_variance / 2).exp() * noise
+        known, asked = (part.flatten(1, 2) for part in latents.split([support.shape[1], query.shape[1]], 1))
+        classes = fit_classes(known, one_hot(labels).repeat_interleave(len(noise), dim=1), asked)
+        return log_densities(asked, *classes).softmax(2).unflatten(1, (-1, len(noise))).mean(2)

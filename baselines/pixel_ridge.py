@@ -1,0 +1,12 @@
+"""A control with no training at all: ridge regression on the pixels of each episode."""
+
+from torch import Tensor
+
+from fewdiv import FeatureMethod
+
+
+class PixelRidge(FeatureMethod):
+    presets = {"smoke": {"image_size": 16}, "quick": {"image_size": 32}, "paper": {"image_size": 32}}
+
+    def embed(self, images: Tensor) -> Tensor:
+        return images.flatten(1)

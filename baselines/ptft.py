@@ -1,0 +1,97 @@
+"""Pre-training and fine-tuning: SimCLR (Chen et al., 2020), then a new linear layer for each episode."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fewdiv import FeatureMethod, Options, Run, TrainingData
+from fewdiv.toolkit import Count, Rate, ResNet, Steps, Views, mixed_precision, resize
+
+from .encoders import Batch, NetworkMethod, Schedule, minimise, placed, published_size, schedule_of
+
+EPOCHS, TEMPERATURE = 10, 0.5
+VIEWS = Views(min_area=0.2, jitter=0.8, grey=0.2, blur=0.5)
+
+
+@dataclass(kw_only=True)
+class PtftOptions(Options):
+    """The defaults are the published settings. Without `image_size`, faces get 128 px and all else 64."""
+
+    encoder_steps: Steps | None = None  # None is 10 epochs
+    encoder_batch: Batch = 1024
+    encoder_lr: Rate = 0.05
+    encoder_width: Count = 64
+    encoder_depths: tuple[Count, ...] = (2, 2, 2, 2)
+    head_steps: Steps = 5
+    head_lr: Rate = 0.05
+
+
+def backbone(size: int, width: int, depths: tuple[int, ...]) -> ResNet:
+    return ResNet(width, depths, small_images=size < 64)
+
+
+def contrastive_loss(projections: Tensor) -> Tensor:
+    """NT-Xent, of the first views of a batch followed by its second views."""
+    units, count = F.normalize(projections), len(projections)
+    logits = (units @ units.T / TEMPERATURE).fill_diagonal_(-torch.inf)
+    return F.cross_entropy(logits, torch.arange(count, device=units.device).roll(count // 2))
+
+
+def train_simclr(
+    run: Run, data: TrainingData, size: int, width: int, depths: tuple[int, ...], schedule: Schedule
+) -> dict[str, Tensor]:
+    encoder = backbone(size, width, depths)
+    length = encoder.length
+    model = nn.Sequential(encoder, nn.Linear(length, length), nn.ReLU(), nn.Linear(length, 4 * length))
+    placed(model, run.device)
+
+    def loss(step: int) -> Tensor:
+        images = data.batch(step, schedule.batch, seed=run.seed)
+        views = VIEWS(torch.cat([images, images]), size)
+        with mixed_precision(run.device):
+            projections = model(views)
+        return contrastive_loss(projections.float())
+
+    minimise(run, "SimCLR", schedule, loss, model, torch.optim.Adam(model.parameters(), fused=True))
+    return encoder.state_dict()
+
+
+class Ptft(NetworkMethod, FeatureMethod):
+    Options = PtftOptions
+    _small = {"encoder_width": 16, "encoder_depths": (1, 1, 1), "encoder_lr": 0.001}
+    presets = {
+        "smoke": {**_small, "image_size": 16, "encoder_steps": 4, "encoder_batch": 16},
+        "quick": {**_small, "image_size": 32, "encoder_steps": 800, "encoder_batch": 64},
+        "paper": {},
+    }
+
+    def fit(self, data: TrainingData, run: Run) -> None:
+        options, size = self.options, self.options.image_size or published_size(data)
+        shape = size, options.encoder_width, options.encoder_depths
+        weights = run.stage(train_simclr, data, *shape, schedule_of(options, len(data), EPOCHS))
+        # Every episode's layer starts from this one draw.
+        head = nn.Linear(backbone(*shape).length, run.ways).state_dict()
+        self.load_state_dict({"size": size, "weights": weights, "head": head})
+
+    def build(self) -> ResNet:
+        return backbone(self.state["size"], self.options.encoder_width, self.options.encoder_depths)
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.network(resize(images, self.state["size"]))
+
+    @torch.enable_grad()
+    def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        weight, bias = (
+            self.state["head"][name].to(support).repeat(len(support), 1, 1).requires_grad_()
+            for name in ("weight", "bias")
+        )
+        # Adam treats each number by itself, so one optimiser serves all the episodes.
+        optimizer = torch.optim.Adam([weight, bias], self.options.head_lr)
+        for _ in range(self.options.head_steps):
+            optimizer.zero_grad()
+            losses = F.cross_entropy((support @ weight.mT + bias).mT, labels.long(), reduction="none")
+            losses.mean(1).sum().backward()
+            optimizer.step()
+        return (query @ weight.mT + bias).detach()

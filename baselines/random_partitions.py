@@ -1,0 +1,20 @@
+"""A control: what meta-learning gains from tasks whose labels are noise."""
+
+import torch
+from torch import Tensor
+
+from fewdiv import PartitionMethod, Run, TrainingData
+from fewdiv.toolkit import capped_clusters
+
+from .cactus import Cactus, CactusOptions
+
+
+class RandomPartitions(PartitionMethod):
+    """As many partitions and classes as CACTUs has."""
+
+    Options = CactusOptions
+    presets = Cactus.presets
+
+    def partition(self, data: TrainingData, run: Run) -> Tensor:
+        classes = capped_clusters(self.options.clusters, len(data), run.ways)
+        return torch.randint(classes, (self.options.partitions, len(data)), dtype=torch.int32)

@@ -1,0 +1,89 @@
+"""DRESS with one of its three steps taken out: disentangling, aligning, or clustering each dimension."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fewdiv import NotApplicable, PartitionMethod, Run, TrainingData
+from fewdiv.toolkit import (
+    DINO_PRESETS,
+    Count,
+    DinoOptions,
+    LearnerOptions,
+    UsesDino,
+    capped_clusters,
+    dino_features,
+    pad_labels,
+    pca,
+    rescaled_partitions,
+)
+
+from . import stages
+from .method import Dress
+from .options import DressOptions
+
+
+@dataclass(kw_only=True)
+class NoDisentangleOptions(DinoOptions, LearnerOptions):
+    clusters: Annotated[int, Field(ge=2)] = DressOptions.clusters
+
+
+class NoDisentangle(UsesDino, PartitionMethod):
+    """Each number of DINOv2's class token is taken for a latent dimension."""
+
+    Options = NoDisentangleOptions
+    presets = {
+        "smoke": {**PartitionMethod.presets["smoke"], **DINO_PRESETS["smoke"], "clusters": 4},
+        "quick": {**PartitionMethod.presets["quick"], **DINO_PRESETS["quick"], "clusters": 50},
+        "paper": {},
+    }
+
+    def partition(self, data: TrainingData, run: Run) -> Tensor:
+        features = dino_features(data, run, self.options)
+        clusters = capped_clusters(self.options.clusters, len(features), run.ways)
+        return pad_labels(run.stage(stages.cluster_dimensions, features.unsqueeze(2), clusters), len(data))
+
+
+class NoAlign(Dress):
+    """The slots are clustered in the order that they come."""
+
+    aligned = False
+
+    def partition(self, data: TrainingData, run: Run) -> Tensor:
+        if not self.options.uses_slots(data):
+            raise NotApplicable(
+                "FDAE's codes come in a fixed order, so there is no alignment to leave out. "
+                "`--set encoder=lsd` gives these images a slot encoder."
+            )
+        return super().partition(data, run)
+
+
+@dataclass(kw_only=True)
+class JointClusterOptions(DressOptions):
+    clusters: Annotated[int, Field(ge=2)] = 300
+    partitions: Count = 50
+    joint_components: Count = 15  # kept of each dimension
+
+
+class JointCluster(Dress):
+    """All dimensions are joined and clustered as CACTUs does."""
+
+    Options = JointClusterOptions
+    presets = {
+        "smoke": {**Dress.presets["smoke"], "partitions": 3},
+        "quick": {**Dress.presets["quick"], "partitions": 12},
+        "paper": {},
+    }
+
+    def partition(self, data: TrainingData, run: Run) -> Tensor:
+        options, latents = self.options, stages.codes(data, run, self.options)
+        clusters = capped_clusters(options.clusters, len(data), run.ways)
+        return run.stage(cluster_jointly, latents, options.joint_components, options.partitions, clusters)
+
+
+def cluster_jointly(run: Run, latents: Tensor, components: int, partitions: int, clusters: int) -> Tensor:
+    joined = torch.cat([pca(part, components, run.device)(part) for part in latents.unbind(1)], dim=1)
+    return rescaled_partitions(joined.to(run.device), partitions, clusters)
