@@ -51,7 +51,10 @@ def text_factor(table: Table, column: str, keep_case: bool) -> tuple[Factor, np.
     levels = sorted(set(folded.values()), key=_natural)
     if len(levels) < len(folded):
         note(f"In '{column}', labels that differ only in letter case are one level (--keep-case parts them).")
+    spellings: dict[str, str] = {}
     for level in levels:
+        if (letters := re.sub(r"[\W_]", "", level)) and spellings.setdefault(letters, level) != level:
+            note(f"In '{column}', {spellings[letters]!r} and {level!r} are two levels. Is one a slip?")
         if level.lower() in MISSING - {"none"}:
             note(
                 f"In '{column}', {level!r} is a level like any other. If it means no label, empty its cells."

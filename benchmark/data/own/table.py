@@ -20,11 +20,12 @@ from ..text import decode
 UNNAMED = "unnamed column "
 _DELIMITERS = ",;\t|"
 _ROWS_SEARCHED_FOR_HEADER = 50
-_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b\u200e\u200f\ufeff]")
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b\u200e\u200f\ufeff]")
 
 
 def clean(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text).translate(_FULL_WIDTH)).split())
 
 
 def column_key(name: object) -> str:

@@ -92,6 +92,7 @@ def column(*cells, semicolons=False):
         (column("1,234", "2", semicolons=True), (("1.234", "2"), [0, 1])),
         (column("1.234", "2"), (("1.234", "2"), [0, 1])),
         (column("cam10", "Cam2", "cam2", ""), (("cam2", "cam10"), [1, 0, 0, -1])),
+        (table_of({"x": ["up", "ｕｐ", "\x1b[1mup\x1b[0m"]}, "labels"), (("up",), [0, 0, 0])),
         (column("none", "1", "2"), (("1", "2", "none"), [2, 0, 1])),
         (column(str(2**53), str(2**53 + 1)), ((str(2**53), str(2**53 + 1)), [0, 1])),
     ],
@@ -111,6 +112,13 @@ def test_levels(table, expected):
 def test_ambiguous_numbers(table, message):
     with pytest.raises(InputError, match=message):
         levels(table, "x")
+
+
+def test_likely_slips_are_pointed_out(capsys):
+    assert len(levels(column("left", "left.", "NA"), "x")[0]) == 3
+    notes = capsys.readouterr().err
+    assert "'left' and 'left.' are two levels" in notes
+    assert "'na' is a level like any other" in notes
 
 
 def test_binning_and_case():
