@@ -50,29 +50,37 @@ def _each(values: Tensor) -> Tensor:
 
 
 class Patches:
-    """The 3 × 3 patches of some images, centred, with their covariance. They serve every inner step."""
+    """Images seen as centred 3 × 3 patches, whose mean and covariance serve every inner step."""
 
     def __init__(self, images: Tensor, reference: int | None = None) -> None:
         """`images` is [tasks, count, 3, H, W]. Statistics come from the first `reference` of each task."""
         self.tasks, count = images.shape[:2]
         self.reference = reference or count
-        grouped = _channels_last(images.transpose(0, 1).flatten(1, 2))
-        pick = torch.eye(27, dtype=images.dtype, device=images.device).view(27, 3, 3, 3)
-        picks = _channels_last(pick.repeat(self.tasks, 1, 1, 1))
-        self.values = _channels_last(F.conv2d(grouped, picks, padding=1, groups=self.tasks))
-        counted = self.values[: self.reference]
-        self.values -= _each(counted.mean((0, 2, 3)))
-        products = self.correlate(counted, counted)
+        self.images = _channels_last(images.transpose(0, 1).flatten(1, 2))
+        counted = self.images[: self.reference]
+        # Filters that each copy one of a patch's 27 values.
+        copy = torch.eye(27, dtype=images.dtype, device=images.device).expand(self.tasks, -1, -1)
+        self.mean = self._conv(counted.mean(0, keepdim=True), copy).mean((0, 2, 3)).view(self.tasks, 1, 27)
+        centred = self._conv(counted, copy, -self.mean.flatten())
+        products = self._products(centred, counted, centred.sum((0, 2, 3)))
         self.covariance = products / (counted.numel() // counted.shape[1])
+
+    def _conv(self, images: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
+        weight = _channels_last(filters.reshape(-1, 3, 3, 3))
+        return _channels_last(F.conv2d(images, weight, bias, padding=1, groups=self.tasks))
+
+    def _products(self, y: Tensor, images: Tensor, totals: Tensor) -> Tensor:
+        filters = _channels_last(y.new_empty(y.shape[1], 3, 3, 3))
+        products = _conv_gradients(y, images, filters, self.tasks, of_input=False)[1]
+        return products.reshape(self.tasks, -1, 27) - totals.view(self.tasks, -1, 1) * self.mean
 
     def filter(self, filters: Tensor, shift: Tensor) -> Tensor:
         """Convolve with filters [tasks, width, 27]."""
-        return _channels_last(F.conv2d(self.values, filters.reshape(-1, 27, 1, 1), shift, groups=self.tasks))
+        return self._conv(self.images, filters, shift - (filters * self.mean).sum(-1).flatten())
 
-    def correlate(self, g_y: Tensor, patches: Tensor) -> Tensor:
-        """The sum over positions of each channel of `g_y` times the patch there: [tasks, channels, 27]."""
-        filters = g_y.new_empty(g_y.shape[1], 27, 1, 1)
-        return _conv_gradients(g_y, patches, filters, self.tasks, of_input=False)[1].view(self.tasks, -1, 27)
+    def correlate(self, g_y: Tensor, totals: Tensor) -> Tensor:
+        """The sum over positions of `g_y` times the patch there. `totals` is the sum of each channel."""
+        return self._products(g_y, self.images, totals)
 
 
 class FirstBlock:
@@ -92,10 +100,11 @@ class FirstBlock:
 
     def _folded_gradients(self, g_output: Tensor) -> tuple[Tensor, Tensor]:
         """By the folded filter and by the shift."""
-        g, values = aten.threshold_backward(g_output, self.output, 0), self.patches.values
-        g_y = values.new_zeros(len(values), *values.shape[2:], g.shape[1]).permute(0, 3, 1, 2)
-        _by_position(g_y).scatter_(1, _by_position(self.index), _by_position(_channels_last(g)))
-        return self.patches.correlate(g_y, values), g.sum((0, 2, 3))
+        g, images = aten.threshold_backward(g_output, self.output, 0), self.patches.images
+        unpooled = g.new_empty(len(g), *images.shape[2:], g.shape[1]).permute(0, 3, 1, 2)  # for its shape
+        g_y = aten.max_pool2d_with_indices_backward(g, unpooled, 2, 2, 0, 1, False, self.index)
+        g_shift = g.sum((0, 2, 3))
+        return self.patches.correlate(g_y, g_shift), g_shift
 
     def backward(self, g_output: Tensor) -> Parameters:
         self.g_folded, g_shift = self._folded_gradients(g_output)

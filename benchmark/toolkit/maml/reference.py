@@ -1,6 +1,7 @@
 """The plain algorithm: a loop over tasks, differentiated by autograd.
 
-Tests and `fewdiv bench` hold the engine against it. It shares only the layout of the parameters.
+Tests and `fewdiv bench` hold the engine against it. It shares only the layout of the parameters, and
+keeps the published network's conv biases, which the engine leaves out.
 """
 
 import torch
@@ -8,15 +9,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .learners import AdaptationOptions
-from .network import Network
+from .network import BLOCKS, Network
 
 
 def features(parameters: list[Tensor], images: Tensor, reference: int | None = None) -> Tensor:
-    """Batch norm takes its statistics from the first `reference` images, or from all."""
+    """`parameters` starts with the conv biases. Batch norm counts the first `reference` images, or all."""
     x = images
-    for start in range(0, len(parameters) - 2, 3):
-        weight, scale, shift = parameters[start : start + 3]
-        x = F.conv2d(x, weight, padding=1)
+    for block in range(BLOCKS):
+        weight, scale, shift = parameters[BLOCKS + 3 * block :][:3]
+        x = F.conv2d(x, weight, parameters[block], padding=1)
         if reference is None:
             x = F.batch_norm(x, None, None, scale, shift, training=True)
         else:
@@ -55,7 +56,8 @@ class PlainLearner:
     def _task(
         self, flat: Tensor, support: Tensor, labels: Tensor, query: Tensor, second_order: bool
     ) -> Tensor:
-        parameters = self.network.split(flat)
+        biases = [flat.new_zeros(self.options.width, requires_grad=True) for _ in range(BLOCKS)]
+        parameters = biases + self.network.split(flat)
         first = -2 if self.options.learner == "anil" else 0
         for _ in range(self.options.inner_steps):
             loss = F.cross_entropy(logits(parameters, support), labels)
