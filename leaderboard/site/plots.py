@@ -2,6 +2,7 @@
 
 import io
 import re
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -18,7 +19,7 @@ def scatter_svg(table: Table) -> str:
     assert table.scatter
     x, y, log_x = table.scatter
     inked = "text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"
-    style: dict = {"svg.fonttype": "none", "svg.hashsalt": table.title, "font.size": 9}
+    style: Any = {"svg.fonttype": "none", "svg.hashsalt": table.title, "font.size": 9}
     with matplotlib.rc_context(style | dict.fromkeys(inked, _INK)):
         figure = Figure(figsize=(4.6, 3.2))
         axes = figure.add_axes((0.14, 0.15, 0.82, 0.8), xscale="log" if log_x else "linear")
