@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fewdiv.errors import InputError, RunError
+from fewdiv.progress import note
 
 from . import flags
 
@@ -36,8 +37,10 @@ def check(
 ) -> None:
     """Test that a method keeps the contract, on a small data set."""
     from fewdiv.methods.check import check_method
+    from fewdiv.methods.check_data import TRAIN_IMAGES
     from fewdiv.runs.arguments import parse_settings
 
+    note(f"Fitting {method} twice on {TRAIN_IMAGES} rendered images, with its smoke preset")
     failures = []
     for finding in check_method(method, parse_settings(settings or ())):
         print(f"{finding.status:8}{finding.check}", flush=True)

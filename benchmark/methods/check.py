@@ -10,12 +10,12 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from ..errors import InputError, RunError
+from ..errors import InputError, NotApplicable, RunError
 from ..runs.faults import blaming
 from ..runs.prediction import checked_scores
 from ..runs.run import Run, uncached
 from ..runs.state_files import Unstorable, load_state, save_state
-from .check_data import TRAIN_IMAGES, Batch, sample_batch, sample_data
+from .check_data import Batch, sample_batch, sample_data
 from .contract import Method
 from .registry import MethodSource, find_method
 
@@ -84,14 +84,18 @@ class _Trial:
 
     def fit(self) -> Method:
         """With an empty cache, so that no stage is reused."""
-        method = self.source.build(self.options)
-        data = sample_data(bool(method.supervised))
-        run = Run(0, "cpu", WAYS, Path(tempfile.mkdtemp(dir=self.folder)))
         try:
-            with blaming(self.source.name, "fit"):
-                uncached(run, "fit", "check", lambda: method.fit(data, run))
-        except InputError as error:
-            raise InputError(f"{error} The check has {TRAIN_IMAGES} images and the smoke preset.") from None
+            return self.fit_as("curated")
+        except NotApplicable:
+            # The contract does not hang on what the images show.
+            return self.fit_as("faces")
+
+    def fit_as(self, kind: str) -> Method:
+        method = self.source.build(self.options)
+        data = sample_data(kind, bool(method.supervised))
+        run = Run(0, "cpu", WAYS, Path(tempfile.mkdtemp(dir=self.folder)))
+        with blaming(self.source.name, "fit"):
+            uncached(run, "fit", "check", lambda: method.fit(data, run))
         return method
 
     @cached_property

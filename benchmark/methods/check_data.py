@@ -45,13 +45,13 @@ def _sample() -> tuple[Labels, np.ndarray]:
     return labels, room.render(np.stack(values, axis=1))
 
 
-def sample_data(labelled: bool) -> TrainingData:
+def sample_data(kind: str, labelled: bool) -> TrainingData:
     labels, pixels = _sample()
     levels = {factor.name: len(factor.levels) for factor in labels.factors}
     tested = labels.columns(get_suite(SUITE).test_factors)
     others = [column for column in range(len(levels)) if column not in tested]
     rows = labels.train
-    data = LabelledData(pixels[rows], labels.values[rows], levels, tested, others, kind="curated", concepts=6)
+    data = LabelledData(pixels[rows], labels.values[rows], levels, tested, others, kind=kind, concepts=6)
     return data if labelled else data.unlabelled()
 
 
