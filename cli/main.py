@@ -8,7 +8,7 @@ import typer
 from fewdiv import __version__
 from fewdiv.errors import InputError, RunError
 
-from . import data, evaluate, leaderboard, listing, submissions, tasks
+from . import bench, data, evaluate, leaderboard, listing, submissions, tasks
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(listing.app, name="list")
@@ -17,6 +17,7 @@ app.command("eval")(evaluate.evaluate)
 app.command()(tasks.episodes)
 app.command()(tasks.inspect)
 app.command()(tasks.diversity)
+app.command()(bench.bench)
 app.command()(submissions.new)
 app.command()(submissions.check)
 app.command()(submissions.submit)

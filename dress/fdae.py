@@ -14,7 +14,7 @@ from .training import Schedule, train
 from .unet import UNet, UNetShape
 
 DATA_VARIANCE = 0.25
-CORRELATION_WEIGHT, ENTROPY_WEIGHT = 2.5e-5, 1e-4
+CORRELATION_WEIGHT = 2.5e-5
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,13 @@ class FdaeRecipe:
     code_length: int
     encoder_width: int
     encoder_depths: tuple[int, ...]
-    mask_widths: tuple[int, ...]  # each doubles the side, from 4 px
+    mask_widths: tuple[int, ...]  # each doubles the side, from 4 px to that of the denoised image
     unet: UNetShape
     mean_log_sigma: float
     schedule: Schedule
+    entropy_weight: float = 1e-4
+    code_penalty: float = 0.0
+    encoder_grid: int = 1  # the side that the backbone's output is pooled to
     concepts: int = 6
 
 
@@ -42,18 +45,24 @@ PUBLISHED = FdaeRecipe(
     mean_log_sigma=-1.2,
     schedule=Schedule(steps=100_000, batch=32, rate=1e-4),
 )
-# Heavy noise leaves the denoiser nothing but the codes to go on, which a short run needs.
+# A short run needs help to disentangle. Heavy noise leaves the denoiser only the codes to go on, the
+# entropy weight hardens the masks, and the penalty empties the directions of a code that nothing reads.
 SMALL = FdaeRecipe(
     image_size=32,
     code_length=16,
-    encoder_width=16,
+    encoder_width=8,
     encoder_depths=(1, 1, 1),
-    mask_widths=(16, 16),
+    encoder_grid=4,
+    mask_widths=(16, 8),
     unet=UNetShape((16,), 0, 4),
-    mean_log_sigma=1.0,
-    schedule=Schedule(steps=1000, batch=32, rate=4e-3, anneal=True),
+    mean_log_sigma=2.0,
+    entropy_weight=0.03,
+    code_penalty=0.05,
+    schedule=Schedule(steps=2000, batch=16, rate=4e-3, anneal=True),
 )
-TINY = replace(SMALL, image_size=16, mask_widths=(8,), schedule=Schedule(steps=4, batch=16, rate=2e-3))
+TINY = replace(
+    SMALL, image_size=16, encoder_grid=2, mask_widths=(8,), schedule=Schedule(steps=4, batch=16, rate=2e-3)
+)
 RECIPES = {"tiny": TINY, "small": SMALL, "published": PUBLISHED}
 
 
@@ -66,7 +75,9 @@ class FdaeEncoder(nn.Module):
         self.backbone = ResNet(
             recipe.encoder_width, recipe.encoder_depths, small_images=recipe.image_size < 64
         )
-        self.heads = nn.Linear(self.backbone.length, 2 * recipe.concepts * recipe.code_length)
+        self.heads = nn.Linear(
+            self.backbone.length * recipe.encoder_grid**2, 2 * recipe.concepts * recipe.code_length
+        )
         layers: list[nn.Module] = [nn.Linear(recipe.code_length, width * 16), nn.Unflatten(1, (width, 4, 4))]
         for target in recipe.mask_widths:
             layers += [
@@ -79,13 +90,13 @@ class FdaeEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Images in [0, 1] to codes [B, 2 * concepts, length]: the content codes, then the mask codes."""
-        return self.heads(self.backbone(2 * images - 1)).unflatten(1, (2 * self.recipe.concepts, -1))
+        features = F.adaptive_avg_pool2d(self.backbone.layers(2 * images - 1), self.recipe.encoder_grid)
+        return self.heads(features.flatten(1)).unflatten(1, (2 * self.recipe.concepts, -1))
 
     def masks(self, codes: Tensor) -> Tensor:
         """[B, concepts, H, W], summing to 1 at each pixel."""
         logits = self.mask_logits(codes[:, self.recipe.concepts :].flatten(0, 1))
-        logits = logits.reshape(len(codes), -1, *logits.shape[2:]).float()
-        return F.interpolate(logits, self.recipe.image_size, mode="bilinear").softmax(1)
+        return logits.reshape(len(codes), -1, *logits.shape[2:]).float().softmax(1)
 
 
 class Fdae(nn.Module):
@@ -107,15 +118,22 @@ class Fdae(nn.Module):
         return DATA_VARIANCE / variance * noisy + sigma * (DATA_VARIANCE / variance).sqrt() * correction
 
     def loss(self, images: Tensor) -> Tensor:
-        codes, clean = self.encoder(images), 2 * images - 1
+        codes = self.encoder(images)
+        penalty = self.recipe.code_penalty * codes.float().square().mean()
         masks = self.encoder.masks(codes)
+        clean = F.adaptive_avg_pool2d(2 * images - 1, masks.shape[-1])
         sigma = (
             self.recipe.mean_log_sigma + 1.2 * torch.randn(len(clean), 1, 1, 1, device=clean.device)
         ).exp()
         error = self.denoise(clean + sigma * torch.randn_like(clean), sigma, codes, masks) - clean
         diffusion = ((1 / sigma**2 + 1 / DATA_VARIANCE) * error**2).mean()
         correlation = content_correlation(codes[:, : self.recipe.concepts].float())
-        return diffusion + CORRELATION_WEIGHT * correlation + ENTROPY_WEIGHT * mask_entropy(masks)
+        return (
+            diffusion
+            + penalty
+            + CORRELATION_WEIGHT * correlation
+            + self.recipe.entropy_weight * mask_entropy(masks)
+        )
 
 
 def content_correlation(contents: Tensor) -> Tensor:
@@ -129,14 +147,15 @@ def mask_entropy(masks: Tensor) -> Tensor:
     return -(masks * (masks + 1e-20).log()).sum(1).mean()
 
 
+def make_optimizer(model: Fdae) -> torch.optim.Optimizer:
+    # RAdam's own warm-up lasts thousands of steps, longer than all of a short run.
+    if model.recipe.schedule.anneal:
+        return torch.optim.Adam(model.parameters(), fused=True)
+    return torch.optim.RAdam(model.parameters())
+
+
 def train_fdae(run: Run, data: TrainingData, recipe: FdaeRecipe) -> dict[str, Tensor]:
     """A stage: the weights of an `FdaeEncoder`."""
     model = Fdae(recipe).to(run.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    # RAdam's own warm-up lasts thousands of steps, longer than all of a short run.
-    optimizer = (
-        torch.optim.Adam(model.parameters(), fused=True)
-        if recipe.schedule.anneal
-        else torch.optim.RAdam(model.parameters())
-    )
-    train(run, "FDAE", data, recipe.image_size, model, optimizer, model.loss, recipe.schedule)
+    train(run, "FDAE", data, recipe.image_size, model, make_optimizer(model), model.loss, recipe.schedule)
     return model.encoder.state_dict()

@@ -1,0 +1,139 @@
+"""The benchmarks that race fewdiv against a baseline."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from fewdiv import RunError, partition_distance
+from fewdiv.dress import fdae
+from fewdiv.toolkit import AdaptationOptions, Learner, kmeans, mixed_precision
+from fewdiv.toolkit.devices import Graphed
+from fewdiv.toolkit.maml.reference import PlainLearner
+
+from .peers import Episode, peer_steps
+from .timing import OURS, Measurement, race
+
+WAYS, IMAGES, TASKS = 2, 10, 8
+AGREEMENT = 1e-9
+
+
+def noise_episodes(
+    tasks: int, size: int, device: torch.device, dtype: torch.dtype = torch.float32
+) -> Episode:
+    support, query = torch.rand(2, tasks, IMAGES, 3, size, size, dtype=dtype).to(device)
+    labels = (torch.arange(IMAGES, device=device) % WAYS).repeat(tasks, 1)
+    return support, labels, query, labels
+
+
+def check_agreement(device: torch.device) -> float:
+    """The largest gap between the engine's meta-gradient on `device` and the plain loop's on the CPU."""
+    options, gaps = AdaptationOptions(image_size=32), []
+    learner = Learner(options, WAYS)
+    graphed = Graphed(learner.meta_gradient)
+    for _ in range(2):  # the second call replays the graph on new values
+        inputs = (
+            learner.network.initial().double(),
+            *noise_episodes(2, 32, torch.device("cpu"), torch.float64),
+        )
+        found = graphed(*(each.to(device) for each in inputs)).cpu()
+        gaps.append((found - PlainLearner(options, WAYS).meta_gradient(*inputs)).abs().max())
+    gap = float(torch.stack(gaps).max())
+    if not gap < AGREEMENT:
+        raise RunError(
+            f"The meta-gradient on {device} is {gap:.1e} off the CPU's. Use `--device cpu`, and report it."
+        )
+    return gap
+
+
+def meta_step(device: torch.device, rounds: int, size: int = 84) -> Measurement:
+    options, episodes = AdaptationOptions(image_size=size), noise_episodes(TASKS, size, device)
+    learner = Learner(options, WAYS)
+
+    def step_of(meta_gradient: Callable[..., torch.Tensor]) -> Callable[[], object]:
+        flat = learner.network.initial().to(device)
+        optimizer = torch.optim.Adam([flat], fused=True)
+
+        def step() -> None:
+            flat.grad = meta_gradient(flat, *episodes)
+            optimizer.step()
+
+        return step
+
+    rivals = {
+        OURS: step_of(Graphed(learner.meta_gradient)),
+        "plain loop": step_of(PlainLearner(options, WAYS).meta_gradient),
+        **peer_steps(options, WAYS, episodes),
+    }
+    what = f"second-order MAML, {TASKS} tasks of {IMAGES} + {IMAGES} images of {size} px, 5 inner steps"
+    return Measurement("meta-step", what, race("meta-step", rivals, rounds, device))
+
+
+def evaluation(device: torch.device, rounds: int, size: int = 84) -> Measurement:
+    options, count = AdaptationOptions(image_size=size), 100 if device.type == "cuda" else 16
+    ours, plain = Learner(options, WAYS), PlainLearner(options, WAYS)
+    inputs = ours.network.initial().to(device), *noise_episodes(count, size, device)[:3]
+    rivals: dict[str, Callable[[], object]] = {
+        OURS: lambda: ours.predict(*inputs),
+        "plain loop": lambda: plain.predict(*inputs),
+    }
+    what = f"first-order adaptation to {count} episodes of {size} px"
+    return Measurement("evaluation", what, race("evaluation", rivals, rounds, device))
+
+
+def encoder(device: torch.device, rounds: int) -> Measurement:
+    recipe, steps = fdae.PUBLISHED if device.type == "cuda" else fdae.SMALL, 5
+
+    def steps_of(tuned: bool) -> Callable[[], None]:
+        layout = torch.channels_last if tuned else torch.contiguous_format
+        model = fdae.Fdae(recipe).to(device, memory_format=layout)  # type: ignore[call-overload]
+        optimizer = fdae.make_optimizer(model) if tuned else torch.optim.Adam(model.parameters())
+        images = torch.rand(recipe.schedule.batch, 3, recipe.image_size, recipe.image_size, device=device)
+
+        def train() -> None:
+            for _ in range(steps):
+                optimizer.zero_grad()
+                with mixed_precision(device if tuned else torch.device("cpu")):
+                    loss = model.loss(images.contiguous(memory_format=layout))
+                loss.backward()
+                optimizer.step()
+
+        return train
+
+    rivals: dict[str, Callable[[], object]] = {OURS: steps_of(True), "torch defaults": steps_of(False)}
+    what = f"{steps} training steps of FDAE at {recipe.image_size} px, batch {recipe.schedule.batch}"
+    return Measurement("encoder", what, race("encoder", rivals, rounds, device))
+
+
+def code_like(count: int, length: int = 40) -> torch.Tensor:
+    """Points like an encoder's codes after PCA: overlapping clumps, with a falling spectrum."""
+    points = torch.randn(500, length)[torch.randint(500, (count,))]
+    return points.add_(torch.randn(count, length), alpha=0.7).div_(torch.arange(1, length + 1).sqrt())
+
+
+def clustering(device: torch.device, rounds: int, count: int = 100_000, clusters: int = 200) -> Measurement:
+    from sklearn.cluster import KMeans
+
+    points, inertia = code_like(count), {}
+    theirs = KMeans(clusters, n_init=1, max_iter=100, random_state=0)
+    rivals: dict[str, Callable[[], object]] = {
+        OURS: lambda: inertia.update(ours=kmeans(points, clusters, device=device).inertia),
+        "scikit-learn": lambda: theirs.fit(points.numpy()),
+    }
+    seconds = race("clustering", rivals, rounds, device)
+    figures = {"inertia over scikit-learn's": inertia["ours"] / theirs.inertia_}
+    return Measurement(
+        "clustering", f"k-means of {count:,} × 40 values into {clusters} clusters", seconds, figures
+    )
+
+
+def diversity(device: torch.device, rounds: int, count: int = 1_000_000) -> Measurement:
+    from sklearn.metrics.cluster import contingency_matrix
+
+    a, b = np.random.default_rng(0).integers(200, size=(2, count))
+    rivals: dict[str, Callable[[], object]] = {
+        OURS: lambda: partition_distance(a, b),
+        "scikit-learn (table only)": lambda: contingency_matrix(a, b),
+    }
+    what = f"1 - IoU of two partitions of {count:,} images into 200 clusters"
+    return Measurement("diversity", what, race("diversity", rivals, rounds, device))

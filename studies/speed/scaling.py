@@ -1,0 +1,109 @@
+"""The long benchmarks: how time and memory grow with steps and with images."""
+
+import mmap
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fewdiv import InputError, Run, TrainingData
+from fewdiv.dress import Dress
+from fewdiv.dress.stages import cluster_dimensions
+from fewdiv.runs.run import uncached
+from fewdiv.tasks.partitions import LabelPartitions
+from fewdiv.toolkit import LearnerOptions, meta_train
+
+from .races import code_like
+from .timing import Measurement, timed
+
+STATUS = Path("/proc/self/status")
+
+
+def _private_megabytes() -> float:
+    """The process's own memory. Mapped files, which the system may drop at any time, do not count."""
+    (line,) = (line for line in STATUS.read_text().splitlines() if line.startswith("RssAnon"))
+    return int(line.split()[1]) * 1024 / 1e6
+
+
+@contextmanager
+def _watch_memory() -> Iterator[list[float]]:
+    if not STATUS.exists():
+        raise InputError("This benchmark reads memory use from /proc, so it needs Linux.")
+    readings, done = [_private_megabytes()], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.02):
+            readings.append(_private_megabytes())
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield readings
+    finally:
+        done.set()
+        watcher.join()
+
+
+@contextmanager
+def _noise_data(count: int, size: int, device: torch.device) -> Iterator[tuple[TrainingData, Run]]:
+    """Mapped images, as in a store, and a run with an empty cache."""
+    generator = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile(dir=folder) as file:
+        for start in range(0, count, 1000):
+            file.write(generator.bytes(min(1000, count - start) * size * size * 3))
+        file.flush()
+        pixels = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        data = TrainingData(
+            pixels.reshape(count, size, size, 3), concepts=6, device=device, fingerprint="noise"
+        )
+        yield data, Run(device=device, cache=Path(folder))
+
+
+def memory(device: torch.device, rounds: int, steps: int = 2000) -> Measurement:
+    options = LearnerOptions(image_size=16, meta_batch=2, meta_steps=steps)
+    with _noise_data(4000, 32, device) as (data, run), _watch_memory() as readings:
+        run.stage(meta_train, data, LabelPartitions([np.arange(len(data)) % 50]), options)
+    quarters = np.array_split(readings, min(4, len(readings)))
+    figures = {f"MB in quarter {index + 1}": float(np.median(part)) for index, part in enumerate(quarters)}
+    return Measurement(
+        "memory", f"process memory over {steps:,} meta-steps of 2 tasks at 16 px", figures=figures
+    )
+
+
+def scale(device: torch.device, rounds: int, fewer: int = 24_000) -> Measurement:
+    options, figures = Dress.Options(**Dress.presets["smoke"]), {}
+    for count in (fewer // 10, fewer, 10 * fewer):  # the first only warms up
+        with _noise_data(count, 64, device) as (data, run), _watch_memory() as readings:
+            record = uncached(run, "fit", "", lambda: Dress(options, device).fit(data, run))
+        if count >= fewer:
+            figures[f"seconds for {count:,}"] = sum(record.bill.values())
+            figures[f"peak MB for {count:,}"] = max(readings)
+    figures["MB of images in the larger set"] = 10 * fewer * 64 * 64 * 3 / 1e6
+    what = "a smoke fit of dress, which is nearly all encoding and clustering, on ten times the images"
+    return Measurement("scale", what, figures=figures)
+
+
+def million(device: torch.device, rounds: int, count: int = 1_000_000, dimensions: int = 14) -> Measurement:
+    from sklearn.cluster import KMeans
+
+    latents, labels = torch.empty(count, dimensions, 40, dtype=torch.float16), []
+    for dimension in range(dimensions):
+        latents[:, dimension] = code_like(count)
+    with _watch_memory() as readings:
+        seconds = timed(lambda: labels.extend(cluster_dimensions(Run(device=device), latents, 200)), device)
+    points, theirs = latents[:, 0].float(), KMeans(200, n_init=1, max_iter=100, random_state=0)
+    their_seconds = timed(lambda: theirs.fit(points.numpy()), device)
+    means = torch.zeros(200, 40).index_add_(0, labels[0], points) / labels[0].bincount(minlength=200)[:, None]
+    figures = {
+        "seconds": seconds,
+        "peak MB": max(readings),
+        "scikit-learn's seconds for one dimension": their_seconds,
+        "inertia over scikit-learn's": float((points - means[labels[0]]).square().sum()) / theirs.inertia_,
+    }
+    return Measurement(
+        "million", f"{dimensions} dimensions of {count:,} × 40 values, 200 clusters each", figures=figures
+    )

@@ -1,0 +1,104 @@
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pytest
+import torch
+from toy import Centroid, make_toy, rows_of
+
+import fewdiv
+from fewdiv.methods.registry import find_method
+
+
+@pytest.fixture(autouse=True)
+def toy():
+    return make_toy()
+
+
+class Colours(fewdiv.PartitionMethod):
+    def partition(self, data, run):
+        return (data.images(slice(None)).mean((2, 3)).T * 255 // 60).long()
+
+
+@pytest.mark.parametrize("learner", ["maml", "fomaml", "anil", "protonet", "ridge"])
+def test_meta_training_improves_every_learner(learner):
+    shared = {"learner": learner, "width": 4, "inner_steps": 1, "meta_lr": 0.01, "meta_batch": 4}
+    before, after = (
+        fewdiv.evaluate(Colours, "toy", budget="smoke", options=shared | {"meta_steps": steps})[0]
+        for steps in (0, 40)
+    )
+    assert after.accuracy > before.accuracy + 3 and after.diversity.partitions == 3
+
+
+def test_the_norm_option_changes_the_declaration():
+    results = [
+        fewdiv.evaluate("fsda", "toy", budget="smoke", options={"norm": norm})[0]
+        for norm in ("batch", "support")
+    ]
+    assert [(result.transductive, result.overrides) for result in results] == [
+        (True, {}),
+        (False, {"norm": "support"}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("partitions", "message"),
+    [
+        ([np.arange(540)], "no partition with 2 classes"),
+        ([np.arange(100) % 2], "label 100 images"),
+        ([np.zeros(540)], "integer"),
+    ],
+)
+def test_unusable_partitions_are_explained(partitions, message):
+    class Bad(fewdiv.PartitionMethod):
+        def partition(self, data, run):
+            return partitions
+
+    with pytest.raises(fewdiv.InputError, match=message):
+        fewdiv.evaluate(Bad, "toy", budget="smoke")
+
+
+def test_features_are_computed_once_an_image_for_all_seeds_and_shots(toy, tmp_path):
+    log = tmp_path / "rows"
+
+    class Means(fewdiv.FeatureMethod):
+        def embed(self, images):
+            with log.open("a") as file:
+                print(*rows_of(images), file=file)
+            return images.mean((2, 3))
+
+    how = {"seeds": "0-1", "shots": "1,5", "episodes": 50}
+    ours = fewdiv.evaluate(Means, "toy", options={"head": "centroid"}, **how)
+    assert sorted(map(int, log.read_text().split())) == toy.labels.test.tolist()
+    assert [r.predictions for r in ours] == [r.predictions for r in fewdiv.evaluate(Centroid, "toy", **how)]
+
+
+def test_a_feature_method_predicts_by_itself_too():
+    class Flat(fewdiv.FeatureMethod):
+        def embed(self, images):
+            return images
+
+    images = torch.rand(2, 4, 3, 4, 4)
+    labels = torch.tensor([[0, 1, 1, 0], [1, 1, 0, 0]])
+    assert torch.equal(Flat().predict(images, labels, images).argmax(-1), labels)
+
+
+class Typed(Centroid):
+    class Options(fewdiv.Options):
+        flag: bool = False
+        sizes: tuple[int, ...] = (1,)
+        kind: Literal["a", "none"] = "a"
+        name: str = ""
+        folder: Path | None = Path("x")
+        rate: float = 1.0
+
+    presets = {"quick": {"rate": 2.0}}
+
+
+def test_options_are_parsed_from_text_by_their_types():
+    texts = {"flag": "yes", "sizes": "4,8", "kind": "none", "name": "12", "folder": "None", "image_size": "8"}
+    expected = Typed.Options(
+        flag=True, sizes=(4, 8), kind="none", name="12", folder=None, image_size=8, rate=2.0
+    )
+    assert find_method(Typed).options("quick", texts) == expected
+    assert find_method(Typed).options("paper", {"rate": "1e-3"}).rate == 0.001

@@ -1,0 +1,116 @@
+import subprocess
+import sys
+
+import pytest
+
+from fewdiv.methods.registry import find_method
+from fewdiv.runs.code_hash import CodeHash
+from fewdiv.runs.fitting import code_sha256
+
+SOURCE = '''
+import functools
+import torch
+
+RATE = 0.5
+TABLE = {"sizes": [1, 2], "tensor": torch.ones(2)}
+
+@functools.cache
+def helper(x, power=2):
+    """Docs."""
+    return dict(first=x**power * RATE)
+
+def unrelated():
+    return 1
+
+class Base:
+    @property
+    def size(self):
+        return TABLE["sizes"][0]
+
+class Model(Base):
+    depth = 3
+
+    @torch.no_grad()
+    def run(self):
+        return [helper(x) for x in range(7) if x in {"a", "b"}]
+
+def make(offset):
+    return lambda: (Model(), offset)
+
+root = make(10)
+'''
+
+
+def digest(source):
+    scope = {"__name__": "__main__"}
+    exec(source, scope)
+    return CodeHash(scope["root"]).hexdigest
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        *[
+            ("0.5", "0.6"),
+            ("[1, 2]", "[1, 3]"),
+            ("ones", "zeros"),
+            ("power=2", "power=3"),
+            ("* RATE", "+ RATE"),
+        ],
+        *[("[0]", "[1]"), ("depth = 3", "depth = 4"), ("range(7)", "range(8)"), ('"b"', '"c"')],
+        *[("make(10)", "make(11)"), ("first=", "second=")],
+    ],
+)
+def test_whatever_the_code_reaches_counts(old, new):
+    assert digest(SOURCE.replace(old, new)) != digest(SOURCE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("return 1", "return 2"), ("Docs.", "Other."), ('    """Docs."""\n', ""), ("RATE =", "# why\n\nRATE =")],
+)
+def test_comments_and_unreached_code_do_not(old, new):
+    assert digest(SOURCE.replace(old, new)) == digest(SOURCE)
+
+
+@pytest.mark.parametrize(
+    ("top", "inside"),
+    [
+        ("import NAME", "x = NAME.used()"),
+        ("", "from NAME import used; x = used()"),
+        ("", "import NAME; x = NAME.used()"),
+    ],
+)
+def test_a_neighbouring_file_is_followed(tmp_path, top, inside):
+    digests = []
+    for number, (used, unused) in enumerate([(1, 1), (1, 2), (2, 1)]):
+        folder = tmp_path / str(number)
+        folder.mkdir()
+        (folder / "neighbour.py").write_text(f"def used(): return {used}\ndef unused(): return {unused}\n")
+        source = f"import fewdiv\n{top}\nclass M(fewdiv.Method):\n    def fit(self, data, run):\n        {inside}\n"
+        (folder / "m.py").write_text(source.replace("NAME", "neighbour"))
+        digests.append(code_sha256(find_method(f"{folder}/m.py:M")))
+        sys.path.remove(str(folder))
+        del sys.modules["neighbour"]
+    assert digests[0] == digests[1] != digests[2]
+
+
+def test_the_encoder_does_not_depend_on_the_learner_or_the_ways():
+    from fewdiv.dress.fdae import train_fdae
+    from fewdiv.toolkit import meta_train
+
+    encoder, learner = CodeHash(train_fdae).names, CodeHash(meta_train).names
+    assert {"hessian_times", "ways"} <= learner - encoder and "denoise" in encoder - learner
+
+
+def test_every_shipped_method_hashes_the_same_in_a_fresh_process():
+    script = (
+        "from fewdiv.methods.submission import submission_folders as folders\n"
+        "from fewdiv.methods.registry import find_method\n"
+        "from fewdiv.runs.fitting import code_sha256\n"
+        "hashes = {name: code_sha256(find_method(name)) for name in folders()}\n"
+    )
+    here = {}
+    exec(script, here)
+    fresh = subprocess.run([sys.executable, "-Pc", script + "print(hashes)"], capture_output=True, text=True)
+    assert fresh.stdout.strip() == str(here["hashes"]), fresh.stderr

@@ -1,0 +1,187 @@
+"""Interrupted, doubled and distributed runs must all give the result of one unbroken serial run."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from helpers import run_cli
+from toy import Centroid, make_toy
+
+import fewdiv
+from fewdiv.runs import checkpoints
+from fewdiv.runs.state_files import load_state
+
+OPTIONS = {"encoder_steps": 25, "meta_steps": 25, "width": 8}
+FLAGS = [
+    "-s",
+    "toy",
+    "--budget",
+    "smoke",
+    "--json",
+    *(f"--set={key}={value}" for key, value in OPTIONS.items()),
+]
+
+
+@pytest.fixture(autouse=True)
+def _one_thread_and_eager_checkpoints(monkeypatch):
+    make_toy()
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("FEWDIV_CHECKPOINT_SECONDS", "0")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def start(*arguments):
+    command = [sys.executable, "-Pm", "fewdiv.cli", "eval", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def wait_for(find, process):
+    deadline = time.monotonic() + 180
+    while not (found := find()):
+        assert process.poll() is None and time.monotonic() < deadline, process.communicate(timeout=5)
+        time.sleep(0.005)
+    return found
+
+
+def checkpoint_of(home, stage):
+    return lambda: list(home.glob(f"fits/{stage}-*.checkpoints/*.safetensors"))
+
+
+def assert_as_unbroken(home, paths, options=OPTIONS, seeds=0):
+    """The same predictions, and the same weights bit for bit."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("FEWDIV_CHECKPOINT_SECONDS")
+        how = {
+            "budget": "smoke",
+            "options": options,
+            "seeds": seeds,
+            "out": home / "out",
+            "cache": home / "unbroken",
+        }
+        expected = fewdiv.evaluate("dress", "toy", **how)
+    assert [fewdiv.load_result(path).predictions for path in paths] == [
+        result.predictions for result in expected
+    ]
+    fits = list(home.glob("unbroken/fit-*.safetensors"))
+    assert len(fits) == len(expected)
+    for path in fits:
+        weights = (load_state(each)["value"]["weights"] for each in (path, home / "fits" / path.name))
+        assert torch.equal(*weights)
+
+
+def paths_in(printed):
+    return [result["path"] for result in json.loads(printed)["results"]]
+
+
+def test_after_ctrl_c_and_kill_9(home):
+    for stage, blow, code in (("train_fdae", signal.SIGINT, 130), ("meta_train", signal.SIGKILL, -9)):
+        process = start("-m", "dress", *FLAGS)
+        wait_for(checkpoint_of(home, stage), process)
+        process.send_signal(blow)
+        _, err = process.communicate()
+        assert process.returncode == code and "Traceback" not in err
+    assert "Training FDAE: resuming" in err
+    outcome = run_cli("eval", "-m", "dress", *FLAGS)
+    assert "Meta-training: resuming" in outcome.err and not list(home.glob("fits/*.checkpoints"))
+    assert_as_unbroken(home, paths_in(outcome.out))
+
+
+def test_lsd_resumes_too(home, monkeypatch):
+    options, save = OPTIONS | {"encoder": "lsd", "encoder_steps": 6, "meta_steps": 1}, checkpoints.save_state
+
+    def save_then_stop(path, state):
+        save(path, state)
+        if state["step"] == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoints, "save_state", save_then_stop)
+    with pytest.raises(KeyboardInterrupt):
+        fewdiv.evaluate("dress", "toy", budget="smoke", options=options)
+    (result,) = fewdiv.evaluate("dress", "toy", budget="smoke", options=options)
+    assert_as_unbroken(home, [result.path], options)
+    (name,) = (path.name for path in home.glob("fits/train_lsd-*.safetensors"))
+    encoders = (load_state(home / folder / name)["value"] for folder in ("fits", "unbroken"))
+    torch.testing.assert_close(*encoders, atol=0, rtol=0)
+
+
+def test_a_second_process_waits_for_the_fit(home):
+    process = start("-m", "dress", *FLAGS)
+    wait_for(checkpoint_of(home, "train_fdae"), process)
+    second = run_cli("eval", "-m", "dress", *FLAGS)
+    assert "Waiting for another process" in second.err and "resuming" not in second.err
+    assert paths_in(process.communicate()[0]) == paths_in(second.out)
+    assert_as_unbroken(home, paths_in(second.out))
+
+
+def failing_method(tmp_path):
+    (tmp_path / "broken.py").write_text("import fewdiv\nclass Broken(fewdiv.Method):\n    pass\n")
+    return f"{tmp_path}/broken.py:Broken"
+
+
+def assert_failure_names_its_log(err):
+    log = next(line for line in err.splitlines() if "Log: " in line).split("Log: ")[1]
+    with open(log) as file:
+        assert "Traceback" in file.read()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
+def test_a_killed_worker_resumes_and_a_failed_job_stops_no_other(home, tmp_path):
+    process = start("-m", f"dress,{failing_method(tmp_path)}", "--jobs", 2, *FLAGS)
+    wait_for(checkpoint_of(home, "meta_train"), process)
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline") as file:
+            if str(home) in (command := file.read()) and "dress-toy" in command:
+                os.kill(int(pid), signal.SIGKILL)
+    out, err = process.communicate()
+    assert process.returncode == 1 and "was killed" in err and "1 of 2 jobs failed" in err
+    assert "resuming" in next(home.glob("logs/*/dress-*.log")).read_text()
+    assert_failure_names_its_log(err)
+    assert_as_unbroken(home, paths_in(out))
+
+
+def test_a_class_from_a_notebook_cannot_go_to_workers():
+    with pytest.raises(fewdiv.InputError, match="Put it in a file"):
+        fewdiv.evaluate(Centroid, "toy", jobs=2)
+
+
+needs_slurm = pytest.mark.skipif(not os.environ.get("FEWDIV_TEST_SLURM"), reason="needs .ci/start-slurm")
+SLURM = ["--executor", "slurm", "--slurm-cpus", 1, "--slurm-minutes", 10]
+
+
+@needs_slurm
+@pytest.mark.parametrize("how", ["by Slurm", "by the job, when warned"])
+def test_a_requeued_slurm_job_resumes(home, tmp_path, how):
+    flags, options = [*FLAGS, "--set=meta_steps=200"], OPTIONS | {"meta_steps": 200}
+    process = start("-m", f"dress,{failing_method(tmp_path)}", *SLURM, "--slurm-partition", "test", *flags)
+    wait_for(checkpoint_of(home, "meta_train"), process)
+    (job,) = (path.name.removesuffix("_0_log.err") for path in home.glob("logs/*/*_0_0_log.err"))
+    subprocess.run(
+        ["scontrol", "requeue", job] if how == "by Slurm" else ["scancel", "-s", "USR2", job], check=True
+    )
+
+    def state():
+        return subprocess.run(["squeue", "-h", "-j", job, "-o", "%T"], capture_output=True, text=True).stdout
+
+    # Slurm holds a requeued job for two minutes unless it is told otherwise.
+    wait_for(lambda: state().strip() == "PENDING", process)
+    subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], check=True)
+    out, err = process.communicate(timeout=300)
+    assert process.returncode == 1 and "1 of 2 jobs failed" in err
+    assert "Meta-training: resuming" in next(home.glob(f"logs/*/{job}_0_log.err")).read_text()
+    assert_failure_names_its_log(err)
+    assert_as_unbroken(home, paths_in(out), options)
+
+
+@needs_slurm
+def test_slurms_refusal_is_passed_on():
+    outcome = run_cli("eval", "-m", "dress", *SLURM, "--slurm-partition", "absent", *FLAGS)
+    assert outcome.code == 1 and "invalid partition" in outcome.err.lower() and "Traceback" not in outcome.err

@@ -1,0 +1,175 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import adjusted_rand_score
+from toy import make_toy
+
+import fewdiv
+from fewdiv.dress import Dress, codes, fdae, lsd, partitions
+from fewdiv.dress.alignment import reorder, slot_order, typical_masks
+from fewdiv.dress.concepts import count_concepts, intrinsic_dimension
+from fewdiv.dress.slot_attention import SlotAttention
+from fewdiv.dress.stages import cluster_dimensions
+from fewdiv.dress.training import Schedule
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def flat_colours(count=400, size=16, **described):
+    colours = np.random.default_rng(0).integers(0, 256, (count, 1, 1, 3), np.uint8)
+    return fewdiv.TrainingData(np.tile(colours, (1, size, size, 1)), **described)
+
+
+def smoke_options(**changes):
+    return Dress.Options(**Dress.presets["smoke"] | changes)
+
+
+def test_fdae_masks_sum_to_one_and_its_untrained_denoiser_only_shrinks():
+    model, noisy = fdae.Fdae(fdae.TINY), torch.randn(3, 3, 8, 8)
+    latents, sigma = model.encoder(torch.rand(3, 3, 16, 16)), torch.tensor([0.1, 1, 5]).view(3, 1, 1, 1)
+    masks = model.encoder.masks(latents)
+    torch.testing.assert_close(masks.sum(1), torch.ones(3, 8, 8))
+    torch.testing.assert_close(model.denoise(noisy, sigma, latents, masks), 0.25 * noisy / (sigma**2 + 0.25))
+
+
+def test_fdaes_penalties_in_closed_form():
+    assert fdae.mask_entropy(torch.full((2, 6, 4, 4), 1 / 6)) == pytest.approx(math.log(6))
+    assert fdae.mask_entropy(torch.eye(6).view(1, 6, 2, 3)) == 0
+    assert fdae.content_correlation(torch.randn(32, 1, 8).expand(-1, 6, -1)) == pytest.approx(32 / 36)
+    assert fdae.content_correlation(torch.randn(32, 6, 1) * torch.eye(6)) == 0
+
+
+@pytest.mark.parametrize("encoder", ["fdae", "lsd"])
+def test_the_diffusion_loss_trains_the_encoder(encoder):
+    """With the encoder cut off from the denoiser's loss, its weights would only decay."""
+    data, run = flat_colours(concepts=3), fewdiv.Run()
+    tiny = replace(fdae.TINY, entropy_weight=0, code_penalty=0) if encoder == "fdae" else lsd.TINY
+    recipe = replace(tiny, concepts=3, schedule=Schedule(150, 16, 4e-3, anneal=True))
+    model = fdae.Fdae(recipe) if encoder == "fdae" else lsd.Lsd(recipe)
+    optimizer, images = torch.optim.Adam(model.parameters(), 4e-3), data.images(slice(256))
+    for step in range(recipe.schedule.steps):
+        batch = data.batch(step, 16, seed=run.seed)
+        optimizer.zero_grad()
+        (
+            model.loss(batch) if encoder == "fdae" else model.loss(batch, 2 * batch[..., ::2, ::2] - 1)
+        ).backward()
+        optimizer.step()
+
+    def loss_when_encoding(shown):
+        torch.manual_seed(1)
+        with torch.no_grad(), model.encoder.register_forward_pre_hook(lambda *_: (shown,)):
+            return (
+                model.loss(images) if encoder == "fdae" else model.loss(images, 2 * images[..., ::2, ::2] - 1)
+            )
+
+    assert loss_when_encoding(images) < 0.9 * loss_when_encoding(images.roll(1, 0))
+
+
+def test_slots_compete_and_follow_their_starting_noise():
+    attention, features, noise = SlotAttention(8, 4, 3), torch.randn(2, 16, 8), torch.randn(2, 4, 8)
+    slots, masks = attention(features, noise)
+    torch.testing.assert_close(masks.sum(1), torch.ones(2, 16))
+    order = torch.tensor([2, 0, 3, 1])
+    torch.testing.assert_close(attention(features, noise[:, order]), (slots[:, order], masks[:, order]))
+
+
+@given(st.integers(2, 6), st.integers(0, 999))
+def test_alignment_undoes_a_shuffle(slots, seed):
+    torch.manual_seed(seed)
+    regions = torch.stack([torch.randperm(slots) for _ in range(20)])
+    masks = (torch.eye(slots)[regions] + 0.05 * torch.rand(20, slots, slots)) * (
+        0.1 + torch.rand(20, slots, 1)
+    )
+    aligned = reorder(regions, slot_order(masks[..., None], typical_masks(masks[..., None])))
+    assert (aligned == aligned[0]).all()
+
+
+def test_alignment_is_one_to_one_when_two_slots_want_one_centre():
+    masks = torch.tensor([[[0.6, 0.4, 0.0], [0.0, 0.0, 1.0], [0.9, 0.1, 0.0]]])
+    assert slot_order(masks[..., None], torch.eye(3)).tolist() == [[2, 0, 1]]
+
+
+def test_each_dimension_is_clustered_by_itself_unless_pooled():
+    truth = torch.randint(3, (2, 300))
+    latents = 10 * torch.eye(3)[truth.T] + torch.randn(300, 2, 3) + torch.tensor([[0.0], [100.0]])
+    apart, pooled = (
+        cluster_dimensions(fewdiv.Run(), latents, 3),
+        cluster_dimensions(fewdiv.Run(), latents, 6, 2),
+    )
+    assert all(
+        adjusted_rand_score(*pair) == 1
+        for found in (apart, pooled)
+        for pair in zip(truth, found, strict=True)
+    )
+    assert (apart.max(), pooled.max()) == (2, 5)
+
+
+def test_the_intrinsic_dimension_of_known_manifolds():
+    for dimension in (2, 5):
+        points = torch.randn(1500, dimension) @ torch.randn(dimension, 40)
+        assert intrinsic_dimension(points.repeat(2, 1)) == pytest.approx(dimension, rel=0.15)
+    assert (count_concepts(flat_colours()), count_concepts(flat_colours(concepts=7))) == (4, 7)
+
+
+@pytest.mark.parametrize(
+    ("kind", "encoder", "shape"),
+    [
+        ("curated", "auto", (10, 16)),
+        ("faces", "auto", (5, 32)),
+        ("faces", "fdae", (10, 16)),
+        ("other", "lsd", (5, 32)),
+    ],
+)
+def test_the_data_chooses_the_encoder_unless_the_option_does(kind, encoder, shape):
+    data, options = flat_colours(kind=kind, concepts=5), smoke_options(encoder=encoder)
+    assert codes(data, fewdiv.Run(), options).shape == (400, *shape)
+    assert partitions(data, fewdiv.Run(), options).shape == (shape[0], 400)
+
+
+def test_other_learners_ways_and_methods_reuse_the_encoder(home):
+    class Outsider(fewdiv.PartitionMethod):
+        def partition(self, data, run):
+            return fewdiv.dress.codes(data, run, smoke_options())[..., 0].T > 0
+
+    make_toy()
+    fewdiv.evaluate(["dress", Outsider], "toy", budget="smoke")
+    fewdiv.evaluate("dress", "toy", budget="smoke", ways=3, options={"learner": "ridge"})
+    assert [
+        len(list(home.glob(f"fits/{stage}-*.safetensors"))) for stage in ("train_fdae", "meta_train")
+    ] == [1, 3]
+
+
+def test_the_published_networks_are_wired():
+    with torch.device("meta"):
+        model, images = fdae.Fdae(fdae.PUBLISHED), torch.empty(2, 3, 64, 64)
+        assert (
+            model.encoder.masks(model.encoder(images)).shape == (2, 6, 64, 64)
+            and model.loss(images).ndim == 0
+        )
+        # ADM's ImageNet-64 U-Net, which FDAE adopts, has 296 million parameters.
+        assert sum(each.numel() for each in model.unet.parameters()) == pytest.approx(296e6, rel=0.1)
+        model, images = lsd.Lsd(lsd.PUBLISHED), torch.empty(2, 3, 128, 128)
+        assert [each.shape for each in model.encoder(images)] == [(2, 12, 192), (2, 12, 64, 64)]
+        assert model.loss(images, torch.empty(2, 4, 16, 16)).ndim == 0
+
+
+def test_lsd_trains_on_the_latents_of_a_local_vae(tmp_path, monkeypatch):
+    blocks = {"down_block_types": ["DownEncoderBlock2D"] * 2, "up_block_types": ["UpDecoderBlock2D"] * 2}
+    vae = pytest.importorskip("diffusers").AutoencoderKL(
+        block_out_channels=[8, 8], norm_num_groups=4, **blocks
+    )
+    vae.save_pretrained(tmp_path / "vae")
+    monkeypatch.setitem(lsd.RECIPES, "tiny", replace(lsd.TINY, latent=True))
+    make_toy(kind="faces")
+    (result,) = fewdiv.evaluate("dress", "toy", budget="smoke", options={"vae": tmp_path / "vae"})
+    assert "sd-vae" in result.external_data[0]
+    with pytest.raises(fewdiv.InputError, match=r"no config\.json"):
+        fewdiv.evaluate("dress", "toy", budget="smoke", options={"vae": tmp_path / "absent"})

@@ -1,0 +1,56 @@
+"""The benchmarks run and report truthfully. Their speed is not tested."""
+
+import json
+import sys
+
+import pytest
+import torch
+from helpers import run_cli
+
+from fewdiv import RunError
+from fewdiv.studies.speed import races, scaling
+from fewdiv.studies.speed.timing import Measurement, race
+from fewdiv.toolkit import Learner
+
+CPU = torch.device("cpu")
+
+
+def test_rivals_take_turns_and_the_warm_up_is_not_counted():
+    calls = []
+    seconds = race("test", {name: lambda name=name: calls.append(name) for name in "ab"}, 2, CPU)
+    assert calls == list("ababab") and [len(times) for times in seconds.values()] == [2, 2]
+
+
+def test_ratios_are_paired_by_round():
+    summary = Measurement("", "", {"fewdiv": [1, 2, 4], "plain": [3, 4, 20]}).summary()
+    assert summary["timings"]["plain"]["ratio"] == {"median": 3, "min": 2, "max": 5}
+
+
+def test_the_agreement_check_catches_a_wrong_gradient(monkeypatch):
+    right = Learner.meta_gradient
+    monkeypatch.setattr(Learner, "meta_gradient", lambda *inputs: right(*inputs) * (1 + 1e-6))
+    with pytest.raises(RunError, match="off the CPU's"):
+        races.check_agreement(CPU)
+
+
+def test_the_command():
+    report = json.loads(run_cli("bench", "--only", "diversity", "--rounds", 1, "--json").out)
+    assert report["gradient_gap"] < 1e-9 and report["threads"] == torch.get_num_threads()
+    assert "Did you mean 'meta-step'" in run_cli("bench", "--only", "metastep").err
+
+
+def test_each_race_has_a_rival():
+    small = races.meta_step(CPU, 1, 16), races.evaluation(CPU, 1, 16), races.encoder(CPU, 0)
+    assert all("fewdiv" in each.seconds and len(each.seconds) > 1 for each in small)
+    assert races.clustering(CPU, 1, 3000, 10).figures["inertia over scikit-learn's"] == pytest.approx(
+        1, abs=0.03
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_long_benchmarks_at_a_small_size():
+    assert scaling.million(CPU, 1, 3000, 2).figures["inertia over scikit-learn's"] == pytest.approx(
+        1, abs=0.03
+    )
+    assert min(scaling.memory(CPU, 1, 3).figures.values()) > 50
+    assert scaling.scale(CPU, 1, 400).figures["MB of images in the larger set"] == pytest.approx(49.152)
