@@ -22,8 +22,10 @@ def to_terminal(tables: Sequence[Table], styled: bool = False) -> str:
     console = Console(file=text, width=width, force_terminal=styled)
     for table in tables:
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        # Figures wrap at their spaces before a name is cut, unless the names take most of the width.
+        short_names = max(len(row.label + row.marks) for row in table.rows) < 0.45 * width
         for header in table.headers:
-            grid.add_column(Text(header), overflow="fold")
+            grid.add_column(Text(header), overflow="fold", no_wrap=short_names and header == "Method")
         for track, rows in table.sections.items():
             grid.add_row(*[""] * table.has_ranks, Text(f"{TRACKS[track]}:", style="italic"))
             for row in rows:
