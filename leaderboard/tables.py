@@ -12,7 +12,7 @@ TRACKS = {
     "label-free": "Label-free",
     "external-data": "With external data",
     "supervised": "Supervised bounds",
-    "reported": "Reported, not measured here",
+    "reported": "Reported",
 }
 TRANSDUCTIVE_MARK = "†"
 

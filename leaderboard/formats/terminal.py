@@ -21,7 +21,7 @@ def to_terminal(tables: Sequence[Table], styled: bool = False) -> str:
     text = io.StringIO()
     console = Console(file=text, width=width, force_terminal=styled)
     for table in tables:
-        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         # Figures wrap at their spaces before a name is cut, unless the names take most of the width.
         short_names = max(len(row.label + row.marks) for row in table.rows) < 0.45 * width
         for header in table.headers:
@@ -30,7 +30,7 @@ def to_terminal(tables: Sequence[Table], styled: bool = False) -> str:
             grid.add_row(*[""] * table.has_ranks, Text(f"{TRACKS[track]}:", style="italic"))
             for row in rows:
                 rank = [str(row.rank or "")] * table.has_ranks
-                grid.add_row(*rank, Text(f"  {row.label}{row.marks}"), *map(_cell, row.cells))
+                grid.add_row(*rank, Text(f" {row.label}{row.marks}"), *map(_cell, row.cells))
         legend = " ".join(table.legend).replace("Bold:", "Starred:")
         console.print(Text(table.title, style="bold"), grid)
         console.print(Text(textwrap.fill(legend, min(width, _NOTE_WIDTH)), style="dim"), end="\n\n")
