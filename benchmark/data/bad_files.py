@@ -39,7 +39,9 @@ def refuse_stand_in(name: object, head: bytes) -> None:
 
 
 def damaged(name: object, problem: object) -> InputError:
-    return InputError(f"{name} is cut off or damaged ({problem}). Get the file again.")
+    return InputError(
+        f"{name} is cut off or damaged ({problem}). Check that it is the right file, and get it again."
+    )
 
 
 @contextmanager

@@ -20,6 +20,8 @@ from ..progress import note
 from .bad_files import HEAD_BYTES, explain_damage, refuse_stand_in
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+# Not the Deflate64 that Windows uses for large archives.
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 # Label files in a compressed tar are kept while it is listed, since going back means inflating it again.
 _KEPT_SUFFIXES = (".npy", ".txt", ".csv")
 _MAX_KEPT_BYTES = 32_000_000
@@ -103,8 +105,9 @@ _Members = Iterator[tuple[str, Callable[[], Any], int]]
 def _zip_members(archive: Entry, file: IO[bytes]) -> _Members:
     zipped = zipfile.ZipFile(file)
     for member in zipped.infolist():
-        if member.flag_bits & 1:
-            raise InputError(f"{archive} has a password. Unpack it, and give the folder.")
+        if member.flag_bits & 1 or member.compress_type not in _ZIP_METHODS:
+            cause = "a password" if member.flag_bits & 1 else "a rare kind of compression"
+            raise InputError(f"{archive} has {cause}. Unpack it, and give the folder.")
         if not member.is_dir():
             yield member.filename, partial(zipped.open, member), member.header_offset
 

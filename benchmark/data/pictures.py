@@ -1,6 +1,7 @@
 """Decoding image files into upright 8-bit RGB."""
 
 import io
+import struct
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -8,7 +9,7 @@ from PIL import Image, ImageOps
 from ..errors import InputError
 
 MAX_PIXELS = 150_000_000
-_PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError)
+_PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, struct.error)
 
 
 def open_picture(content: bytes, name: object) -> Image.Image:

@@ -135,6 +135,16 @@ def test_resized_celeba_and_another_data_set_are_refused(official, samples, home
     assert not (home / "data/celeba").exists()
 
 
+def test_zips_that_cannot_be_read_are_named(tmp_path, samples, faces):
+    path = samples.archive(tmp_path / "img_align_celeba.zip", faces)
+    whole, deflate64 = path.read_bytes(), bytearray(path.read_bytes())
+    deflate64[whole.rindex(b"PK\x01\x02") + 10] = 9
+    for content, message in ((whole[:-50], "cut off"), (b"<html>", "web page"), (deflate64, "Unpack it")):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=rf"img_align_celeba\.zip .*{message}"):
+            import_data("celeba", tmp_path)
+
+
 SCORES = np.random.default_rng(1).normal(size=(12, 73)).round(4)
 SCORES[:, 2] *= np.arange(12) % 2  # a score of zero counts as true
 PEOPLE = [(f"First Last{index // 2}", index % 2 + 1) for index in range(12)]
