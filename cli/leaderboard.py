@@ -1,6 +1,5 @@
 """`fewdiv leaderboard` and `fewdiv compare`."""
 
-import io
 import sys
 from enum import StrEnum
 from itertools import groupby
@@ -78,9 +77,6 @@ def leaderboard(
 
         print(f"Wrote {write_site(board, out or Path('site'))}")
     elif out is None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            # A pipe on Windows, or under the C locale, would otherwise fail on ± and the rules.
-            sys.stdout.reconfigure(encoding="utf-8")
         print(_text(board.tables, format, styled=sys.stdout.isatty()), end="")
     elif out.is_dir():
         raise InputError(f"{out} is a folder, and --format {format} writes one file. Give --out a file.")

@@ -1,5 +1,6 @@
 """The entry point: gathers the commands and turns errors into messages and exit codes."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -42,6 +43,9 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows, or under the C locale, would otherwise fail on ± and the tables' rules.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="fewdiv")
     except InputError as error:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -28,12 +27,11 @@ class Expected(NamedTuple):
 
     @classmethod
     def of(cls, episodes: Episodes) -> "Expected":
-        factors = {factor.name: len(factor.levels) for factor in episodes.factors}
-        return cls(episodes.sha256, tasks_digest(episodes.tasks, factors))
+        return cls(episodes.sha256, tasks_digest(episodes.tasks, episodes.factor_sizes))
 
 
-def tasks_digest(codes: np.ndarray, factors: Mapping[str, int]) -> str:
-    return hashlib.sha256(json.dumps([list(factors.items()), codes.tolist()]).encode()).hexdigest()[:16]
+def tasks_digest(codes: np.ndarray, factors: list[tuple[str, int]]) -> str:
+    return hashlib.sha256(json.dumps([factors, codes.tolist()]).encode()).hexdigest()[:16]
 
 
 def hash_key(suite: str, version: int, copy: str, shots: int, seed: int) -> str:

@@ -36,7 +36,7 @@ def make_result(
     truth = episodes.query_labels if name == on else key.query_labels(len(episodes))
     predicted = np.where(right, truth, 1 - truth)
     accuracy, ci95 = mean_and_ci95(episode_accuracies(predicted, key))
-    factors = {factor.name: len(factor.levels) for factor in episodes.factors}
+    factors = episodes.factor_sizes
     fingerprint = shipped_fingerprint("room")
     plain = {"method": method, "suite": on, "suite_version": 1, "split": split, "budget": "quick"}
     plain |= {"ways": 2, "shots": shots, "queries": 5, "seed": seed, "episodes": len(episodes)}
@@ -53,7 +53,7 @@ def make_result(
         "versions": {"torch": "2"},
     }
     plain |= {"fit_seconds": 10.0, "test_seconds": 1.0, "factors": factors, "predictions": pack(predicted, 2)}
-    plain["tasks"] = pack(episodes.tasks, task_count(tuple(factors.values()), 2))
+    plain["tasks"] = pack(episodes.tasks, task_count(factors, 2))
     plain["created"] = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=day)
     return Result(**plain | fields)
 

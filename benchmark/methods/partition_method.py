@@ -45,7 +45,7 @@ class PartitionMethod(AdaptingMethod):
     Options: ClassVar[type] = LearnerOptions
     presets = {
         "smoke": {"image_size": 16, "meta_steps": 4, "meta_batch": 2},
-        "quick": {"image_size": 32, "meta_steps": 250, "meta_batch": 4, "meta_lr": 0.003},
+        "quick": {"image_size": 32, "meta_steps": 250, "meta_batch": 4},
         "paper": {},
     }
 

@@ -156,7 +156,6 @@ def _scored(
     key, method, record = episodes.key, setup.fit.method, setup.fit.record
     accuracy, ci95 = mean_and_ci95(episode_accuracies(predicted, key))
     options, preset = plain_options(setup.options), plain_options(setup.source.options(job.budget))
-    factors = {factor.name: len(factor.levels) for factor in episodes.factors}
     external = method.external_data or []
     return Result(
         method=job.method,
@@ -192,8 +191,8 @@ def _scored(
         test_seconds=round(seconds, 3),
         created=datetime.now(UTC),
         diversity=method.diversity(),
-        factors=factors,
-        tasks=pack(episodes.tasks, task_count(tuple(factors.values()), key.ways)),
+        factors=episodes.factor_sizes,
+        tasks=pack(episodes.tasks, task_count(episodes.factor_sizes, key.ways)),
         predictions=pack(predicted, key.ways),
     )
 

@@ -12,7 +12,7 @@ from ..data.labels import Split
 from ..errors import InputError, first_problem
 from ..files import write_atomically
 from ..tasks.episodes import EpisodeKey, check_shape
-from ..tasks.partitions import pair_tasks
+from ..tasks.partitions import count_pair_tasks, pair_tasks
 from .packing import unpack
 
 RESULT_FORMAT = 1
@@ -80,7 +80,7 @@ class Result(Record):
     created: AwareDatetime
     diversity: Diversity | None = None
 
-    factors: Annotated[dict[Text, Annotated[int, Field(ge=1)]], Field(min_length=1, max_length=1000)]
+    factors: Annotated[list[tuple[Text, Annotated[int, Field(ge=1)]]], Field(min_length=1, max_length=1000)]
     tasks: str  # packed task codes; `factors` gives each factor's number of levels, in order
     predictions: str  # packed classes
 
@@ -114,14 +114,14 @@ class Result(Record):
         return episode_accuracies(self.predicted(), self.episode_key)
 
     def task_codes(self) -> np.ndarray:
-        return unpack(self.tasks, self.episodes, task_count(tuple(self.factors.values()), self.ways))
+        return unpack(self.tasks, self.episodes, task_count(self.factors, self.ways))
 
     def task_factors(self) -> list[tuple[str, ...]]:
         """The factors that each episode's classes differ in."""
-        names = list(self.factors)
+        names = [name for name, _ in self.factors]
         if len(names) == 1:
             return [(names[0],)] * self.episodes
-        tasks = list(pair_tasks(list(self.factors.values()), self.ways))
+        tasks = list(pair_tasks([size for _, size in self.factors], self.ways))
         return [(names[tasks[code].i], names[tasks[code].j]) for code in self.task_codes()]
 
     def summary(self) -> dict[str, Any]:
@@ -135,10 +135,9 @@ class Result(Record):
         return self.model_copy(update={"path": path})
 
 
-@lru_cache(maxsize=64)
-def task_count(levels: tuple[int, ...], ways: int) -> int:
+def task_count(factors: list[tuple[str, int]], ways: int) -> int:
     """How many task codes there are."""
-    return 1 if len(levels) == 1 else sum(1 for _ in pair_tasks(levels, ways))
+    return 1 if len(factors) == 1 else count_pair_tasks([size for _, size in factors], ways)
 
 
 _query_labels = lru_cache(maxsize=256)(EpisodeKey.query_labels)

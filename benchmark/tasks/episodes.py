@@ -89,6 +89,11 @@ class Episodes:
     def __len__(self) -> int:
         return len(self.tasks)
 
+    @property
+    def factor_sizes(self) -> list[tuple[str, int]]:
+        """Each factor's name and number of levels, which give the task codes their meaning."""
+        return [(factor.name, len(factor.levels)) for factor in self.factors]
+
     def records(self) -> list[dict]:
         """Each episode in plain values, with images named by file name or else by row."""
         columns = {

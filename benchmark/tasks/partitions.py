@@ -89,14 +89,19 @@ class PairTask(NamedTuple):
     b: int
 
 
-def pair_tasks(levels: Sequence[int], ways: int) -> Iterator[PairTask]:
-    """Every task over factors with these numbers of levels. A task's place in this order is its code."""
+def count_pair_tasks(levels: Sequence[int], ways: int) -> int:
     total = sum(max(n_i - ways + 1, 0) * n_j for n_i, n_j in itertools.combinations(levels, 2))
     if total > MAX_PARTITIONS:
         raise InputError(
             f"These factors give {total:,} partitions; the limit is {MAX_PARTITIONS:,}. "
             "Leave out a factor with very many levels, or bin it."
         )
+    return total
+
+
+def pair_tasks(levels: Sequence[int], ways: int) -> Iterator[PairTask]:
+    """Every task over factors with these numbers of levels. A task's place in this order is its code."""
+    count_pair_tasks(levels, ways)  # refuses too many
     return (
         PairTask(i, j, a, b)
         for i, j in itertools.combinations(range(len(levels)), 2)

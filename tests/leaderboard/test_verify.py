@@ -37,7 +37,7 @@ def test_a_sound_submission_passes_without_data_or_its_code(files, home):
         {"ci95": 0.1},
         {"ci95": None},
         {"episodes_sha256": "0" * 64},
-        {"factors": {"a": 10, "b": 8, "c": 4}},
+        {"factors": [("a", 10), ("b", 8), ("c", 4)]},
         {"options": {"steps": 11}},
         {"overrides": {"steps": 11}},
         {"overrides": {"steps": 10}},

@@ -87,7 +87,7 @@ def test_a_neighbouring_file_is_followed(tmp_path, top, inside):
         folder = tmp_path / str(number)
         folder.mkdir()
         (folder / "neighbour.py").write_text(f"def used(): return {used}\ndef unused(): return {unused}\n")
-        source = f"import fewdiv\n{top}\nclass M(fewdiv.Method):\n    def fit(self, data, run):\n        {inside}\n"
+        source = f"import fewdiv\n{top}\nclass M(fewdiv.Method):\n    def fit(self): {inside}\n"
         (folder / "m.py").write_text(source.replace("NAME", "neighbour"))
         digests.append(code_sha256(find_method(f"{folder}/m.py:M")))
         sys.path.remove(str(folder))

@@ -64,7 +64,7 @@ def test_the_gradient_is_that_of_the_predictions(name, norm):
         return torch.nn.functional.cross_entropy(learner.predict(at, *episode[:3]).mT, episode[3])
 
     slope = (loss(flat + step * direction) - loss(flat - step * direction)) / (2 * step)
-    assert learner.meta_gradient(flat, *episode) @ direction == pytest.approx(slope, rel=1e-4)
+    assert float(learner.meta_gradient(flat, *episode) @ direction) == pytest.approx(float(slope), rel=1e-4)
 
 
 def test_one_task_at_a_time_equals_all_at_once(monkeypatch):
