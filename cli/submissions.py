@@ -65,10 +65,9 @@ def submit(
     """Gather a method's results into its submission folder, and say what a ranked entry still needs."""
     from fewdiv.leaderboard.submit import find_submission, missing_for_rank, submit
     from fewdiv.methods.registry import find_method
-    from fewdiv.runs.fitting import code_sha256
 
     submission = find_submission(method)
-    gathered = submit(submission, code_sha256(find_method(submission.folder)), results or (), out)
+    gathered = submit(submission, find_method(submission.folder).code_sha256, results or (), out)
     folder = os.path.relpath(gathered.folder)
     print(f"{folder} holds {sum(len(entry.results) for entry in gathered.entries)} result(s).")
     for line in gathered.notes:

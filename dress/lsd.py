@@ -28,6 +28,8 @@ class LsdRecipe:
     denoiser: UNetShape
     schedule: Schedule
     latent: bool  # denoise the VAE's latents, or else pixels at `map_size`
+    # Predict the velocity, not the noise. Under heavy noise that is the image, which only the slots know.
+    velocity: bool = False
     concepts: int = 12
 
 
@@ -48,8 +50,9 @@ SMALL = LsdRecipe(
     slot_width=32,
     iterations=3,
     denoiser=UNetShape((16,), 0, 4, attend_at=(0, 1), heads=1, slim_transformers=True),
-    schedule=Schedule(steps=1500, batch=32, rate=4e-3, anneal=True),
+    schedule=Schedule(steps=2000, batch=16, rate=4e-3, anneal=True),
     latent=False,
+    velocity=True,
 )
 TINY = replace(SMALL, image_size=16, map_size=8, schedule=Schedule(steps=4, batch=16, rate=2e-3))
 RECIPES = {"tiny": TINY, "small": SMALL, "published": PUBLISHED}
@@ -84,7 +87,7 @@ class Lsd(nn.Module):
         self.register_buffer("signal", (1 - torch.linspace(0.00085, 0.012, DIFFUSION_STEPS)).cumprod(0))
 
     def loss(self, images: Tensor, clean: Tensor) -> Tensor:
-        """The error in the predicted noise. `clean` is what is denoised: the images' latents, or pixels."""
+        """`clean` is what is denoised: the images' latents, or their pixels."""
         times, noise = (
             torch.randint(DIFFUSION_STEPS, (len(clean),), device=clean.device),
             torch.randn_like(clean),
@@ -92,7 +95,8 @@ class Lsd(nn.Module):
         signal = self.signal[times].view(-1, 1, 1, 1)
         noisy = signal.sqrt() * clean + (1 - signal).sqrt() * noise
         predicted = self.unet(self.embed(noisy), times, self.encoder(images)[0])
-        return F.mse_loss(predicted.float(), noise)
+        target = signal.sqrt() * noise - (1 - signal).sqrt() * clean if self.recipe.velocity else noise
+        return F.mse_loss(predicted.float(), target)
 
 
 def train_lsd(run: Run, data: TrainingData, recipe: LsdRecipe, vae: Path | None) -> dict[str, Tensor]:

@@ -18,9 +18,8 @@ INSPECTED_IMAGES = 8
 class Dress(PartitionMethod):
     Options = DressOptions
     presets = {
-        "smoke": {**PartitionMethod.presets["smoke"], "encoder_size": "tiny", "clusters": 8},
-        "quick": {**PartitionMethod.presets["quick"], "encoder_size": "small", "clusters": 50},
-        "paper": {},
+        "smoke": {"encoder_size": "tiny", "clusters": 8},
+        "quick": {"encoder_size": "small", "clusters": 50},
     }
     aligned = True
 

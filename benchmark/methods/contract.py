@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .options import Options as BaseOptions
+from .options import option_names
 
 if TYPE_CHECKING:
     from ..runs.results import Diversity
@@ -24,13 +25,20 @@ class Method:
     external_data: Sequence[str] = ()  # weights or data from elsewhere
 
     Options: ClassVar[type] = BaseOptions
-    # For each budget, the options that differ from the dataclass's defaults.
+    # For each budget, the options that differ from the dataclass's defaults or the base class's preset.
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     def __init_subclass__(cls) -> None:
         # Without the decorator the new fields would be ignored in silence.
         if "__dataclass_fields__" not in vars(cls.Options):
             dataclasses.dataclass(kw_only=True)(cls.Options)
+        # A preset adds to the inherited one; otherwise one new option would cost `smoke` its shortcuts.
+        fields, inherited = option_names(cls.Options), super(cls, cls).presets  # type: ignore[misc]
+        cls.presets = {
+            budget: {name: value for name, value in inherited.get(budget, {}).items() if name in fields}
+            | dict(cls.presets.get(budget, {}))
+            for budget in {**inherited, **cls.presets}
+        }
 
     def __init__(self, options: Any = None, device: torch.device | str = "cpu") -> None:
         self.options = self.Options() if options is None else options
@@ -60,5 +68,8 @@ class Method:
         return None
 
     def inspect(self, data: "TrainingData", run: "Run") -> dict[str, Tensor]:
-        """Pictures for `fewdiv inspect`, by name: each a grid [rows, columns, 3, H, W] in [0, 1]."""
+        """Pictures for `fewdiv inspect`, by name: each a grid [rows, columns, 3, H, W] in [0, 1].
+
+        It is called in place of `fit`, and shares that one's cached stages.
+        """
         return {}

@@ -1,21 +1,22 @@
 """Finding a method: by its submission's name or folder, as `FILE.py:Class`, or as a class."""
 
-import hashlib
 import importlib
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
 
 from ..errors import InputError, unknown
+from ..runs.code_hash import CodeHash
 from ..runs.faults import blaming
 from ..runs.results import BUDGETS
 from .contract import Method
+from .loading import PACKAGE_PREFIX, import_file
 from .options import build_options
+from .partition_method import AdaptingMethod, PartitionMethod
 from .submission import MANIFEST, Submission, read_submission, submission_folders
 
 
@@ -27,6 +28,17 @@ class MethodSource:
     address: str | None = None
     submission: Submission | None = None
 
+    @cached_property
+    def code_sha256(self) -> str:
+        """Taken once, before running the method can change its globals."""
+        with blaming(self.name, "the hashing of its code"):
+            return CodeHash(self.cls).hexdigest
+
+    def reloaded(self) -> "MethodSource":
+        """A method from a file, with fresh globals, as a worker process would have it."""
+        from_file = self.address and self.cls.__module__.startswith(PACKAGE_PREFIX)
+        return find_method(str(self.address)) if from_file else self
+
     def options(self, budget: str, overrides: Mapping[str, Any] | None = None) -> Any:
         for name in (budget, *self.cls.presets):
             if name not in BUDGETS:
@@ -37,7 +49,15 @@ class MethodSource:
 
     def build(self, options: Any, device: torch.device | str = "cpu") -> Method:
         with blaming(self.name, "__init__(options, device)"):
-            return self.cls(options, device)
+            method = self.cls(options, device)
+            declared = method.external_data or ()
+        if not isinstance(declared, str | list | tuple) or not all(
+            isinstance(each, str) for each in declared
+        ):
+            raise InputError(
+                f'external_data of {self.name} must name its sources, as in ["ImageNet weights"].'
+            )
+        return method
 
 
 def find_method(method: "str | Path | type[Method] | MethodSource") -> MethodSource:
@@ -65,7 +85,7 @@ def find_method(method: "str | Path | type[Method] | MethodSource") -> MethodSou
 
 def _load_class(where: str, name: str) -> type[Method]:
     with blaming(name, f"importing {where}"):
-        module = _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
+        module = import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
     if not hasattr(module, name):
         methods = [key for key, value in vars(module).items() if _is_method(value)]
         raise unknown(f"class in {where}", name, methods)
@@ -79,20 +99,10 @@ def _is_method(value: object) -> bool:
 def _checked(cls: Any, name: str) -> type[Method]:
     if not _is_method(cls):
         raise InputError(f"{name} is not a method. Make it a subclass of fewdiv.Method.")
+    if issubclass(cls, AdaptingMethod):
+        base = PartitionMethod if issubclass(cls, PartitionMethod) else AdaptingMethod
+        if not issubclass(cls.Options, base.Options):
+            raise InputError(
+                f"The Options of {name} must extend {base.__name__}.Options, which the learner reads."
+            )
     return cls
-
-
-def _import_file(path: Path) -> ModuleType:
-    """Run the file as it is now. It may import its neighbours, by name or relatively."""
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the path.")
-    package = f"fewdiv_method_{hashlib.sha256(str(path.parent).encode()).hexdigest()[:12]}"
-    sys.modules.setdefault(package, ModuleType(package)).__path__ = [str(path.parent)]
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    module = ModuleType(f"{package}.{path.stem}")
-    module.__file__, module.__package__ = str(path), package
-    sys.modules[module.__name__] = module
-    # Compiled here because cached bytecode misses an edit made within a second of the last.
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    return module

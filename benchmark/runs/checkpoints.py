@@ -10,7 +10,7 @@ import torch
 
 from ..progress import note, track
 from .seeding import reseed
-from .state_files import load_state, save_state
+from .state_files import load_state, moved, save_state
 
 # Slow checkpoints are spaced further apart, to stay under this share of the time.
 MAX_SHARE_OF_TIME = 0.03
@@ -27,12 +27,14 @@ def resumable_loop(
     credit: Callable[[float], None],
 ) -> Iterator[int]:
     """Yield the steps still to do. `credit` is told the seconds that earlier attempts spent."""
+    for label, part in parts.items():
+        _check(label, part)
     first, spent = 0, 0.0
     saved = load_state(path)
     if saved is not None:
         first, spent = saved["step"], saved["seconds"]
         for label, part in parts.items():
-            _restore(part, saved["parts"][label])
+            _restore(part, saved["parts"][label], device)
         credit(spent)
         note(f"{name}: resuming at step {first:,} of {steps:,}")
     del saved
@@ -48,28 +50,52 @@ def resumable_loop(
             advance(1)
             now = time.monotonic()
             if now >= due or (step + 1 == steps and now - started >= interval):
-                states = {label: _snapshot(part) for label, part in parts.items()}
-                save_state(path, {"step": step + 1, "seconds": spent + now - started, "parts": states})
+                save_state(
+                    path, {"step": step + 1, "seconds": spent + now - started, "parts": _snapshot(parts)}
+                )
                 due = now + (interval and max(interval, (time.monotonic() - now) / MAX_SHARE_OF_TIME))
     reseed(device, *key, steps)
+
+
+def _check(label: str, part: Any) -> None:
+    """Now, and not at the first checkpoint, which a short trial never reaches."""
+    if not hasattr(part, "state_dict") and not isinstance(part, torch.Tensor | dict | list):
+        raise TypeError(
+            f"run.loop restores modules, optimisers, tensors, lists and dicts in place, but '{label}' is a "
+            f"{type(part).__name__}; put it in a dict"
+        )
 
 
 def _snapshot(part: Any) -> Any:
     if hasattr(part, "state_dict"):
         return part.state_dict()
-    if isinstance(part, torch.Tensor | dict):
-        return part
-    raise TypeError(f"run.loop saves modules, optimisers, tensors and dicts, not a {type(part).__name__}")
+    if isinstance(part, dict):
+        return {name: _snapshot(value) for name, value in part.items()}
+    return [_snapshot(value) for value in part] if isinstance(part, list) else part
 
 
-def _restore(part: Any, state: Any) -> None:
+def _restore(part: Any, state: Any, device: torch.device) -> Any:
+    """`part` with `state` put into it in place, so that its aliases follow; else `state` itself."""
     if hasattr(part, "load_state_dict"):
         part.load_state_dict(state)
-    elif isinstance(part, torch.Tensor):
+        if isinstance(part, torch.optim.Optimizer):
+            _match_layouts(part)
+    elif isinstance(part, torch.Tensor) and part.shape == getattr(state, "shape", None):
         part.detach().copy_(state)
+    elif isinstance(part, dict):
+        restored = {name: _restore(part.get(name), value, device) for name, value in state.items()}
+        part.clear()
+        part.update(restored)
+    elif isinstance(part, list):
+        part[:] = [_restore(part[i] if i < len(part) else None, each, device) for i, each in enumerate(state)]
     else:
+        return moved(state, device)
+    return part
+
+
+def _match_layouts(optimizer: torch.optim.Optimizer) -> None:
+    """Checkpoints come back contiguous, but fused optimisers take a state to be laid out as its parameter."""
+    for parameter, state in optimizer.state.items():
         for name, value in state.items():
-            if isinstance(part.get(name), torch.Tensor) and part[name].shape == value.shape:
-                part[name].detach().copy_(value)
-            else:
-                part[name] = value
+            if isinstance(value, torch.Tensor) and value.ndim and value.shape == parameter.shape:
+                state[name] = torch.empty_like(parameter).copy_(value)

@@ -12,21 +12,32 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import io
+import logging
+import os
+import re
 import site
 import sys
 import sysconfig
+from argparse import Namespace
 from collections import deque
-from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..files import file_digests
+from ..methods.loading import PACKAGE_PREFIX
+
 # These cannot change a number, so editing them must not cost anyone a fit.
 _INERT_MODULES = {"fewdiv.errors", "fewdiv.progress", "fewdiv.runs.faults", "fewdiv.runs.results"}
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()})
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice, PurePath, np.generic)
+# What these hold is the machine's business, not the method's; lazy parameters hold nothing yet.
+_SURROUNDINGS = (logging.Logger, io.IOBase, type(os.environ), torch.nn.parameter.UninitializedTensorMixin)
+_WEIGHT_SUFFIXES = (".bin", ".ckpt", ".npy", ".npz", ".onnx", ".pkl", ".pt", ".pth", ".safetensors")
 _CLASS_BOOKKEEPING = {
     *("__abstractmethods__", "__annotate_func__", "__annotations__", "__annotations_cache__"),
     *("__dataclass_fields__", "__dataclass_params__", "__dict__", "__doc__", "__firstlineno__"),
@@ -42,6 +53,7 @@ class CodeHash:
         self._seen: dict[int, tuple[int, Any]] = {}
         # An installed method's own package counts as its code, not as a library.
         self._packages = {"fewdiv", (getattr(root, "__module__", None) or "").partition(".")[0]}
+        self._folder = Path()  # of the function being read
         self.names: set[str] = set()
         self._add([root, *values])
         self.hexdigest = self._sha.hexdigest()
@@ -53,7 +65,7 @@ class CodeHash:
         top = (module_name or "").partition(".")[0]
         if module_name in _INERT_MODULES or top in sys.stdlib_module_names:
             return False
-        if top in self._packages or top.startswith("fewdiv_method_") or top in ("", "__main__"):
+        if top in self._packages or top.startswith(PACKAGE_PREFIX) or top in ("", "__main__"):
             return True
         # Located without importing it, so that the answer is the same before and after a lazy import.
         file = getattr(sys.modules.get(top), "__file__", None)
@@ -66,7 +78,9 @@ class CodeHash:
 
     def _add(self, value: Any) -> None:
         if isinstance(value, _PLAIN):
-            self._text(value)
+            self._text(value, *_weights_named(value, self._folder))
+        elif isinstance(value, _SURROUNDINGS) or type(value).__module__.startswith(("rich.", "tqdm.")):
+            self._text(type(value).__name__)
         elif isinstance(value, torch.Tensor):
             self._text(value.dtype, tuple(value.shape))
             self._sha.update(value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
@@ -108,8 +122,8 @@ class CodeHash:
         elif isinstance(value, property | functools.cached_property):
             self._add(value.fget if isinstance(value, property) else value.func)
         elif isinstance(value, enum.Enum):
-            self._add((value.name, value.value))
-        elif hasattr(value, "__wrapped__"):
+            self._add((type(value), value.name, value.value))
+        elif hasattr(value, "__wrapped__") and not self._is_followed(type(value).__module__):
             self._add(value.__wrapped__)
         else:
             self._add(type(value))
@@ -121,12 +135,19 @@ class CodeHash:
         if dataclasses.is_dataclass(value):
             return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
         if isinstance(value, torch.nn.Module):
-            return repr(value), list(value.children()), value.state_dict()
+            public = {name: each for name, each in vars(value).items() if not name.startswith("_")}
+            return public, value._modules, value._parameters, value._buffers
+        if isinstance(value, torch.Generator):
+            return value.initial_seed()
+        if isinstance(value, np.random.Generator):
+            return repr(value.bit_generator.seed_seq)
+        if isinstance(value, SimpleNamespace | Namespace | torch.autocast):
+            return vars(value)
         if self._is_followed(type(value).__module__) and hasattr(value, "__dict__"):
             return vars(value)
         if hasattr(value, "__array__"):
             return np.asarray(value)
-        return getattr(value, "__name__", "") if " at 0x" in repr(value) else repr(value)
+        return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
     def _add_class(self, cls: type) -> None:
         self._text("class", cls.__name__)
@@ -144,11 +165,17 @@ class CodeHash:
                 cells.append(None)
         if not self._is_followed(function.__globals__.get("__name__")):
             self._text("library", function.__name__)
-            self._add(getattr(function, "__wrapped__", None))
+            # A library's decorator: what it wraps, what was registered with it, and its precision.
+            casts = [cell for cell in cells if isinstance(cell, torch.autocast)]
+            registered = list(getattr(function, "registry", {}).items())
+            self._add((getattr(function, "__wrapped__", None), tuple(registered), tuple(casts)))
             return
         self._add((function.__defaults__, function.__kwdefaults__))
         reached, names = list(cells), set[str]()
+        self._folder = Path(function.__code__.co_filename).parent
         self._add_code(function.__code__, function.__globals__, reached, names)
+        if "globals" in names:
+            reached += _definitions(function.__globals__)
         self.names |= names
         for value in reached:
             self._add(value)
@@ -192,9 +219,24 @@ class CodeHash:
         if module in visited or not self._is_followed(module.__name__):
             return
         visited.add(module)
+        if "getattr" in names and not module.__name__.startswith("fewdiv."):
+            self._add(tuple(_definitions(vars(module))))
         for name in names:
             value = getattr(module, name, None)
             if isinstance(value, ModuleType):
                 self._add_attributes(value, names, visited)
             elif value is not None and name not in ("__file__", "__name__"):
                 self._add((name, value))
+
+
+def _definitions(scope: dict[str, Any]) -> list[Any]:
+    """A module's own functions and classes: all that a look-up by a computed name may find."""
+    defined = (value for _, value in sorted(scope.items()) if isinstance(value, FunctionType | type))
+    return [value for value in defined if value.__module__ == scope.get("__name__")]
+
+
+def _weights_named(value: object, folder: Path) -> list[str]:
+    """The content of a weights file that `value` names, from the working folder or beside the code."""
+    if not isinstance(value, str | PurePath) or not str(value).endswith(_WEIGHT_SUFFIXES):
+        return []
+    return file_digests([path for path in (Path(value), folder / value) if os.path.isfile(path)][:1])

@@ -1,6 +1,6 @@
 """A method bound to its options, training data and seed, and the cached fit that comes of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,9 +19,9 @@ from ..methods.training_data import TrainingData, training_data
 from ..progress import note
 from ..tasks.suites import Suite
 from ..toolkit.devices import prepare
-from .code_hash import CodeHash
 from .faults import blaming
 from .run import Record, Run, cached, record_path, stage_key, uncached
+from .seeding import generator_states, seeded
 from .state_files import Unstorable, moved
 
 T = TypeVar("T")
@@ -33,10 +33,6 @@ class Fit:
     record: Record
     # Names what `predict` depends on. Seeds with the same fit, as of a frozen encoder, share it.
     content_key: str
-
-
-def code_sha256(source: MethodSource) -> str:
-    return CodeHash(source.cls).hexdigest
 
 
 class Setup:
@@ -58,9 +54,9 @@ class Setup:
     ) -> None:
         self.source, self.store, self.ways, self.seed, self.device = source, store, ways, seed, device
         self.cache = cache or fits_folder()
-        self.code = code_sha256(source)
+        self.code = source.code_sha256
         self.options = source.options(budget, overrides)
-        self.method = source.build(self.options, device)
+        self.method = self._build()
         self.data: TrainingData = training_data(store, suite, split, device, bool(self.method.supervised))
         self._recipe = self.code, plain_options(self.options), file_digests(vars(self.options).values())
         self.key = stage_key(self._recipe, self.data, ways, budget, seed)
@@ -78,7 +74,8 @@ class Setup:
             with blaming(name, "fit"):
                 self.method.fit(self.data, run)
             with blaming(name, "state_dict"):
-                return self.method.state_dict()
+                resting = [path for path, module in _modules(self.method) if not module.training]
+                return {"state": self.method.state_dict(), "in_eval_mode": resting}
 
         try:
             record = cached(run, "fit", self.key, compute)
@@ -88,10 +85,12 @@ class Setup:
             )
             return Fit(self.method, error.record, self.key)
         # Always from the stored state, so that a fresh fit and a cached one cannot differ.
-        method = self.source.build(self.options, self.device)
-        content_key = stage_key(self._recipe, record.value)
+        method = self._build()
+        content_key = stage_key(self._recipe, record.value, self._drew_in_init and self.seed)
         with blaming(name, "load_state_dict"):
-            method.load_state_dict(moved(record.value, self.device))
+            method.load_state_dict(moved(record.value["state"], self.device))
+        for path, module in _modules(method):
+            module.training &= path not in record.value["in_eval_mode"]
         return Fit(method, record, content_key)
 
     def as_in_fit(self, doing: str, action: Callable[[Any, TrainingData, Run], T]) -> T:
@@ -101,5 +100,19 @@ class Setup:
         with blaming(self.source.name, doing):
             return uncached(run, "fit", self.key, lambda: action(self.method, self.data, run)).value
 
+    def _build(self) -> Method:
+        with seeded(self.device, self.seed, "init"):
+            before = generator_states()
+            method = self.source.build(self.options, self.device)
+            self._drew_in_init = generator_states() != before
+        return method
+
     def _run(self) -> Run:
         return Run(self.seed, self.device, self.ways, self.cache)
+
+
+def _modules(method: Method) -> Iterator[tuple[str, torch.nn.Module]]:
+    """Weights alone do not say that `fit` left a module in eval mode."""
+    for name, value in vars(method).items():
+        if isinstance(value, torch.nn.Module):
+            yield from value.named_modules(prefix=name)

@@ -48,7 +48,7 @@ def _earlier_results(plan: Plan) -> list[Result]:
 
 
 def _forecast(job: Job, plan: Plan, earlier: list[Result], device_kind: str) -> Forecast:
-    setup = job.setup(plan.sources[job.method], torch.device("cpu"))
+    setup = job.setup(plan.sources[job.method].reloaded(), torch.device("cpu"))
     paths = [
         job.result_path(setup, suite, open_store(suite.data_for(job.split)), shots)
         for suite in job.suites

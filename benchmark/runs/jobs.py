@@ -1,6 +1,7 @@
 """A job: one fit, and every result that it serves."""
 
 import re
+import traceback
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -93,7 +94,7 @@ class Outcome(BaseModel):
 def run_job(job: Job, source: MethodSource) -> Outcome:
     paths: list[Path] = []
     try:
-        setup = job.setup(source)
+        setup = job.setup(source.reloaded())
         predictions: dict[str, tuple[np.ndarray, float]] = {}
         for suite in job.suites:
             for shots in job.shots:
@@ -103,6 +104,9 @@ def run_job(job: Job, source: MethodSource) -> Outcome:
         return Outcome(paths=paths, status=status, message=str(error))
     except RunError as error:
         return Outcome(paths=paths, status="failed", message=str(error), trace=error.trace)
+    except Exception as error:  # no job may stop the others
+        trace = "" if isinstance(error, OSError) else traceback.format_exc()
+        return Outcome(paths=paths, status="failed", message=f"{type(error).__name__}: {error}", trace=trace)
     return Outcome(paths=paths)
 
 

@@ -60,6 +60,7 @@ def make_plan(
     seeds, shots = parse_numbers(seeds, "seed"), parse_numbers(shots, "shots")
     given = {"ways": ways, "queries": queries, "episodes": episodes}
     check_shape(**{name: value for name, value in given.items() if value is not None})
+    ways, queries, episodes = (value and int(value) for value in given.values())
     asked = select_suites(parse_names(suite))
     plan = Plan(_find_methods(method))
     overrides = _share_out(options or {}, plan.sources, budget)
@@ -97,6 +98,7 @@ def _find_methods(method: Any) -> dict[str, MethodSource]:
     sources: dict[str, MethodSource] = {}
     for each in parse_names(method):
         source = find_method(each)
+        source.code_sha256  # noqa: B018 (taken now, before any of its code runs)
         first = sources.setdefault(source.name, source)
         if first.address != source.address or (source.address is None and first.cls is not source.cls):
             raise InputError(f"Two different methods are called '{source.name}'. Rename one.")

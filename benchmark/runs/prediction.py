@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..counter import permutation
 from ..data.labels import Split
 from ..data.store import Store
 from ..errors import RunError
@@ -68,7 +69,7 @@ def checked_scores(scores: Any, shape: tuple[int, ...], method: str) -> Tensor:
         raise RunError(f"predict of {method} returned a {type(scores).__name__}, not a tensor. {wanted}")
     if tuple(scores.shape) != shape:
         raise RunError(f"predict of {method} returned the wrong shape, {list(scores.shape)}. {wanted}")
-    scores = torch.as_tensor(scores).detach().double()
+    scores = torch.as_tensor(scores.copy() if isinstance(scores, np.ndarray) else scores).detach().double()
     # -inf may rule out a class, but the best score must be a number.
     if not scores.amax(-1).isfinite().all():
         raise RunError(
@@ -85,13 +86,15 @@ def _features(
     name, rows = setup.source.name, np.union1d(episodes.support, episodes.query)
     if len(rows) >= SHARE_WORTH_CACHING * len(store.labels.rows(split)):
         rows = store.labels.rows(split)
+    # In the source's order, an image's place in a batch would give its labels away.
+    order = permutation(len(rows), "embedding")
 
     @torch.no_grad()
     def embed() -> Tensor:
         parts = []
         with track(f"Embedding {store.info.name}", len(rows)) as advance:
             for start in range(0, len(rows), IMAGES_AT_ONCE):
-                batch = images(rows[start : start + IMAGES_AT_ONCE])
+                batch = images(rows[order[start : start + IMAGES_AT_ONCE]])
                 with blaming(name, "embed"):
                     parts.append(torch.as_tensor(method.embed(batch)).cpu())
                 if parts[-1].ndim < 2 or len(parts[-1]) != len(batch):
@@ -100,10 +103,9 @@ def _features(
                         f"embed of {name} returned the wrong shape, {shape}. Return [{len(batch)}, features]."
                     )
                 advance(len(batch))
-        return torch.cat(parts)
+        return torch.cat(parts)[order.argsort()]
 
     key = stage_key(setup.fit.content_key, store.info.fingerprint, rows, to_images)
     record = cached(Run(0, setup.device, cache=setup.cache), "features", key, embed)
-    return lambda asked: record.value[np.searchsorted(rows, asked)].to(setup.device), sum(
-        record.bill.values()
-    )
+    seconds = sum(record.bill.values())
+    return lambda asked: record.value[np.searchsorted(rows, asked)].to(setup.device), seconds

@@ -72,6 +72,10 @@ class Run:
             credit=self._credit,
         )
 
+    def cache_key(self) -> object:
+        """For a stage whose closure holds a run."""
+        return self.seed, self.ways
+
     def _credit(self, seconds: float) -> None:
         self._correction += seconds
 

@@ -31,3 +31,8 @@ def seeded(device: torch.device, *key: str | int) -> Iterator[None]:
         finally:
             random.setstate(states[0])
             np.random.set_state(states[1])
+
+
+def generator_states() -> bytes:
+    """Changes whenever one of the CPU's global generators is drawn from."""
+    return repr((random.getstate(), np.random.get_state())).encode() + torch.get_rng_state().numpy().tobytes()

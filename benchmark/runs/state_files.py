@@ -56,7 +56,7 @@ def moved(state: Any, device: torch.device) -> Any:
     """`state` with its tensors on `device`."""
     if isinstance(state, dict):
         return {key: moved(value, device) for key, value in state.items()}
-    if isinstance(state, list | tuple):
+    if type(state) in (list, tuple):
         return type(state)(moved(value, device) for value in state)
     return state.to(device) if isinstance(state, torch.Tensor) else state
 
@@ -81,7 +81,7 @@ def _outline(value: Any, tensors: dict[str, torch.Tensor], where: str) -> Any:
             return {"array": name}
         tensors[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         return {"tensor": name}
-    if isinstance(value, list | tuple):
+    if type(value) in (list, tuple, torch.Size):  # a named tuple would lose its names
         items = [_outline(item, tensors, f"{where}[{index}]") for index, item in enumerate(value)]
         return {"list" if isinstance(value, list) else "tuple": items}
     if isinstance(value, dict):

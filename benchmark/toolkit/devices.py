@@ -109,7 +109,8 @@ def _capture(function: Callable[..., Tensor], inputs: tuple[Tensor, ...]) -> Cal
             function(*slots)
     torch.cuda.current_stream().wait_stream(stream)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    # The outer context restores the stream, which a capture that fails as it ends does not.
+    with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream):
         output = function(*slots)
 
     def replay(*values: Tensor) -> Tensor:

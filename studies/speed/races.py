@@ -114,7 +114,7 @@ def code_like(count: int, length: int = 40) -> torch.Tensor:
 def clustering(device: torch.device, rounds: int, count: int = 100_000, clusters: int = 200) -> Measurement:
     from sklearn.cluster import KMeans
 
-    points, inertia = code_like(count), {}
+    points, inertia = code_like(count), dict[str, float]()
     theirs = KMeans(clusters, n_init=1, max_iter=100, random_state=0)
     rivals: dict[str, Callable[[], object]] = {
         OURS: lambda: inertia.update(ours=kmeans(points, clusters, device=device).inertia),

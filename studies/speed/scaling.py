@@ -90,7 +90,7 @@ def scale(device: torch.device, rounds: int, fewer: int = 24_000) -> Measurement
 def million(device: torch.device, rounds: int, count: int = 1_000_000, dimensions: int = 14) -> Measurement:
     from sklearn.cluster import KMeans
 
-    latents, labels = torch.empty(count, dimensions, 40, dtype=torch.float16), []
+    latents, labels = torch.empty(count, dimensions, 40, dtype=torch.float16), list[torch.Tensor]()
     for dimension in range(dimensions):
         latents[:, dimension] = code_like(count)
     with _watch_memory() as readings:

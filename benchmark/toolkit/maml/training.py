@@ -44,7 +44,8 @@ def meta_train(run: "Run", data: "TrainingData", partitions: Partitions, options
     learner, key = Learner(options, run.ways), options.training_key(run.ways, run.seed)
     flat = learner.network.initial().to(run.device)
     optimizer = torch.optim.Adam([flat], options.meta_lr, fused=True)
-    meta_gradient = Graphed(learner.meta_gradient)
+    # Not every CUDA solver can be captured in a graph.
+    meta_gradient = learner.meta_gradient if options.learner == "ridge" else Graphed(learner.meta_gradient)
     with memory_advice("meta_batch", "image_size"):
         for step in run.loop("Meta-training", options.meta_steps, flat=flat, optimizer=optimizer):
             drawn = draw_episodes(

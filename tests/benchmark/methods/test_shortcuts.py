@@ -102,3 +102,50 @@ def test_options_are_parsed_from_text_by_their_types():
     )
     assert find_method(Typed).options("quick", texts) == expected
     assert find_method(Typed).options("paper", {"rate": "1e-3"}).rate == 0.001
+
+
+def test_presets_add_to_the_inherited_ones():
+    class Wider(Colours):
+        presets = {"smoke": {"width": 5}}
+
+    options = find_method(Wider).options("smoke")
+    assert (options.width, options.meta_steps) == (5, fewdiv.PartitionMethod.presets["smoke"]["meta_steps"])
+
+
+def test_a_network_made_in_init_is_seeded_and_stays_in_eval_mode(tmp_path):
+    class Projected(fewdiv.FeatureMethod):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.net = torch.nn.Sequential(torch.nn.Linear(3, 1), torch.nn.Dropout())
+
+        def fit(self, data, run):
+            self.net.eval()
+
+        def state_dict(self):
+            return {}
+
+        def embed(self, images):
+            assert not self.net[1].training and (np.diff(rows_of(images)) < 0).mean() > 0.3
+            return self.net(images.mean((2, 3)))
+
+    both = fewdiv.evaluate(Projected, "toy", seeds="0-1", episodes=50)
+    (alone,) = fewdiv.evaluate(Projected, "toy", seeds=1, episodes=50, out=tmp_path, cache=tmp_path)
+    assert alone.predictions == both[1].predictions
+
+
+def test_each_method_gets_its_own_neighbours_and_fresh_globals(tmp_path):
+    source = (
+        "import fewdiv, toy\nCALLS = []\nclass NAME(toy.Centroid):\n"
+        "    def fit(self, data, run):\n        assert not CALLS\n        CALLS.append(1)\n"
+        "    def predict(self, *episode):\n        import utils\n"
+        "        return utils.SIGN * super().predict(*episode)\n"
+    )
+    for name, sign in (("Right", 1), ("Wrong", -1)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "utils.py").write_text(f"SIGN = {sign}")
+        (tmp_path / name / "m.py").write_text(source.replace("NAME", name))
+    results = fewdiv.evaluate(
+        [f"{tmp_path}/{n}/m.py:{n}" for n in ("Right", "Wrong")], "toy", seeds="0-1", episodes=20
+    )
+    assert [result.accuracy > 50 for result in results] == [True, True, False, False]
+    assert len({result.code_sha256 for result in results}) == 2

@@ -138,3 +138,26 @@ def test_tensors_and_arrays_come_back(tmp_path):
     found, array = load_state(tmp_path / "state")
     torch.testing.assert_close(found, tensors, atol=0, rtol=0)
     assert isinstance(array, np.ndarray) and array.tolist() == [5, 3, 1]
+
+
+def test_a_loop_restores_its_parts_in_place(monkeypatch):
+    def count(run, stop):
+        total, log = torch.zeros(1), []
+        parts = {"nested": {"total": total}, "steps": 0}
+        for step in run.loop("Counting", 6, parts=parts, log=log):
+            if step == int(os.environ[stop]):
+                raise KeyboardInterrupt
+            total += torch.rand(1)
+            parts["steps"] += 1
+            log.append(step)
+        return total.item(), parts["steps"], log
+
+    monkeypatch.setenv("FEWDIV_CHECKPOINT_SECONDS", "0")
+    monkeypatch.setenv("STOP", "3")
+    with pytest.raises(KeyboardInterrupt):
+        fewdiv.Run().stage(count, "STOP")
+    monkeypatch.setenv("STOP", "1")  # a fresh start would stop again
+    monkeypatch.setenv("NEVER", "9")
+    assert fewdiv.Run().stage(count, "STOP") == fewdiv.Run().stage(count, "NEVER")
+    with pytest.raises(TypeError, match="put it in a dict"):
+        fewdiv.Run().stage(lambda run: list(run.loop("Counting", 1, best=0.0)))

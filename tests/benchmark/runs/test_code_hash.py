@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -5,7 +6,6 @@ import pytest
 
 from fewdiv.methods.registry import find_method
 from fewdiv.runs.code_hash import CodeHash
-from fewdiv.runs.fitting import code_sha256
 
 SOURCE = '''
 import functools
@@ -89,9 +89,7 @@ def test_a_neighbouring_file_is_followed(tmp_path, top, inside):
         (folder / "neighbour.py").write_text(f"def used(): return {used}\ndef unused(): return {unused}\n")
         source = f"import fewdiv\n{top}\nclass M(fewdiv.Method):\n    def fit(self): {inside}\n"
         (folder / "m.py").write_text(source.replace("NAME", "neighbour"))
-        digests.append(code_sha256(find_method(f"{folder}/m.py:M")))
-        sys.path.remove(str(folder))
-        del sys.modules["neighbour"]
+        digests.append(find_method(f"{folder}/m.py:M").code_sha256)
     assert digests[0] == digests[1] != digests[2]
 
 
@@ -107,10 +105,47 @@ def test_every_shipped_method_hashes_the_same_in_a_fresh_process():
     script = (
         "from fewdiv.methods.submission import submission_folders as folders\n"
         "from fewdiv.methods.registry import find_method\n"
-        "from fewdiv.runs.fitting import code_sha256\n"
-        "hashes = {name: code_sha256(find_method(name)) for name in folders()}\n"
+        "hashes = {name: find_method(name).code_sha256 for name in folders()}\n"
     )
     here = {}
     exec(script, here)
     fresh = subprocess.run([sys.executable, "-Pc", script + "print(hashes)"], capture_output=True, text=True)
     assert fresh.stdout.strip() == str(here["hashes"]), fresh.stderr
+
+
+PRELUDE = "import argparse, enum, functools, logging, numpy, torch\n"
+WRAPPER = "class D:\n def __init__(s, f): functools.update_wrapper(s, f)\n def __call__(s): return N\n"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x = torch.nn.Identity(); x.temperature = N",
+        "x = torch.nn.LazyLinear(N)",
+        "x = argparse.Namespace(rate=N, act=lambda: 0)",
+        "x = numpy.random.default_rng(N)",
+        "x = torch.Generator().manual_seed(N)",
+        "def other(): return N\ndef x(name): return globals()[name]()",
+        "x = functools.singledispatch(lambda v: 0); x.register(int, lambda v: N)",
+        "x = torch.autocast('cpu', enabled=N == 1)(lambda: 0)",
+        "class E(enum.Enum):\n A = 0\n def f(self): return N\nx = E.A",
+        WRAPPER + "x = D(lambda: 0)",
+    ],
+)
+def test_less_direct_routes_count(source):
+    first, again, second = (
+        digest(PRELUDE + re.sub(r"\bN\b", number, source) + "\nroot = lambda: x") for number in "112"
+    )
+    assert first == again != second
+
+
+def test_a_logger_does_not_count_and_a_weights_file_does(tmp_path):
+    source = (
+        PRELUDE
+        + f"log = logging.getLogger('NAME')\nroot = lambda: (log, torch.load({str(tmp_path / 'w.pt')!r}))"
+    )
+    (tmp_path / "w.pt").write_text("old")
+    before = digest(source)
+    assert digest(source.replace("NAME", "other")) == before
+    (tmp_path / "w.pt").write_text("new")
+    assert digest(source) != before

@@ -74,7 +74,9 @@ def assert_as_unbroken(home, paths, options=OPTIONS, seeds=0):
     fits = list(home.glob("unbroken/fit-*.safetensors"))
     assert len(fits) == len(expected)
     for path in fits:
-        weights = (load_state(each)["value"]["weights"] for each in (path, home / "fits" / path.name))
+        weights = (
+            load_state(each)["value"]["state"]["weights"] for each in (path, home / "fits" / path.name)
+        )
         assert torch.equal(*weights)
 
 

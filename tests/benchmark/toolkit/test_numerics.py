@@ -28,7 +28,9 @@ def test_kmeans_finds_blobs_far_from_the_origin():
 def test_kmeans_is_as_tight_as_scikit_learns(count):
     points = torch.randn(count, 8)
     found = toolkit.kmeans(points, 20)
-    assert found.inertia == pytest.approx((points - found.centres[found.labels]).square().sum().item(), rel=1e-4)
+    assert found.inertia == pytest.approx(
+        (points - found.centres[found.labels]).square().sum().item(), rel=1e-4
+    )
     assert found.inertia < 1.02 * KMeans(20, n_init=1, random_state=0).fit(points).inertia_
 
 
