@@ -62,25 +62,29 @@ class Patches:
         copy = torch.eye(27, dtype=images.dtype, device=images.device).expand(self.tasks, -1, -1)
         self.mean = self._conv(counted.mean(0, keepdim=True), copy).mean((0, 2, 3)).view(self.tasks, 1, 27)
         centred = self._conv(counted, copy, -self.mean.flatten())
-        products = self._products(centred, counted, centred.sum((0, 2, 3)))
+        products = self._products(centred, counted)
         self.covariance = products / (counted.numel() // counted.shape[1])
 
     def _conv(self, images: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
         weight = _channels_last(filters.reshape(-1, 3, 3, 3))
         return _channels_last(F.conv2d(images, weight, bias, padding=1, groups=self.tasks))
 
-    def _products(self, y: Tensor, images: Tensor, totals: Tensor) -> Tensor:
+    def _products(self, y: Tensor, images: Tensor) -> Tensor:
         filters = _channels_last(y.new_empty(y.shape[1], 3, 3, 3))
         products = _conv_gradients(y, images, filters, self.tasks, of_input=False)[1]
-        return products.reshape(self.tasks, -1, 27) - totals.view(self.tasks, -1, 1) * self.mean
+        return products.reshape(self.tasks, -1, 27)
 
     def filter(self, filters: Tensor, shift: Tensor) -> Tensor:
-        """Convolve with filters [tasks, width, 27]."""
-        return self._conv(self.images, filters, shift - (filters * self.mean).sum(-1).flatten())
+        """Convolve with filters [tasks, width, 27]. The result lasts until the next `correlate`."""
+        self._full = self._conv(self.images, filters, shift - (filters * self.mean).sum(-1).flatten())
+        return self._full
 
-    def correlate(self, g_y: Tensor, totals: Tensor) -> Tensor:
-        """The sum over positions of `g_y` times the patch there. `totals` is the sum of each channel."""
-        return self._products(g_y, self.images, totals)
+    def correlate(self, g: Tensor, index: Tensor, totals: Tensor) -> Tensor:
+        """The sum of `g` times the patch that the pool chose. `totals` is the sum of each channel."""
+        # The largest array of the whole step; reusing it keeps it in the cache.
+        full = self._full
+        aten.max_pool2d_with_indices_backward.grad_input(g, full, 2, 2, 0, 1, False, index, grad_input=full)
+        return self._products(full, self.images) - totals.view(self.tasks, -1, 1) * self.mean
 
 
 class FirstBlock:
@@ -100,11 +104,9 @@ class FirstBlock:
 
     def _folded_gradients(self, g_output: Tensor) -> tuple[Tensor, Tensor]:
         """By the folded filter and by the shift."""
-        g, images = aten.threshold_backward(g_output, self.output, 0), self.patches.images
-        unpooled = g.new_empty(len(g), *images.shape[2:], g.shape[1]).permute(0, 3, 1, 2)  # for its shape
-        g_y = aten.max_pool2d_with_indices_backward(g, unpooled, 2, 2, 0, 1, False, self.index)
+        g = aten.threshold_backward(g_output, self.output, 0)
         g_shift = g.sum((0, 2, 3))
-        return self.patches.correlate(g_y, g_shift), g_shift
+        return self.patches.correlate(g, self.index, g_shift), g_shift
 
     def backward(self, g_output: Tensor) -> Parameters:
         self.g_folded, g_shift = self._folded_gradients(g_output)
