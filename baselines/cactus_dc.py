@@ -112,7 +112,7 @@ def deep_cluster(
         logits = head(network(VIEWS(data.images(chosen), network.size)).relu())
         return F.cross_entropy(logits, to_device(epoch["labels"][chosen].numpy(), run.device))
 
-    groups = [{"params": network.parameters(), "momentum": 0.9}, {"params": head.parameters()}]
+    groups: list[dict] = [{"params": network.parameters(), "momentum": 0.9}, {"params": head.parameters()}]
     minimise(
         run, "DeepCluster", schedule, loss, model, torch.optim.SGD(groups, weight_decay=1e-5), epoch=epoch
     )
@@ -126,12 +126,17 @@ class CactusDc(Cactus):
         "smoke": {
             **Cactus.presets["smoke"],
             **_small,
-            "encoder_width": 3, "encoder_images": 256, "encoder_steps": 4, "encoder_batch": 16,
+            "encoder_width": 3,
+            "encoder_images": 256,
+            "encoder_steps": 4,
+            "encoder_batch": 16,
         },
         "quick": {
             **Cactus.presets["quick"],
             **_small,
-            "encoder_images": 6400, "encoder_steps": 1500, "encoder_batch": 64,
+            "encoder_images": 6400,
+            "encoder_steps": 1500,
+            "encoder_batch": 64,
         },
         "paper": {},
     }

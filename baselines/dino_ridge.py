@@ -20,7 +20,7 @@ class DinoRidgeOptions(HeadOptions):
 
 class DinoRidge(UsesDino, FeatureMethod):
     Options = DinoRidgeOptions
-    presets = {"smoke": {"image_size": 14}, "quick": {"image_size": 42}, "paper": {}}
+    presets = {"smoke": {"image_size": 14}, "quick": {"image_size": 42, "penalty": 0.01}, "paper": {}}
 
     @cached_property
     def encoder(self) -> Dino:

@@ -143,7 +143,7 @@ def train_gmvae(
 class MetaGmvae(NetworkMethod):
     transductive = True
     Options = GmvaeOptions
-    _small = {"encoder_width": 16, "encoder_episodes": 2, "encoder_lr": 0.001, "train_samples": 1}
+    _small = {"encoder_width": 16, "encoder_episodes": 2, "encoder_lr": 0.003, "train_samples": 1}
     presets = {
         "smoke": {**_small, "image_size": 16, "encoder_steps": 4, "encoder_batch": 16},
         "quick": {**_small, "image_size": 32, "encoder_steps": 1500, "encoder_batch": 64},

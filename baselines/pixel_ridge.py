@@ -6,7 +6,11 @@ from fewdiv import FeatureMethod
 
 
 class PixelRidge(FeatureMethod):
-    presets = {"smoke": {"image_size": 16}, "quick": {"image_size": 32}, "paper": {"image_size": 32}}
+    presets = {
+        "smoke": {"image_size": 16},
+        "quick": {"image_size": 32, "penalty": 0.01},
+        "paper": {"image_size": 32, "penalty": 0.01},
+    }
 
     def embed(self, images: Tensor) -> Tensor:
         return images.flatten(1)

@@ -97,7 +97,7 @@ class MomentumEncoder(nn.Module):
     def __init__(self, network: PscoNetwork, queue: int) -> None:
         super().__init__()
         self.projector = copy.deepcopy(network.projector).requires_grad_(False)
-        self.queue = nn.Buffer(F.normalize(torch.randn(queue, network.length)))
+        self.queue: Tensor = nn.Buffer(F.normalize(torch.randn(queue, network.length)))
 
     @torch.no_grad()
     def forward(self, network: PscoNetwork, images: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import torch
 from pydantic import Field
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import InputError
+from ..methods.contract import Method
 from ..methods.options import MAX_IMAGE_SIZE, Count
 from ..runs.faults import memory_advice
 from .devices import mixed_precision
@@ -42,13 +43,11 @@ DINO_PRESETS = {
 }
 
 
-class UsesDino:
+class UsesDino(Method):
     """Declares the weights, for a method with the option `dino`."""
 
-    options: Any
-
     @property
-    def external_data(self) -> list[str]:
+    def external_data(self) -> list[str]:  # type: ignore[override]
         source = f"DINOv2 weights from the folder {self.options.dino.name}" if self.options.dino else DINO
         return [f"{source} (frozen; pretrained on LVD-142M)"]
 
