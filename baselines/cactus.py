@@ -21,9 +21,8 @@ class CactusOptions(LearnerOptions):
 class Cactus(PartitionMethod):
     Options = CactusOptions
     presets = {
-        "smoke": {**PartitionMethod.presets["smoke"], "partitions": 3, "clusters": 8},
-        "quick": {**PartitionMethod.presets["quick"], "partitions": 12, "clusters": 50},
-        "paper": {},
+        "smoke": {"partitions": 3, "clusters": 8},
+        "quick": {"partitions": 12, "clusters": 50},
     }
 
     def features(self, data: TrainingData, run: Run) -> Tensor:

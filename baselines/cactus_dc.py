@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -96,7 +97,8 @@ def deep_cluster(
     """A stage: train on the first `count` images, and return the features of all as float16."""
     network, classes = AlexNet(*shape), min(max(count // IMAGES_PER_CLASS, 2), MAX_CLASSES)
     head = nn.Linear(shape[2], classes)
-    model, epoch = nn.ModuleList([network, head]), dict[str, Tensor]()
+    model = nn.ModuleList([network, head])
+    epoch: dict[str, np.ndarray] = {}  # arrays stay on the host when a checkpoint is restored
     network.standardise.measure(data)
     placed(model, run.device)
 
@@ -104,18 +106,17 @@ def deep_cluster(
         place = step % (count // schedule.batch)
         if not place:
             features = whitened_features(network, data, count, components)
-            epoch["labels"] = kmeans(features, classes, KMEANS_ITERATIONS, run.device).labels
-            epoch["order"] = balanced_draw(epoch["labels"])
+            labels = kmeans(features, classes, KMEANS_ITERATIONS, run.device).labels
+            epoch.update(labels=labels.numpy(), order=balanced_draw(labels).numpy())
             _reset(head)
             network.train()
         chosen = epoch["order"][place * schedule.batch : (place + 1) * schedule.batch]
         logits = head(network(VIEWS(data.images(chosen), network.size)).relu())
-        return F.cross_entropy(logits, to_device(epoch["labels"][chosen].numpy(), run.device))
+        return F.cross_entropy(logits, to_device(epoch["labels"][chosen], run.device))
 
     groups: list[dict] = [{"params": network.parameters(), "momentum": 0.9}, {"params": head.parameters()}]
-    minimise(
-        run, "DeepCluster", schedule, loss, model, torch.optim.SGD(groups, weight_decay=1e-5), epoch=epoch
-    )
+    optimizer = torch.optim.SGD(groups, weight_decay=1e-5)
+    minimise(run, "DeepCluster", schedule, loss, model, optimizer, epoch=epoch)
     return whitened_features(network, data, len(data), components).half()
 
 
@@ -124,21 +125,13 @@ class CactusDc(Cactus):
     _small = {"encoder_image_size": 32, "encoder_width": 12, "encoder_hidden": 256, "components": 32}
     presets = {
         "smoke": {
-            **Cactus.presets["smoke"],
             **_small,
             "encoder_width": 3,
             "encoder_images": 256,
             "encoder_steps": 4,
             "encoder_batch": 16,
         },
-        "quick": {
-            **Cactus.presets["quick"],
-            **_small,
-            "encoder_images": 6400,
-            "encoder_steps": 1500,
-            "encoder_batch": 64,
-        },
-        "paper": {},
+        "quick": {**_small, "encoder_images": 6400, "encoder_steps": 1500, "encoder_batch": 64},
     }
 
     def features(self, data: TrainingData, run: Run) -> Tensor:

@@ -15,11 +15,9 @@ class CactusDinoOptions(DinoOptions, CactusOptions):
     pass
 
 
-class CactusDino(UsesDino, Cactus):
+class CactusDino(Cactus, UsesDino):
     Options = CactusDinoOptions
-    presets = {
-        budget: {**preset, **DINO_PRESETS.get(budget, {})} for budget, preset in Cactus.presets.items()
-    }
+    presets = DINO_PRESETS
 
     def features(self, data: TrainingData, run: Run) -> Tensor:
         return dino_features(data, run, self.options)

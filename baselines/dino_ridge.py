@@ -18,9 +18,9 @@ class DinoRidgeOptions(HeadOptions):
     dino: Path | None = None  # a local copy of the model
 
 
-class DinoRidge(UsesDino, FeatureMethod):
+class DinoRidge(FeatureMethod, UsesDino):
     Options = DinoRidgeOptions
-    presets = {"smoke": {"image_size": 14}, "quick": {"image_size": 42, "penalty": 0.01}, "paper": {}}
+    presets = {"smoke": {"image_size": 14}, "quick": {"image_size": 42, "penalty": 0.01}}
 
     @cached_property
     def encoder(self) -> Dino:

@@ -47,7 +47,6 @@ def minimise(
     **parts: Any,
 ) -> None:
     """Descend `loss(step)`, resumably. `parts` is whatever else the steps change."""
-    optimizer.register_load_state_dict_post_hook(_match_layouts)
     with memory_advice("encoder_batch"):
         for step in run.loop(f"Training {name}", schedule.steps, model=model, optimizer=optimizer, **parts):
             share = (1 + math.cos(math.pi * step / schedule.steps)) / 2 if schedule.cosine else 1
@@ -57,14 +56,6 @@ def minimise(
             loss(step).backward()
             optimizer.step()
     require_finite(name, *model.parameters())
-
-
-def _match_layouts(optimizer: torch.optim.Optimizer) -> None:
-    """Checkpoints come back contiguous, but fused optimisers take a state to be laid out as its parameter."""
-    for parameter, state in optimizer.state.items():
-        for name, value in state.items():
-            if isinstance(value, Tensor) and value.shape == parameter.shape:
-                state[name] = torch.empty_like(parameter).copy_(value)
 
 
 def require_finite(name: str, *tensors: Tensor) -> None:

@@ -147,7 +147,6 @@ class MetaGmvae(NetworkMethod):
     presets = {
         "smoke": {**_small, "image_size": 16, "encoder_steps": 4, "encoder_batch": 16},
         "quick": {**_small, "image_size": 32, "encoder_steps": 1500, "encoder_batch": 64},
-        "paper": {},
     }
 
     def fit(self, data: TrainingData, run: Run) -> None:

@@ -64,7 +64,6 @@ class Ptft(NetworkMethod, FeatureMethod):
     presets = {
         "smoke": {**_small, "image_size": 16, "encoder_steps": 4, "encoder_batch": 16},
         "quick": {**_small, "image_size": 32, "encoder_steps": 800, "encoder_batch": 64},
-        "paper": {},
     }
 
     def fit(self, data: TrainingData, run: Run) -> None:

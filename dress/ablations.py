@@ -31,14 +31,13 @@ class NoDisentangleOptions(DinoOptions, LearnerOptions):
     clusters: Annotated[int, Field(ge=2)] = DressOptions.clusters
 
 
-class NoDisentangle(UsesDino, PartitionMethod):
+class NoDisentangle(PartitionMethod, UsesDino):
     """Each number of DINOv2's class token is taken for a latent dimension."""
 
     Options = NoDisentangleOptions
     presets = {
-        "smoke": {**PartitionMethod.presets["smoke"], **DINO_PRESETS["smoke"], "clusters": 4},
-        "quick": {**PartitionMethod.presets["quick"], **DINO_PRESETS["quick"], "clusters": 50},
-        "paper": {},
+        "smoke": {**DINO_PRESETS["smoke"], "clusters": 4},
+        "quick": {**DINO_PRESETS["quick"], "clusters": 50},
     }
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
@@ -73,9 +72,8 @@ class JointCluster(Dress):
 
     Options = JointClusterOptions
     presets = {
-        "smoke": {**Dress.presets["smoke"], "partitions": 3},
-        "quick": {**Dress.presets["quick"], "partitions": 12},
-        "paper": {},
+        "smoke": {"partitions": 3},
+        "quick": {"partitions": 12},
     }
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:

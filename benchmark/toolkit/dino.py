@@ -44,7 +44,7 @@ DINO_PRESETS = {
 
 
 class UsesDino(Method):
-    """Declares the weights, for a method with the option `dino`."""
+    """Declares the weights, for a method with the option `dino`. List it last, or it hides the presets."""
 
     @property
     def external_data(self) -> list[str]:  # type: ignore[override]
