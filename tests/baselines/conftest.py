@@ -19,7 +19,7 @@ def fit(tmp_path):
     def fitted(name, budget="smoke", data=None, folder="fits", seed=0, ways=2, **options):
         source, run = find_method(name), Run(seed, ways=ways, cache=tmp_path / folder)
         method = source.build(source.options(budget, options))
-        uncached(run, "fit", name, lambda: method.fit(data or sample_data(False), run))
+        uncached(run, "fit", name, lambda: method.fit(data or sample_data("curated", labelled=False), run))
         return method
 
     return fitted

@@ -21,7 +21,7 @@ def test_the_published_network_has_alexnets_shape():
 @pytest.mark.parametrize("sample", [100, 60])
 def test_features_are_whitened_then_of_unit_length(monkeypatch, sample):
     monkeypatch.setattr(cactus_dc, "PCA_SAMPLE", sample)
-    network, data = AlexNet(32, 6, 16), sample_data(False)
+    network, data = AlexNet(32, 6, 16), sample_data("curated", labelled=False)
     found = whitened_features(network, data, 100, 4).numpy()
     raw = network(data.images(slice(100), 32)).detach().double().numpy()
     whitened = PCA(4, whiten=True).fit(raw[:sample]).transform(raw)
@@ -30,7 +30,7 @@ def test_features_are_whitened_then_of_unit_length(monkeypatch, sample):
 
 
 def test_encoding_is_repeatable_and_independent_of_the_batch():
-    network, data = AlexNet(32, 6, 16), sample_data(False)
+    network, data = AlexNet(32, 6, 16), sample_data("curated", labelled=False)
     assert torch.equal(*(whitened_features(network.train(), data, 50, 4) for _ in range(2)))
     images = data.images(slice(8), 32)
     torch.testing.assert_close(network(images)[:2], network(images[:2]))

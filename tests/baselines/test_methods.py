@@ -75,7 +75,7 @@ def test_resumes_bit_for_bit(fit, monkeypatch, capsys, name):
 
 @pytest.mark.parametrize("name", ["ptft", "psco", "meta-gmvae"])
 def test_takes_more_ways_and_one_shot(fit, name):
-    images = sample_data(False).images(np.arange(16).reshape(2, 8), 16)
+    images = sample_data("curated", labelled=False).images(np.arange(16).reshape(2, 8), 16)
     scores = fit(name, ways=5).predict(images[:, :5], torch.arange(5).repeat(2, 1), images[:, 5:])
     assert scores.shape == (2, 3, 5)
     assert scores.isfinite().all()
@@ -108,7 +108,7 @@ def test_pixel_ridge_is_scikit_learns_ridge(fit):
 def test_random_partitions_say_nothing_of_the_factors_or_of_each_other():
     from sklearn.metrics import adjusted_rand_score
 
-    source, data = find_method("random-partitions"), sample_data(True)
+    source, data = find_method("random-partitions"), sample_data("curated", labelled=True)
     first, *others = source.build(source.options("smoke")).partition(data, fewdiv.Run()).numpy()
     assert len(np.unique(first)) == 8
     assert max(abs(adjusted_rand_score(first, other)) for other in [*others, *data.factors.T]) < 0.02

@@ -12,7 +12,7 @@ from fewdiv.methods.registry import find_method
 def partition(name, cache, **options):
     source = find_method(name)
     return source.build(source.options("smoke", options)).partition(
-        sample_data(False), fewdiv.Run(cache=cache)
+        sample_data("curated", labelled=False), fewdiv.Run(cache=cache)
     )
 
 
