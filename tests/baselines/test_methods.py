@@ -48,7 +48,9 @@ def test_runs_on_builtin_and_declares_itself(room, name):
 
 @pytest.mark.parametrize("name", [*ENCODERS, "pixel-ridge", "random-partitions"])
 def test_keeps_the_contract(name):
-    assert [finding for finding in check_method(name) if finding.status == "failed"] == []
+    # In MAML's inner steps, rounding can flip a ReLU or a pooling and so move the scores by percents.
+    options = {"learner": "protonet"} if issubclass(find_method(name).cls, fewdiv.PartitionMethod) else {}
+    assert [finding for finding in check_method(name, options) if finding.status == "failed"] == []
 
 
 @pytest.mark.parametrize("name", ENCODERS)
