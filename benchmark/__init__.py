@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .runs.results import Result as Result
     from .runs.results import load_result as load_result
     from .runs.run import Run as Run
+    from .runs.slurm import SlurmOptions as SlurmOptions
     from .tasks.partitions import attribute_partitions as attribute_partitions
 
 # Loaded on first use, so that the command line and the leaderboard start without torch.
@@ -36,6 +37,7 @@ _EXPORTS = {
     "Result": "runs.results",
     "Run": "runs.run",
     "RunError": "errors",
+    "SlurmOptions": "runs.slurm",
     "TrainingData": "methods.training_data",
     "add_data": "data.own.add",
     "attribute_partitions": "tasks.partitions",

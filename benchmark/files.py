@@ -28,19 +28,25 @@ def explain_full_disk(path: Path) -> Iterator[None]:
         ) from None
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    """Replace `path` with the whole of `content`, or leave it as it was."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write. It takes the place of `path` if the block ends well, and is removed if not."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     with explain_full_disk(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
+            yield draft
+            with draft.open("rb+") as file:
                 os.fsync(file.fileno())
             os.replace(draft, path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Replace `path` with the whole of `content`, or leave it as it was."""
+    with replacing(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -117,7 +118,11 @@ def _result(
     shape = {"shots": shots, "ways": job.ways, "queries": job.queries, "count": job.episode_count(suite)}
     episodes = suite_episodes(suite, store.labels, split=job.split, seed=job.seed, **shape)  # type: ignore[arg-type]
     path = job.result_path(setup, suite, store, shots)
-    if not _is_finished(path, episodes):
+    if _is_finished(path, episodes):
+        # Tells the leaderboard that this code is in use again, if an edit came between.
+        with suppress(PermissionError):
+            path.touch()
+    else:
         # Suites on one training set share their `val` episodes.
         if episodes.sha256 not in predictions:
             if not predictions:

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import safetensors.torch
 import torch
 
 from ..errors import InputError
-from ..files import write_atomically
+from ..files import replacing
 from ..progress import note
 
 STATE_FORMAT = 1
@@ -27,7 +29,17 @@ def save_state(path: Path, state: Any) -> None:
     tensors: dict[str, torch.Tensor] = {}
     outline = json.dumps(_outline(state, tensors, "state"))
     metadata = {"format": str(STATE_FORMAT), "outline": outline, "sha256": _checksum(outline, tensors)}
-    write_atomically(path, safetensors.torch.save(tensors, metadata))
+    with replacing(path) as draft:
+        draft.touch()
+        mode = draft.stat().st_mode
+        try:
+            safetensors.torch.save_file(tensors, draft, metadata)
+        except safetensors.SafetensorError as error:
+            # It reports the system's errors, a full disk among them, as text alone.
+            if code := re.search(r"(?:os error|code:) (\d+)", str(error)):
+                raise OSError(int(code[1]), os.strerror(int(code[1])), str(path)) from None
+            raise
+        draft.chmod(mode)  # it may have made the file private, and a lab may share its fits
 
 
 def load_state(path: Path) -> Any:

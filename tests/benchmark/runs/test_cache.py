@@ -161,3 +161,16 @@ def test_a_loop_restores_its_parts_in_place(monkeypatch):
     assert fewdiv.Run().stage(count, "STOP") == fewdiv.Run().stage(count, "NEVER")
     with pytest.raises(TypeError, match="put it in a dict"):
         fewdiv.Run().stage(lambda run: list(run.loop("Counting", 1, best=0.0)))
+
+
+def test_a_write_that_the_system_refuses_leaves_the_earlier_file(tmp_path):
+    resource, path = pytest.importorskip("resource"), tmp_path / "state"
+    save_state(path, "earlier")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, limits[1]))
+    try:
+        with pytest.raises(fewdiv.RunError, match="disk is full"):
+            save_state(path, torch.zeros(1_000_000))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert load_state(path) == "earlier" and list(tmp_path.iterdir()) == [path]
