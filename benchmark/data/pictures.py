@@ -41,12 +41,13 @@ def as_rgb(image: Image.Image, name: object) -> Image.Image:
 
 def to_bytes(pixels: np.ndarray, top: int, name: object) -> np.ndarray:
     """Pixels from 0 to `top` as uint8."""
-    if not (pixels.min() >= 0 and pixels.max() <= top):
+    scaled = np.rint(pixels * np.float32(255 / top))  # first, since resizing leaves floats a hair over 1
+    if not (scaled.min() >= 0 and scaled.max() <= 255):
         raise InputError(
             f"{name} has {pixels.dtype} pixels from {pixels.min():g} to {pixels.max():g}, not within 0 to "
             f"{top}. Scale them to that range, or convert them to uint8."
         )
-    return np.rint(pixels * np.float32(255 / top)).astype(np.uint8)
+    return scaled.astype(np.uint8)
 
 
 def check_size(width: int, height: int, name: object) -> None:

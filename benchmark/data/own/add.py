@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from numbers import Integral
 from typing import Any, cast, get_args
 
 import numpy as np
@@ -13,18 +14,19 @@ from ...progress import note
 from ...tasks.suites import GROUPS, declared_suites
 from ..catalog import catalog
 from ..labels import Factor, Labels
-from ..store import Kind, info_path
+from ..store import Kind, Store, info_path
 from ..writer import write_store
 from .factors import factor_of
 from .hub import read_dataset
 from .images import ArrayPictures, FilePictures, Pictures
 from .matching import ImageFolder, join, relative_names
-from .splits import SPLIT_COLUMN, names_splits, split_rows
+from .splits import names_splits, split_column, split_rows
 from .summary import MIN_CLASS, AddedSuite, task_counts
 from .table import UNNAMED, Table, read_table, table_of
 
 IMAGE_SIZES = range(16, 1025)
 _LARGEST_DEFAULT_SIZE = 128
+_DARK = 16  # the most that 12 bits come to in a 16-bit image
 _SAFE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}")  # Windows keeps those
 
 
@@ -69,13 +71,13 @@ def add_data(
         if not len(table):
             raise InputError(f"There are no rows in {table.source}. Give one row an image.")
         test_columns = tuple(dict.fromkeys(map(table.find, tested)))
-        by = table.find(split_by) if split_by else SPLIT_COLUMN if names_splits(table, SPLIT_COLUMN) else None
+        by = split_column(table, split_by)
         others = _other_columns(table, factors, by)
         cuts = {table.find(column): count for column, count in (bins or {}).items()}
         found, values = _factors(table, test_columns, others, cuts, keep_case)
         made = Labels(found, values, *split_rows(table, by, test_fraction, keep_case), names)
         tasks = task_counts(made, test_columns)
-        size = image_size or _natural_size(pictures, len(table))
+        size = int(image_size or _natural_size(pictures, len(table)))
         replaced = info_path(name).exists()
         store = write_store(
             name,
@@ -85,6 +87,7 @@ def add_data(
             kind=cast(Kind, kind),
             test_factors=test_columns,
         )
+    _note_darkness(store)
     if replaced:
         note(f"This replaces the earlier {name}.")
     return AddedSuite(store.info, tasks)
@@ -98,16 +101,18 @@ def _check_settings(name: str, image_size: int | None, kind: str) -> None:
         )
     if name in {*catalog(), *declared_suites(), *GROUPS}:
         raise InputError(f"'{name}' is one of fewdiv's data sets, suites or groups. Try 'my-{name}'.")
-    if image_size is not None and image_size not in IMAGE_SIZES:
+    if image_size is not None and not (isinstance(image_size, Integral) and image_size in IMAGE_SIZES):
         raise InputError(
-            f"The image size must be from {IMAGE_SIZES[0]} to {IMAGE_SIZES[-1]:,}, not {image_size}."
+            f"The image size must be a whole number from {IMAGE_SIZES[0]} to {IMAGE_SIZES[-1]:,}, not "
+            f"{image_size}."
         )
     if kind not in get_args(Kind):
         raise unknown("kind", kind, get_args(Kind))
 
 
 def _names(given: Sequence[str] | str) -> list[str]:
-    return [name.strip() for name in (given.split(",") if isinstance(given, str) else given) if name.strip()]
+    names = given.split(",") if isinstance(given, str) else map(str, given)
+    return [name.strip() for name in names if name.strip()]
 
 
 def _is_path(value: object) -> bool:
@@ -121,7 +126,7 @@ def _pair(
     if _is_path(images):
         entries, table = join(ImageFolder(images, stack), table, file_column)
         return FilePictures(entries), table, np.array(relative_names(entries))
-    if not hasattr(images, "__len__"):
+    if not hasattr(images, "__len__") or isinstance(images, Mapping):
         raise InputError(f"Images are an array, a list or a folder, not {type(images).__name__}.")
     if len(images) != len(table):
         raise InputError(
@@ -165,3 +170,12 @@ def _natural_size(pictures: Pictures, count: int) -> int:
     """The longest side among a sample, so that small images are not blown up."""
     longest = max(max(pictures.picture(row).size) for row in range(0, count, -(-count // 16)))
     return min(max(longest, IMAGE_SIZES[0]), _LARGEST_DEFAULT_SIZE)
+
+
+def _note_darkness(store: Store) -> None:
+    pixels, _ = store.training_pixels("test")
+    if (brightest := pixels[:64].max()) <= _DARK:  # they are stored in a random order
+        note(
+            f"The images are nearly black: the brightest pixel of a sample is {brightest} of 255. If they "
+            "hold 0 and 1, or 12 bits in 16, scale them to their type's full range and add them again."
+        )

@@ -1,6 +1,7 @@
 """Turning a column of labels into a factor and its levels."""
 
 import re
+from numbers import Integral
 
 import numpy as np
 
@@ -20,7 +21,7 @@ def factor_of(table: Table, column: str, bins: int | None, keep_case: bool) -> t
 
     Text and whole numbers are levels as they stand. Other numbers are binned if they have many values.
     """
-    if bins is not None and not (isinstance(bins, int) and 2 <= bins <= MAX_BINS):
+    if bins is not None and not (isinstance(bins, Integral) and 2 <= bins <= MAX_BINS):
         raise InputError(f"'{column}' can be cut into 2 to {MAX_BINS:,} bins, not {bins!r}.")
     numbers = numbers_in(table, column, required=bins is not None)
     if numbers is None:

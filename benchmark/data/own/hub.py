@@ -5,16 +5,21 @@ from pathlib import Path
 from typing import IO, Any
 
 from ...errors import InputError, RunError, unknown
+from ...progress import note
 from ..entries import Entry, in_memory
-from .splits import SPLIT_COLUMN
+from .splits import SPLIT_COLUMN, usual_splits
 from .table import Table, table_of
 
 
 def read_dataset(source: str, config: str | None, image_column: str | None) -> tuple[list[Entry], Table]:
-    """The images of every split and their plain columns, among them `split` if there are several."""
+    """The images of the splits and their plain columns, among them `split` if there are several."""
     import datasets
 
     parts = _load(source, config)
+    kept = usual_splits(parts) or parts
+    if others := [split for split in parts if split not in kept]:
+        note(f"Splits other than train, val and test are left out: {', '.join(others)}")
+    parts = {split: parts[split] for split in kept}
     features = next(iter(parts.values())).features
     pictures = [name for name, feature in features.items() if isinstance(feature, datasets.Image)]
     if image_column and image_column not in pictures:

@@ -66,7 +66,10 @@ def _picture(image: Any, name: str) -> Image.Image:
     if isinstance(image, Image.Image):
         check_size(*image.size, name)
         return as_rgb(ImageOps.exif_transpose(image) or image, name)
-    pixels = np.asarray(image.detach().cpu() if hasattr(image, "detach") else image)
+    try:
+        pixels = np.asarray(image.detach().cpu() if hasattr(image, "detach") else image)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not an array ({error}). Convert it to uint8 or float32.") from None
     if pixels.ndim == 3 and pixels.shape[2] not in _CHANNELS and pixels.shape[0] in _CHANNELS:
         pixels = pixels.transpose(1, 2, 0)
     is_image = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in _CHANNELS)

@@ -42,13 +42,17 @@ class ImageFolder:
 
     def candidates(self, cell: str) -> list[int]:
         """The images that `cell` may name: their path ends with it, or it ends with their path."""
-        written = posixpath.normpath(cell.replace("\\", "/")).lstrip("/")
+        written = _normal(cell)
         key = written.lower()
         found = self._by_file_name.get(key) or self._by_ending.get(key)
         found = found or next(filter(None, map(self._by_file_name.get, _endings(key))), [])
         if len(found) in range(2, 10):  # files whose names differ only in case
             return [index for index in found if self.names[index] == written] or found
         return found
+
+
+def _normal(cell: str) -> str:
+    return posixpath.normpath(cell.replace("\\", "/")).lstrip("/")
 
 
 def _with_and_without_suffix(path: str) -> tuple[str, str]:
@@ -87,10 +91,25 @@ def join(folder: ImageFolder, table: Table, file_column: str | None) -> tuple[li
                 f"{folder.names[found[0]]} is listed twice: at {table.unit} {table.numbers[earlier]:,} and "
                 f"{table.place(row)}. Keep one row an image."
             )
+    _note_other_folder(folder, table, {index: table.columns[column][row] for index, row in row_of.items()})
     if unlisted := [name for index, name in enumerate(folder.names) if index not in row_of]:
         note(f"Images with no row in {table.source} are left out: {len(unlisted):,}, such as {unlisted[0]}")
     order = sorted(row_of, key=folder.names.__getitem__)
     return [folder.entries[index] for index in order], table.take([row_of[index] for index in order], column)
+
+
+def _note_other_folder(folder: ImageFolder, table: Table, cells: dict[int, str]) -> None:
+    """The folder may have been renamed, or test/0.png may have found train/0.png. Only the user can tell."""
+    for index, cell in cells.items():
+        depth = folder.names[index].count("/") + 2
+        written = _normal(cell).lower().split("/")
+        actual = clean(folder.entries[index].path).lower().split("/")
+        if len(written) >= depth and written[-depth] != actual[-depth]:
+            note(
+                f"{table.source} names another folder: {cell} is taken to be {folder.entries[index]}. Check "
+                "that these are the images that it describes."
+            )
+            return
 
 
 def _file_column(folder: ImageFolder, table: Table) -> str:

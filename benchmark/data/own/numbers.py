@@ -36,7 +36,8 @@ def numbers_in(table: Table, column: str, required: bool) -> np.ndarray | None:
             row = cells.index(unread[point][0])
             raise InputError(
                 f"'{column}' holds numbers, but {table.place(row)} has {table.columns[column][row]!r}. "
-                "Correct it or empty the cell, and keep to one decimal sign."
+                "Correct it or empty the cell, and keep to one decimal sign. If the column is no factor, "
+                "name those that are with --factors."
             )
         return None
     if not distinct or ("none" in cells and not required and len(distinct) <= 10):  # none, 1, 2 are levels

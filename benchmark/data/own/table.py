@@ -5,7 +5,7 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -70,7 +70,7 @@ def table_of(columns: Any, source: str) -> Table:
     """From a DataFrame, or a mapping of names to sequences."""
     if not hasattr(columns, "items"):
         raise InputError(f"Labels are a DataFrame or a dict of columns, not {type(columns).__name__}.")
-    named = [(name, _cells(values, name)) for name, values in columns.items()]
+    named = [(name, _cells(values, name)) for name, values in (*_index_columns(columns), *columns.items())]
     if len({len(cells) for _, cells in named}) != 1:
         lengths = ", ".join(f"{name} has {len(cells):,}" for name, cells in named) or "there are none"
         raise InputError(f"The columns of {source} need one value an image each, but {lengths}.")
@@ -80,11 +80,25 @@ def table_of(columns: Any, source: str) -> Table:
     )
 
 
+def _index_columns(frame: Any) -> list[tuple[object, Any]]:
+    """A DataFrame's index, where file names often stand, unless it numbers the rows or repeats a column."""
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame):
+        return []
+    levels = map(frame.index.get_level_values, range(frame.index.nlevels))
+    return [
+        (level.name or "", level)
+        for level in levels
+        if (level.name not in frame.columns if level.name else level.dtype.kind not in "iu")
+    ]
+
+
 def _cells(values: Any, name: object) -> list[str]:
     import pandas as pd
 
     values = values.tolist() if hasattr(values, "tolist") else values
-    if isinstance(values, str) or not isinstance(values, Collection):
+    if isinstance(values, str | Mapping | Set) or not isinstance(values, Collection):
         raise InputError(f"The column {name!r} must be a sequence with one value an image.")
     return ["" if pd.api.types.is_scalar(value) and pd.isna(value) else clean(str(value)) for value in values]
 
@@ -108,9 +122,7 @@ def read_table(path: Path | str, expected: Sequence[str]) -> Table:
 
         with explain_damage(path, ValueError, OSError):
             frame = pd.read_parquet(io.BytesIO(content))
-        return table_of(
-            frame.reset_index(drop=frame.index.dtype.kind == "i" and not frame.index.name), str(path)
-        )
+        return table_of(frame, str(path))
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or "\0" in (text := decode(content)).strip(
         "\0"
     ):
@@ -118,12 +130,13 @@ def read_table(path: Path | str, expected: Sequence[str]) -> Table:
     return _parse(text, str(path), {_loosely(name) for name in expected})
 
 
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that hold anything, each with its first line."""
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str], int]]:
+    """The rows that hold anything, each with its first line and the delimiters in its multi-line cells."""
     reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
-    for cells in reader:
-        if any(cells := [clean(cell) for cell in cells]):
-            yield line, cells
+    for raw in reader:
+        if any(cells := [clean(cell) for cell in raw]):
+            quoted = "".join(cell for cell in raw if "\n" in cell)
+            yield line, cells, quoted.count(delimiter) - quoted.count(f"{delimiter} ")  # less those of prose
         line = reader.line_num + 1
 
 
@@ -133,7 +146,7 @@ def _find_header(text: str, expected: set[str]) -> tuple[str, int]:
     candidates = [
         (len(expected & set(map(_loosely, cells))), sum(map(bool, cells)), -line, delimiter)
         for delimiter in _DELIMITERS
-        for line, cells in islice(_records(start, delimiter), _ROWS_SEARCHED_FOR_HEADER)
+        for line, cells, _ in islice(_records(start, delimiter), _ROWS_SEARCHED_FOR_HEADER)
     ]
     *_, line, delimiter = max(candidates, key=lambda each: each[:3], default=(0, 0, 0, ","))
     return delimiter, -line
@@ -152,7 +165,11 @@ def _parse(text: str, source: str, expected: set[str]) -> Table:
     header = records[0][1]
     width = max(place for place, name in enumerate(header, start=1) if name)
     rows = {}
-    for line, cells in records[1:]:
+    for line, cells, quoted_delimiters in records[1:]:
+        if quoted_delimiters >= max(width - 1, 1):
+            raise InputError(
+                f"A quote opens on line {line:,} of {source} and takes in the rows below. Close or delete it."
+            )
         is_comment = cells[0].startswith("#") and not any(cells[1:])
         if is_comment or cells[:width] == header[:width]:  # joined files repeat their header
             continue

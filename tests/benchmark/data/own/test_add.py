@@ -140,6 +140,68 @@ def test_a_split_column_is_followed():
     assert Store("mine").labels.test.tolist() == list(range(60, 120))
 
 
+def test_a_split_column_that_is_not_followed_is_pointed_out(capsys):
+    for name, words in (("set", ("train", "test")), ("split", (0, 1))):
+        frame = FRAME.assign(**{name: np.where(FRAME.person, *words)})
+        fewdiv.add_data("mine", IMAGES, frame, test_factors="pose")
+        assert f"at random, not by '{name}'" in capsys.readouterr().err
+
+
+def test_a_train_among_other_groups_is_a_vehicle():
+    frame = FRAME.assign(person=FRAME.person.map(["boat", "car", "train", "van"].__getitem__))
+    fewdiv.add_data("mine", IMAGES, frame, **OPTIONS)
+    assert len(set(colours()[Store("mine").labels.test, 0])) == 1
+
+
+def test_a_numbered_group_stays_whole_however_it_is_written():
+    expected = fewdiv.add_data("mine", IMAGES, FRAME, **OPTIONS).info.fingerprint
+    people = [("{}", "0{}", "{}.0")[row % 3].format(person) for row, person in enumerate(FRAME.person)]
+    assert (
+        fewdiv.add_data("mine", IMAGES, FRAME.assign(person=people), **OPTIONS).info.fingerprint == expected
+    )
+
+
+def test_val_leaves_a_lone_training_group_something_to_train_on():
+    fewdiv.add_data("mine", IMAGES, FRAME.assign(person=FRAME.person // 2), **OPTIONS)
+    labels = Store("mine").labels
+    assert (len(labels.train), len(labels.val)) == (120, 24)
+
+
+def test_file_names_in_a_dataframes_index(folder, tmp_path):
+    expected = fewdiv.add_data("mine", folder, FRAME, **OPTIONS).info.fingerprint
+    FRAME.set_index("file", drop=False).to_parquet(tmp_path / "both.parquet")
+    indexed = FRAME.set_index("file")
+    for labels in (indexed, indexed.rename_axis(None), tmp_path / "both.parquet"):
+        assert fewdiv.add_data("mine", folder, labels, **OPTIONS).info.fingerprint == expected
+
+
+def test_paths_into_another_folder_are_pointed_out(folder, capsys):
+    for prefix, noted in (("", False), ("D:\\Images\\", False), ("test/", True)):
+        fewdiv.add_data("mine", folder, FRAME.assign(file=prefix + FRAME.file), **OPTIONS)
+        assert ("names another folder" in capsys.readouterr().err) == noted
+
+
+def test_nearly_black_images_are_pointed_out(capsys):
+    mask = IMAGES[..., 2]
+    for images, noted in ((mask, True), (mask.astype(np.uint16) * 4095, True), (mask * 255, False)):
+        fewdiv.add_data("mine", images, FRAME, **OPTIONS)
+        assert ("nearly black" in capsys.readouterr().err) == noted
+
+
+def test_floats_a_rounding_error_out_of_range():
+    fewdiv.add_data("mine", IMAGES[..., 2] * 1.000002 - 0.000001, FRAME, **OPTIONS)
+    assert np.array_equal(colours()[:, 0], COLOURS[:, 2] * 255)
+
+
+def test_numbers_as_column_names_and_numpy_integers_as_settings():
+    settings = {"bins": {1: np.int64(3)}, "image_size": np.int64(20)}
+    info = fewdiv.add_data("mine", IMAGES, pd.DataFrame(COLOURS), test_factors=[1], **settings).info
+    assert (info.test_factors, len(info.factors[1].levels), info.image_size) == (("1",), 3, 20)
+
+
+STRAY_SPLIT = FRAME.assign(split=["train"] * 179 + ["trian"] + ["test"] * 60)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -155,6 +217,13 @@ def test_a_split_column_is_followed():
         ({"labels": FRAME.assign(file=FRAME.file.str[3:])}, r"may be p0/a00\.png or p1/a00\.png"),
         ({"labels": FRAME.drop(columns="file")}, "No column .* names images"),
         ({"labels": FRAME.assign(person=FRAME.person.where(FRAME.index != 5))}, "empty at row 5"),
+        ({"labels": STRAY_SPLIT, "split_by": None}, "'split' names splits, but row 179 .* 'trian'"),
+        ({"labels": STRAY_SPLIT, "split_by": "split"}, "'split' names splits, but row 179 .* 'trian'"),
+        ({"labels": FRAME.assign(person=np.where(FRAME.person, "train", "unseen"))}, "has 'unseen'"),
+        ({"labels": FRAME.to_dict()}, "'file' must be a sequence"),
+        ({"images": dict(zip(FRAME.file, IMAGES, strict=True))}, "not dict"),
+        ({"images": [[[1, 2], [3]]] * 240}, "Image 0 is not an array"),
+        ({"image_size": 32.0}, "a whole number"),
         ({"images": IMAGES[:7]}, "7 images and 240 rows"),
         ({"images": IMAGES * 2.0}, "not within 0 to 1"),
         ({"images": np.zeros((240, 9))}, r"shape \(9,\)"),
@@ -207,7 +276,7 @@ def test_hugging_face_folders(datasets, folder, tmp_path):
     }
     whole = datasets.Dataset.from_dict(columns, features)
     parts = datasets.DatasetDict(train=whole.select(range(180)), test=whole.select(range(180, 240)))
-    parts.save_to_disk(tmp_path / "saved")
+    datasets.DatasetDict(parts, extra=whole.select(range(30))).save_to_disk(tmp_path / "saved")
     for split, part in parts.items():
         part.to_parquet(tmp_path / f"repository/data/{split}-00000-of-00001.parquet")
     for source in ("saved", "repository"):

@@ -56,6 +56,8 @@ def test_tables_as_people_save_them(tmp_path, content):
         (CLEAN.replace("1.5", "1,5"), "Line 2 of .* has 4 cells .* quotes"),
         (CLEAN[:-8], "Line 4 of .* has 2 cells .* cut off"),
         (CLEAN.replace("size", "Pose"), "2 columns called 'pose'"),
+        (CLEAN.replace("1.5", '"1.5'), "A quote opens on line 2 of"),
+        (CLEAN.replace("côté", '"'), "A quote opens on line 2 of"),
         ("file,pose\n", "no rows of labels"),
         (b"PK\x03\x04 a workbook", "Save the labels as CSV"),
         (b"PAR1 and no more", "cut off or damaged"),
@@ -65,6 +67,11 @@ def test_tables_as_people_save_them(tmp_path, content):
 def test_bad_tables(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
+
+
+def test_a_quoted_cell_may_hold_lines_of_prose(tmp_path):
+    table = read(tmp_path, CLEAN.replace("up", '"up, or\nleft, or, perhaps, down"'))
+    assert table.columns["pose"] == ["côté", "up, or left, or, perhaps, down", "côté"]
 
 
 WORDS = st.text('ab,;"|é<', min_size=1, max_size=4)
@@ -106,7 +113,7 @@ def test_levels(table, expected):
     [
         (column("2", "1,234"), "'1,234' in 'x', line 3 .* thousands"),
         (column("2", "1.234", semicolons=True), "thousands"),
-        (column(*map(str, range(20)), "2O"), "holds numbers, but line 22 .* '2O'"),
+        (column(*map(str, range(20)), "2O"), "holds numbers, but line 22 .* '2O'.* --factors"),
     ],
 )
 def test_ambiguous_numbers(table, message):
