@@ -67,7 +67,8 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load_plain(entry: Entry) -> Any:
-    problems = AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError
+    # A damaged length makes pickle ask for more memory than there is.
+    problems = AttributeError, IndexError, KeyError, MemoryError, OverflowError, TypeError, ValueError
     with entry.open() as file, explain_damage(entry, *problems):
         try:
             return _Unpickler(file, encoding="latin1").load()  # the encoding of Python 2's arrays

@@ -85,6 +85,8 @@ def _scores(table: Entry) -> dict[str, list[float]]:
         if name in scores:
             raise InputError(f"Line {line:,} of {table} repeats {name}. Get the original file.")
         scores[name] = row
+    if scores and min(map(min, scores.values())) >= 0:  # every 0 would be read as yes
+        raise InputError(f"{table} holds no negative score, so not Columbia's scores. Get the original file.")
     return scores
 
 

@@ -49,9 +49,10 @@ def _from_hdf5(entry: Entry, files: Files) -> _Arrays:
 
     with explain_damage(entry, OSError):
         file = files.stack.enter_context(h5py.File(entry.seekable(files.stack), "r"))
-        if "images" not in file or "labels" not in file or file["images"].dtype != np.uint8:
+        images, labels = file.get("images"), file.get("labels")
+        if not all(isinstance(each, h5py.Dataset) for each in (images, labels)) or images.dtype != np.uint8:
             raise InputError(f"{entry} lacks uint8 'images' or 'labels'. Check that it is 3dshapes.h5.")
-        return file["images"].shape, file["labels"][...], hdf5_slabs(entry, file["images"])
+        return images.shape, labels[...], hdf5_slabs(entry, images)
 
 
 def _from_npz(entry: Entry, files: Files) -> _Arrays:

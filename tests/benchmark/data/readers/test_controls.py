@@ -128,6 +128,7 @@ def test_a_pickle_may_hold_only_arrays_and_containers(tmp_path, samples, small_s
         (pickle.dumps(np.array([None])), "asks for an array of object"),
         (pickle.dumps([1, 2]), "does not hold uint8 'image_data'"),
         (pickles(4)[name][:-500], "cut off"),
+        (pickle.BINBYTES8 + (2**62).to_bytes(8, "little"), "cut off or damaged"),
     ]
     for content, message in cases:
         with pytest.raises(InputError, match=f"{name}.* {message}"):

@@ -236,3 +236,10 @@ def test_causal3d_from_archives_or_folders(tmp_path, causal, samples, home):
     archive.write_bytes(archive.read_bytes()[:-4])
     with pytest.raises(InputError, match=r"testset\.tar\.gz is cut off"):
         import_data("causal3d", tmp_path / "tars")
+
+
+def test_another_hdf5_file_with_a_group_of_images_is_refused(tmp_path):
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file["images/first"], file["labels"] = [0], [0]
+    with pytest.raises(InputError, match=r"other\.h5 lacks uint8 'images'"):
+        import_data("shapes3d", tmp_path / "other.h5")

@@ -199,3 +199,10 @@ def test_lfw_with_gaps(tmp_path, samples, lfw):
     samples.folder(folder, {"lfw_attributes.txt": LFW_TABLE.rpartition("\t")[0]})
     with pytest.raises(InputError, match=r"Line 14 of .*lfw_attributes\.txt"):
         import_data("lfwa", folder, partial=True)
+
+
+def test_lfw_attributes_saved_as_0_and_1_are_refused(tmp_path, samples, lfw):
+    rows = [[*row[:2], *(str(int(float(score) >= 0)) for score in row[2:])] for row in LFW_ROWS]
+    table = {"lfw_attributes.csv": "\n".join(map(",".join, [LFW_HEADER, *rows]))}
+    with pytest.raises(InputError, match="no negative score"):
+        import_data("lfwa", samples.folder(tmp_path / "lfw", lfw | table))
