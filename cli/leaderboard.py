@@ -142,7 +142,9 @@ def _comparison_row(row: "Difference") -> list[str]:
         f"{row.accuracy_b:.2f}",
         f"{row.gap.mean:+.2f} ± {shown(row.gap.ci95, '.2f')}",
         ",".join(map(str, row.seeds)),
-        shown(row.gap.p_value, ".2g"),
+        "<0.001"
+        if row.gap.p_value is not None and row.gap.p_value < 0.001
+        else shown(row.gap.p_value, ".3f"),
         shown(row.effect_size, "+.2f"),
         row.verdict,
     ]

@@ -7,6 +7,8 @@ from .episode_hashes import Expected, shipped_expectation, shipped_fingerprint, 
 
 # Below what one prediction is worth in the largest result file, and above any rounding of a sum.
 _ROUNDING = 1e-6
+# Each figure lies between 0 and this.
+DIVERSITY_RANGES = {"score": 1, "error": 1, "random_level": 1, "learnability": 100}
 
 
 def result_problem(result: Result) -> str | None:
@@ -17,6 +19,7 @@ def result_problem(result: Result) -> str | None:
         or (episodes_problem(result, expected) if expected else None)
         or _score_problem(result)
         or _options_problem(result)
+        or _impossible_field(result)
     )
 
 
@@ -52,6 +55,18 @@ def _suite_problem(result: Result) -> str | None:
     for field, value in expected.items():
         if getattr(result, field) != value:
             return f"field '{field}' is {getattr(result, field)!r}, but {suite.name} has {value!r}"
+    return None
+
+
+def _impossible_field(result: Result) -> str | None:
+    if result.suite_version < 1:
+        return f"field 'suite_version' is {result.suite_version}, but versions start at 1"
+    if result.train_data == result.data and result.train_fingerprint != result.data_fingerprint:
+        return "field 'train_fingerprint' differs from field 'data_fingerprint', of the same data set"
+    for name, highest in DIVERSITY_RANGES.items():
+        value = getattr(result.diversity, name, None)
+        if value is not None and not 0 <= value <= highest:
+            return f"field 'diversity' has {name} {value}, outside 0 to {highest}"
     return None
 
 

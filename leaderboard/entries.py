@@ -13,7 +13,7 @@ from fewdiv.methods.submission import Submission
 from fewdiv.runs.results import Result
 
 from .settings import RANKED_SEEDS, Setting
-from .sources import Sources
+from .sources import Sources, last_used
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -50,8 +50,8 @@ def version_of(result: Result) -> tuple[str, str]:
 
 
 def newest_version(results: Sequence[Result]) -> list[Result]:
-    """Those with the code and options of the most recent one."""
-    newest = version_of(max(results, key=lambda result: result.created))
+    """Those with the code and options of the one that was last used."""
+    newest = version_of(last_used(results))
     return [result for result in results if version_of(result) == newest]
 
 
@@ -85,6 +85,13 @@ class Entry:
     def seeds(self, settings: Sequence[Setting]) -> list[int]:
         """Those that were run in every one of `settings`."""
         return sorted(set.intersection(*(set(self.runs.get(setting, ())) for setting in settings)))
+
+    def counted_seeds(self, settings: Sequence[Setting]) -> list[int]:
+        """A ranked score ends at the first seed that is absent, so that lucky ones cannot be picked."""
+        seeds = self.seeds(settings)
+        if self.status(settings) != "ranked":
+            return seeds
+        return [seed for place, seed in enumerate(seeds) if seed == place]
 
     def missing_seeds(self, settings: Sequence[Setting]) -> list[int]:
         return sorted(set(RANKED_SEEDS.get(settings[0].budget, ())) - set(self.seeds(settings)))
@@ -134,4 +141,13 @@ def build_entries(sources: Sources) -> tuple[list[Entry], list[str]]:
         versions = grouped((result for results in kept for result in results), version_of)
         for results, suffix in zip(versions.values(), ("", " (yours)"), strict=False):
             entries.append(Entry.of(results, sources.submissions.get(results[0].method), suffix))
+    for entry in entries:
+        ignored = {
+            seed for each in entry.runs for seed in {*entry.runs[each]} - {*entry.counted_seeds([each])}
+        }
+        if ignored:
+            notes.append(
+                f"{entry.label}, {entry.first.budget} budget: a ranked score leaves out seed(s) "
+                f"{','.join(map(str, sorted(ignored)))} where an earlier seed was not run."
+            )
     return entries, notes

@@ -46,18 +46,23 @@ def _clash(a: Setting, b: Setting) -> bool:
     return a.suite == b.suite or any(copies.get(data, each) != each for data, each in _copies(a).items())
 
 
+def _absent_suites(settings: list[Setting]) -> list[str]:
+    """Of the group that `settings` are in."""
+    group, present = settings[0].group, {setting.suite for setting in settings}
+    return [name for name, suite in declared_suites().items() if suite.group == group and name not in present]
+
+
 def scopes(settings: list[Setting]) -> list[tuple[Column, list[Setting]]]:
     """A column for each suite, and one for their mean if they make up a whole group."""
     columns = [(Column.of(setting.suite, setting), [setting]) for setting in settings]
-    group = {name for name, suite in declared_suites().items() if suite.group == settings[0].group}
     # On `val`, suites of one training set share their episodes, which a mean would count twice.
-    if len(group) > 1 and group == {setting.suite for setting in settings} and settings[0].split == "test":
+    if len(settings) > 1 and not _absent_suites(settings) and settings[0].split == "test":
         columns.append((Column.of(OVERALL, *settings), settings))
     return columns
 
 
 def accuracy_cell(entry: Entry, settings: Sequence[Setting]) -> Cell | None:
-    seeds = entry.seeds(settings)
+    seeds = entry.counted_seeds(settings)
     if not seeds:
         return None
     scores = entry.scores(settings, seeds)
@@ -105,12 +110,17 @@ def accuracy_table(view: str, title: str, settings: list[Setting], entries: Sequ
             if scope == settings:
                 for entry, mean in means.items():
                     rows[entry] = replace(rows[entry], rank=1 + sum(other > mean for other in means.values()))
-    if reason := settings[0].why_unranked:
-        rule = f"Never ranked ({reason})."
-    else:
-        rule = f"A ranked entry needs seeds 0 to {RANKED_SEEDS[settings[0].budget][-1]}."
-    notes = ["Accuracy in percent.", rule, *data_notes(settings)]
+    notes = ["Accuracy in percent.", _ranking_rule(settings), *data_notes(settings)]
     return Table(view, title, [column for column, _ in columns], sorted(rows.values(), key=_row_order), notes)
+
+
+def _ranking_rule(settings: list[Setting]) -> str:
+    if reason := settings[0].why_unranked:
+        return f"Never ranked ({reason})."
+    rule = f"A ranked entry needs seeds {', '.join(map(str, RANKED_SEEDS[settings[0].budget]))}."
+    if len(settings) > 1 and (absent := _absent_suites(settings)):
+        rule += f" No overall score or rank without {', '.join(absent)}."
+    return rule
 
 
 def _leaders(means: dict[Entry, float], scope: list[Setting]) -> list[Entry]:
@@ -120,7 +130,8 @@ def _leaders(means: dict[Entry, float], scope: list[Setting]) -> list[Entry]:
     best = max(means, key=means.__getitem__)
 
     def beaten(entry: Entry) -> bool:
-        if not (seeds := paired_seeds(best, entry, scope)):
+        counted = {*best.counted_seeds(scope)} & {*entry.counted_seeds(scope)}
+        if not (seeds := [seed for seed in paired_seeds(best, entry, scope) if seed in counted]):
             return False
         gap = estimate(best.scores(scope, seeds) - entry.scores(scope, seeds), over_seeds=True)
         return gap.mean > 0 and gap.differs_from_zero

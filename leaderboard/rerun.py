@@ -12,11 +12,14 @@ import fewdiv
 from fewdiv.methods.submission import MANIFEST
 from fewdiv.runs.results import Result
 
+from .audit import DIVERSITY_RANGES
 from .settings import Setting
 from .verify import has_data
 
 # Points of accuracy. Other arithmetic sends training along another path, much as another seed does.
 DEFAULT_TOLERANCE = 3.0
+# How far another fit's diversity may lie, as a share of each figure's range.
+DIVERSITY_TOLERANCE = 0.05
 
 _MUST_AGREE = "options", "supervised", "transductive", "external_data", "episodes_sha256"
 _MACHINE = "device", "threads", "fit_device", "fit_threads", "versions"
@@ -45,7 +48,21 @@ class Rerun:
             )
         if self.tolerance is not None and abs(self.stored.accuracy - self.again.accuracy) > self.tolerance:
             return f"field 'accuracy' is more than {self.tolerance:g} points from the rerun's"
+        if not self._diversity_agrees:
+            return (
+                f"field 'diversity' is {self.stored.diversity!r}, but the rerun has {self.again.diversity!r}"
+            )
         return None
+
+    @property
+    def _diversity_agrees(self) -> bool:
+        stored, again = self.stored.diversity, self.again.diversity
+        if stored is None or again is None or self.tolerance is None:
+            return stored == again
+        return all(
+            abs((getattr(stored, name) or 0) - (getattr(again, name) or 0)) <= DIVERSITY_TOLERANCE * highest
+            for name, highest in DIVERSITY_RANGES.items()
+        )
 
 
 def can_rerun(result: Result) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from fewdiv.errors import InputError
@@ -18,6 +19,8 @@ from fewdiv.runs.results import Result, load_result
 from .audit import result_problem
 
 RESULTS = "results"
+REPLACED = "replaced"  # in the user's results: what `fewdiv submit` displaced
+_SAME_MOMENT = timedelta(seconds=2)
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,25 @@ def load_sound(files: Iterable[Path]) -> list[Result]:
                 f"{result.path}: {problem}. Restore the file, or delete it and run `fewdiv eval` again."
             )
     return results
+
+
+def last_used(results: Sequence[Result]) -> Result:
+    """The one that `fewdiv eval` last wrote or reused. Reusing a file sets its modification time."""
+    times = [(_modified(result), result) for result in results]
+    latest, last = max(times, key=lambda pair: pair[0])
+    # Copying a folder sets the times of all its files at once, which says nothing of their use.
+    copied = [result for time, result in times if latest - time < _SAME_MOMENT < time - result.created]
+    return max([last, *copied], key=lambda result: result.created)
+
+
+def _modified(result: Result) -> datetime:
+    """The files that `fewdiv submit` wrote are never reused, so they go by when they were made."""
+    if result.path is None or result.path.parent.name == REPLACED:
+        return result.created
+    folders = result.path.absolute().parents
+    if any(folder.name == RESULTS and (folder.parent / MANIFEST).is_file() for folder in folders):
+        return result.created
+    return datetime.fromtimestamp(result.path.stat().st_mtime, UTC)
 
 
 def load_given(paths: Sequence[Path]) -> list[Result]:

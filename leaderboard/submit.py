@@ -22,7 +22,7 @@ from fewdiv.tasks.suites import declared_suites
 
 from .entries import Entry, grouped, newest_version
 from .settings import RANKED_SEEDS, STANDARD_SHOTS, Setting
-from .sources import RESULTS, json_files, load_given, load_sound
+from .sources import REPLACED, RESULTS, json_files, load_given, load_sound
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ def submit(
     _require_free(folder, submission)
     present = load_sound(json_files(folder / RESULTS))
     own = load_given(paths) if paths else load_sound(json_files(results_folder()))
-    found = {result.path.resolve(): result for result in [*present, *own] if result.path}
+    gathered_before = load_sound(json_files(submission.folder / RESULTS))
+    found = {result.path.resolve(): result for result in [*gathered_before, *present, *own] if result.path}
     mine = [result for result in found.values() if result.method == submission.name]
     by_flaw = grouped(mine, lambda each: "--set" if each.overrides else Setting.of(each).why_unranked)
     sound = by_flaw.pop("", [])
@@ -121,7 +122,7 @@ def _file_name(result: Result) -> Path:
 def _replace_results(folder: Path, present: Sequence[Result], chosen: Sequence[Result]) -> list[str]:
     """Make `folder` hold `chosen` alone. Whatever that displaces is kept among the user's results."""
     contents = {folder / _file_name(result): result.model_dump_json(indent=1) + "\n" for result in chosen}
-    kept, archive, displaced = set(contents.values()), results_folder() / "replaced", 0
+    kept, archive, displaced = set(contents.values()), results_folder() / REPLACED, 0
     for result in present:
         content = result.model_dump_json(indent=1) + "\n"
         if content not in kept:

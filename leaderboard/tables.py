@@ -122,13 +122,15 @@ class Table:
         covers = {cell.covers for cell in cells}
         statuses = {row.status for row in self.rows} | {cell.status for cell in cells}
         lucky, bold = any(cell.narrow_by_luck for cell in cells), any(cell.bold for cell in cells)
+        weak = any(cell.bold and cell.seeds == 2 for cell in cells)
         meanings = {
             "(n): n seeds; the 95% interval covers training and episodes.": "seeds and episodes" in covers,
             "(n, ep.): n seeds; the 95% interval covers episodes only.": "episodes" in covers,
             "(n; ep. ± x): the seeds agree by luck; episodes alone leave ± x.": lucky,
             "Provisional: too few seeds to be ranked.": "provisional" in statuses,
             "Variant: options differ from the budget's preset; not ranked.": "variant" in statuses,
-            "Bold: the best of its group, and those that a paired test at 5% cannot tell from it.": bold,
+            "Bold: a group's best ranked entry, and those that a 5% paired test cannot tell from it.": bold,
+            "With two seeds that test can miss a large gap.": weak,
             f"{TRANSDUCTIVE_MARK} Transductive.": any(row.transductive for row in self.rows),
         }
         return [*self.notes, *(meaning for meaning, used in meanings.items() if used)]

@@ -51,6 +51,7 @@ def verify(path: Path) -> Verdict:
             verdict.problems.append(f"{result.path}: {problem}.")
     for entry in grouped(results, entry_key).values():
         verdict.problems += _entry_problems(entry)
+    verdict.problems += _disagreements(verdict.unchecked)
     for submission in verdict.submissions:
         verdict.problems += _submission_problems(submission, results)
     return verdict
@@ -80,15 +81,28 @@ def _expectation_from_labels(result: Result) -> Expected | None:
     return Expected.of(suite_episodes(suite, labels, count=result.episodes, **shape))
 
 
+def _unlike(results: Sequence[Result], name: str, meaning: str) -> Iterator[str]:
+    first = results[0]
+    if other := next((each for each in results if getattr(each, name) != getattr(first, name)), None):
+        yield f"{other.path}: field '{name}' differs from that of {first.path}: {meaning}"
+
+
+def _disagreements(results: Sequence[Result]) -> Iterator[str]:
+    """Even without the data, all methods must have met the same episodes."""
+    for same in grouped(results, lambda result: (Setting.of(result), result.seed)).values():
+        for name in ("episodes_sha256", "tasks", "factors"):
+            yield from _unlike(same, name, "one of the two was not run on the suite's episodes.")
+
+
 def _entry_problems(results: Sequence[Result]) -> Iterator[str]:
     """Of results that would make one row."""
-    first = results[0]
+    fix = "`fewdiv submit` gathers the results of one version."
     for name, what in (("options", "options"), ("code_sha256", "code"), ("supervised", "declarations")):
-        if other := next((each for each in results if getattr(each, name) != getattr(first, name)), None):
-            yield (
-                f"{other.path}: field '{name}' differs from that of {first.path}: mixed {what}. "
-                "`fewdiv submit` gathers the results of one version."
-            )
+        yield from _unlike(results, name, f"mixed {what}. {fix}")
+    # These may depend on the kind of images.
+    for same_data in grouped(results, lambda result: result.train_data).values():
+        for name in ("transductive", "external_data"):
+            yield from _unlike(same_data, name, f"mixed declarations. {fix}")
     for (_, seed), same in grouped(results, lambda result: (Setting.of(result), result.seed)).items():
         for repeat in same[1:]:
             yield f"{repeat.path}: field 'seed': seed {seed} is repeated; {same[0].path} has it. Keep one."
@@ -103,6 +117,8 @@ def _submission_problems(submission: Submission, results: Sequence[Result]) -> I
     manifest, code = submission.folder / MANIFEST, submission.entry.partition(":")[0]
     if submission.name != submission.folder.resolve().name:
         yield f"{manifest}: field 'name' is {submission.name!r}, but its folder has another. Make them agree."
+    if submission.ablation_of == submission.name:
+        yield f"{manifest}: field 'ablation_of' names the submission itself. Remove it."
     if code.endswith(".py"):
         file = (submission.folder / code).resolve()
         if not file.is_file() or submission.folder.resolve() not in file.parents:

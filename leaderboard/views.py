@@ -115,11 +115,15 @@ def hardware(result: Result) -> str:
     return f"{result.fit_device}, {result.fit_threads} thread{'s' * (result.fit_threads != 1)}"
 
 
+def _accuracy(entry: Entry, setting: Setting) -> float:
+    return float(entry.scores([setting], entry.counted_seeds([setting])).mean())
+
+
 def compute_tables(entries: Sequence[Entry]) -> list[Table]:
     tables = []
     for title, setting, present in _by_setting(entries):
         rows = []
-        for entry in present:
+        for entry in sorted(present, key=lambda entry: -_accuracy(entry, setting)):
             results = list(entry.runs[setting].values())
             fit, test = fmean(r.fit_seconds for r in results), fmean(r.test_seconds for r in results)
             machines = Cell("; ".join(sorted({hardware(result) for result in results})))

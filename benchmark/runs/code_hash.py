@@ -36,7 +36,8 @@ _INERT_MODULES = {"fewdiv.errors", "fewdiv.progress", "fewdiv.runs.faults", "few
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()})
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice, PurePath, np.generic)
 # What these hold is the machine's business, not the method's; lazy parameters hold nothing yet.
-_SURROUNDINGS = (logging.Logger, io.IOBase, type(os.environ), torch.nn.parameter.UninitializedTensorMixin)
+_LAZY = torch.nn.parameter.UninitializedTensorMixin  # type: ignore[attr-defined]
+_SURROUNDINGS = (logging.Logger, io.IOBase, type(os.environ), _LAZY)
 _WEIGHT_SUFFIXES = (".bin", ".ckpt", ".npy", ".npz", ".onnx", ".pkl", ".pt", ".pth", ".safetensors")
 _CLASS_BOOKKEEPING = {
     *("__abstractmethods__", "__annotate_func__", "__annotations__", "__annotations_cache__"),

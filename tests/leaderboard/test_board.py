@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -104,7 +105,7 @@ def test_only_like_shares_a_table(results):
         "shots": hair | {"shots": 10},
         "copy": elsewhere("celeba-random", "celeba", "b", partial=True),
         "custom": elsewhere("mine", "mine"),
-        "version": hair | {"train_fingerprint": "c" * 64},
+        "version": elsewhere("celeba-hair", "celeba", "c", partial=True),
     }
     save_all([make_result(name, **fields) for name, fields in unlike.items()], results)
     found = tables()
@@ -121,6 +122,39 @@ def test_only_the_newest_version_counts(results, change):
     (cell,) = only_table().values()
     assert (cell["value"], cell["seeds"]) == (pytest.approx(new.accuracy), 1)
     assert "left out 4 result(s) of earlier code" in run_cli("leaderboard").err
+
+
+@pytest.mark.parametrize(
+    ("folder", "seconds_later", "counts"),
+    [("", 60, "old"), ("", 0.01, "edit"), ("replaced", 60, "edit"), ("idea/results", 60, "edit")],
+    ids=["reused", "copied together", "displaced by submit", "gathered by submit"],
+)
+def test_a_reverted_edit_stops_counting(results, folder, seconds_later, counts):
+    runs = {"old": make_result("a", 0.9), "edit": make_result("a", 0.6, day=1, code_sha256="e" * 64)}
+    write_submission(results / "idea")
+    (old,), (edited,) = save_all([runs["old"]], results / folder), save_all([runs["edit"]], results / "a")
+    now = runs["edit"].created.timestamp() + 1000
+    os.utime(edited, (now, now))
+    os.utime(old, (now + seconds_later,) * 2)
+    (cell,) = only_table().values()
+    assert cell["value"] == pytest.approx(runs[counts].accuracy)
+
+
+def test_a_picked_seed_does_not_raise_a_ranked_score(results):
+    runs = make_runs("a", [0.6, 0.7], ["room-object"])
+    save_all([*runs, make_result("a", 0.99, seed=3)], results)
+    (cell,) = only_table().values()
+    assert (cell["value"], cell["seeds"]) == (pytest.approx(np.mean([run.accuracy for run in runs])), 2)
+    assert "leaves out seed(s) 3" in run_cli("leaderboard").err
+
+
+def test_a_table_says_why_it_has_no_ranks_and_how_little_bold_means(results):
+    for suite in ("celeba-hair", "celeba-primary", "celeba-random"):
+        fields = elsewhere(suite, "celeba", partial=True)
+        save_all(make_runs("a", [0.6, 0.7], ["room-object"], **fields), results)
+    text = " ".join(run_cli("leaderboard", "--view", "accuracy").out.split())
+    assert "No overall score or rank without lfwa." in text and "Rank" not in text
+    assert "With two seeds that test can miss a large gap." in text
 
 
 def test_a_variant_stands_apart_and_unranked(results):
@@ -171,7 +205,9 @@ def test_diversity_and_compute_views(results):
     ]
     expected = np.corrcoef(list(scores.values()), [run.accuracy for run in runs[1:]])[0, 1]
     assert table["correlation"]["pearson"] == pytest.approx(expected)
-    assert only_table(view="compute")["c", "Total (s)"]["value"] == 81
+    compute = only_table(view="compute")
+    assert compute["c", "Total (s)"]["value"] == 81
+    assert [method for method, column in compute if column == "Accuracy"] == ["c", "b", "no-partitions", "a"]
 
 
 def test_reported_numbers_stand_apart_with_credit(results):

@@ -30,7 +30,8 @@ def test_pairs_the_seeds_that_both_have(results):
 def test_one_seed_speaks_of_these_fits_only(results):
     save_all([make_result("a", 0.8), make_result("b", 0.7)], results)
     assert comparisons("a", "b")[0]["covers"] == "episodes"
-    assert "a is better (these fits)" in run_cli("compare", "a", "b").out
+    text = run_cli("compare", "a", "b").out
+    assert "a is better (these fits)" in text and " <0.001 " in text
     assert "cannot tell" in run_cli("compare", "a", "a").out
 
 

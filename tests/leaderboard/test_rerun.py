@@ -3,8 +3,10 @@ from helpers import run_cli
 from synthetic_results import edit, elsewhere, make_result, save_all
 
 import fewdiv
+from fewdiv.leaderboard.rerun import Rerun
 from fewdiv.methods.scaffold import scaffold
 from fewdiv.runs.packing import pack
+from fewdiv.runs.results import Diversity
 
 
 @pytest.fixture
@@ -50,6 +52,17 @@ def test_a_rerun_catches_a_hidden_override(result):
     edit(result.path, options=result.options | {"fit_images": 5})
     code, out, _ = rerun()
     assert code == 1 and "field 'options'" in out
+
+
+@pytest.mark.parametrize(
+    ("score", "tolerance", "agrees"),
+    [(0.8, None, True), (0.81, None, False), (0.81, 3, True), (0.9, 3, False)],
+)
+def test_a_rerun_compares_diversity(score, tolerance, agrees):
+    figures = {"partitions": 9, "error": 0.01, "random_level": 0.99, "learnability": 80.0}
+    stored, again = (make_result("a", diversity=Diversity(score=each, **figures)) for each in (score, 0.8))
+    problem = Rerun(stored, again, tolerance).problem
+    assert problem is None if agrees else "field 'diversity'" in problem
 
 
 def test_a_rerun_without_the_data_does_not_pass(work):

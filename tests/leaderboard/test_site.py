@@ -4,7 +4,15 @@ import shutil
 
 import pytest
 from helpers import run_cli
-from synthetic_results import AWKWARD, make_result, make_runs, room_episodes, save_all, write_submission
+from synthetic_results import (
+    AWKWARD,
+    elsewhere,
+    make_result,
+    make_runs,
+    room_episodes,
+    save_all,
+    write_submission,
+)
 
 from fewdiv.leaderboard.site.pages import factor_accuracies, page_name
 
@@ -43,6 +51,12 @@ def test_a_rebuild_touches_only_its_own_pages(results, work):
     assert not (work / "method-gone.html").exists() and (work / "mine.html").exists()
     (work / "index.html").write_text("mine")
     assert run_cli(*build).code == 2 and (work / "index.html").read_text() == "mine"
+
+
+def test_a_result_on_partial_data_says_what_reproduces_it(results, work):
+    save_all([make_result("a", **elsewhere("celeba-hair", "celeba", partial=True))], results)
+    run_cli("leaderboard", "--format", "html", "--view", "accuracy")
+    assert "celeba-part.txt" in (work / "site" / "method-a.html").read_text(encoding="utf-8")
 
 
 def test_page_names_are_safe_and_distinct():

@@ -4,7 +4,6 @@ from synthetic_results import elsewhere, make_result, make_runs, save_all
 
 from fewdiv.methods.registry import find_method
 from fewdiv.methods.scaffold import scaffold
-from fewdiv.runs.fitting import code_sha256
 from fewdiv.runs.results import load_result
 
 
@@ -49,7 +48,7 @@ def test_newer_code_replaces_older_results_and_loses_none(idea, results):
 def test_the_code_as_it_is_now_wins_over_a_later_trial(idea, results):
     save_all([make_result("idea", day=1)], results)
     assert "Warning: the quick results are of other code" in run_cli("submit", "idea").out
-    current = code_sha256(find_method("idea"))
+    current = find_method("idea").code_sha256
     save_all([make_result("idea", code_sha256=current)], results)
     assert "Warning" not in run_cli("submit", "idea").out
     assert [result.code_sha256 for result in held(idea)] == [current]
@@ -67,6 +66,12 @@ def test_out_receives_the_whole_submission(idea, results, work):
     assert "`--out checkout/idea`" in run_cli("submit", "idea", "--out", "checkout").err
     assert run_cli("submit", "idea", "--out", "checkout/idea").code == 0
     assert "1 submission(s) and 1 result(s)" in run_cli("verify", "checkout/idea").out
+
+
+def test_out_receives_results_that_only_the_submission_holds(idea, work):
+    save_all([make_result("idea")], idea / "results")
+    assert run_cli("submit", "idea", "--out", "checkout/idea").code == 0
+    assert (len(held(work / "checkout")), len(held(idea))) == (1, 1)
 
 
 def test_the_installed_package_is_never_written_to(results, shipped, work):

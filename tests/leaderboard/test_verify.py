@@ -43,6 +43,17 @@ def test_a_sound_submission_passes_without_data_or_its_code(files, home):
         {"overrides": {"steps": 10}},
         {"code_sha256": "e" * 64},
         {"supervised": True},
+        {"transductive": True},
+        {"external_data": ["ImageNet"]},
+        {
+            "diversity": {
+                "partitions": 2,
+                "score": 1.5,
+                "error": 0.0,
+                "random_level": 1.0,
+                "learnability": 60.0,
+            }
+        },
         {"method": "another"},
         {"data_fingerprint": "0" * 64},
         {"partial": True},
@@ -85,6 +96,21 @@ def test_episodes_of_absent_data_are_reported_as_unchecked(work):
     assert code == 0 and "Unchecked: the episodes of 1 result(s) on smallnorb" in out
 
 
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"suite_version": 0, "split": "val"}, "'suite_version'"),
+        ({"train_fingerprint": "e" * 64}, "'train_fingerprint'"),
+        ({"episodes_sha256": "0" * 64}, "not run on the suite's episodes"),
+    ],
+    ids=["version", "fingerprint", "episodes"],
+)
+def test_what_is_caught_without_the_data(work, fields, named):
+    absent = elsewhere("smallnorb", "smallnorb")
+    save_all([make_result("a", **absent), make_result("b", **absent | fields)], work)
+    assert named in rejection(work)
+
+
 @pytest.mark.parametrize(("suite", "data"), [("celeba-hair", "celeba"), ("mpi3d-hard", "mpi3d")])
 def test_episodes_of_official_data_are_checked_without_it(work, suite, data):
     save_all([make_result("a", **elsewhere(suite, data))], work)
@@ -92,7 +118,12 @@ def test_episodes_of_official_data_are_checked_without_it(work, suite, data):
 
 
 @pytest.mark.parametrize(
-    ("fields", "named"), [({"name": "other"}, "'name'"), ({"entry": "../x.py:M"}, "'entry'")]
+    ("fields", "named"),
+    [
+        ({"name": "other"}, "'name'"),
+        ({"entry": "../x.py:M"}, "'entry'"),
+        ({"ablation_of": "idea"}, "'ablation_of'"),
+    ],
 )
 def test_a_wrong_manifest(work, fields, named):
     (work / "x.py").touch()
