@@ -15,5 +15,7 @@ Episodes = Annotated[int | None, Option(help="How many episodes.", show_default=
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set an option. Repeatable.")
 ]
+Weights = Annotated[str, Option(help="Task2Vec's probe: imagenet, random, or a local safetensors file.")]
+Tasks = Annotated[int | None, Option(help="How many tasks Task2Vec embeds.", show_default="the preset's")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, Option("--json", help="Print JSON only.")]

@@ -9,15 +9,16 @@ import typer
 from fewdiv import __version__
 from fewdiv.errors import InputError, RunError
 
-from . import bench, data, evaluate, leaderboard, listing, submissions, tasks
+from . import bench, data, diversity, evaluate, leaderboard, listing, study, submissions, tasks
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(listing.app, name="list")
 app.add_typer(data.app, name="data")
+app.add_typer(study.app, name="study")
 app.command("eval")(evaluate.evaluate)
 app.command()(tasks.episodes)
 app.command()(tasks.inspect)
-app.command()(tasks.diversity)
+app.command()(diversity.diversity)
 app.command()(bench.bench)
 app.command()(submissions.new)
 app.command()(submissions.check)

@@ -1,17 +1,18 @@
-"""`fewdiv episodes`, `inspect` and `diversity`: looking at a suite's tasks and at a method's own."""
+"""`fewdiv episodes` and `inspect`: looking at a suite's tasks and at a method's own."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from fewdiv.errors import InputError, unknown
+from fewdiv.errors import InputError
 
 from . import flags
 from .output import print_json, print_table
 
 if TYPE_CHECKING:
     from fewdiv.runs.fitting import Setup
+    from fewdiv.runs.jobs import Job
 
 SHOWN_EPISODES = 8
 
@@ -54,7 +55,9 @@ def episodes(
     print(f"\nsha256: {drawn.sha256}")
 
 
-def _setup(method: str, suite: str, seed: int, settings: list[str] | None, **how: Any) -> "Setup":
+def only_job(
+    method: str, suite: str, seed: int, settings: list[str] | None, **how: Any
+) -> "tuple[Job, Setup]":
     from fewdiv.runs.arguments import parse_settings
     from fewdiv.runs.planning import make_plan
 
@@ -63,7 +66,8 @@ def _setup(method: str, suite: str, seed: int, settings: list[str] | None, **how
     )
     if len(plan.jobs) != 1:
         raise InputError("Name one method and one suite. `fewdiv list suites` shows them.")
-    return plan.jobs[0].setup(plan.sources[plan.jobs[0].method])
+    (job,) = plan.jobs
+    return job, job.setup(plan.sources[job.method])
 
 
 def inspect(
@@ -80,7 +84,7 @@ def inspect(
     """Draw a method's own training tasks and masks. It trains what is not yet cached."""
     from fewdiv.pictures import save_grid
 
-    setup = _setup(method, suite, seed, settings, budget=budget, ways=ways, split=split, device=device)
+    _, setup = only_job(method, suite, seed, settings, budget=budget, ways=ways, split=split, device=device)
     pictures = setup.as_in_fit("inspect", lambda method, data, run: method.inspect(data, run))
     if not pictures:
         raise InputError(
@@ -91,67 +95,3 @@ def inspect(
         cells = (grid.detach().clamp(0, 1) * 255).round().byte().movedim(2, -1).cpu().numpy()
         save_grid(path, cells, setup.ways if name == "tasks" else 1)
         print(path)
-
-
-def diversity(
-    method: flags.Method,
-    suite: flags.Suite,
-    metric: Annotated[str, Option(help="iou: one minus the overlap of classes.")] = "iou",
-    pairs: Annotated[int, Option(min=2, help="Pairs of partitions to compare.")] = 30,
-    budget: flags.Budget = "quick",
-    seed: flags.Seed = 0,
-    ways: flags.Ways = None,
-    split: flags.Split = "test",
-    settings: flags.Settings = None,
-    device: flags.Device = "auto",
-    as_json: flags.Json = False,
-) -> None:
-    """Measure how diverse, and how learnable, a partition method's training tasks are."""
-    import sys
-    from contextlib import redirect_stdout
-
-    from fewdiv import PartitionMethod
-    from fewdiv.diversity.measure import measure
-
-    if metric != "iou":
-        raise unknown("metric", metric, ["iou"])
-    with redirect_stdout(sys.stderr):
-        setup = _setup(method, suite, seed, settings, budget=budget, ways=ways, split=split, device=device)
-        name = setup.source.name
-        if not isinstance(setup.method, PartitionMethod):
-            raise InputError(f"{name} trains on no partitions, so it has no diversity. Try `--method dress`.")
-        found = setup.as_in_fit(
-            "partition",
-            lambda method, data, run: measure(
-                data, method.usable_partitions(data, run), method.training_key(run), pairs
-            ),
-        )
-    partial = setup.store.info.partial
-    if as_json:
-        asked = {
-            "method": name,
-            "suite": suite,
-            "budget": budget,
-            "seed": seed,
-            "metric": metric,
-            "pairs": pairs,
-        }
-        print_json(asked | {"partial": partial} | found)
-        return
-    single = found["score"] is None
-    rows = [
-        ("partitions", found["partitions"]),
-        (
-            "1 - IoU",
-            "none: one partition"
-            if single
-            else f"{found['score']:.3f} ± {found['error']:.3f} (standard error)",
-        ),
-        ("1 - IoU of random partitions", "none" if single else f"{found['random_level']:.3f}"),
-        ("learnability", f"{found['learnability']:.1f}% (chance is {100 / setup.ways:.0f}%)"),
-    ]
-    print_table(
-        ("measure", "value"),
-        rows,
-        f"{name} on {suite}{' (partial data)' * partial}, {budget} budget, seed {seed}",
-    )

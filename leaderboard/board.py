@@ -13,16 +13,10 @@ from .reported import reported_correlations, reported_tables
 from .settings import Setting
 from .sources import Sources
 from .tables import Table
+from .task2vec import suite_tables
 from .views import compute_tables, correlation_tables, diversity_tables
 
-_MEASURED: dict[str, Callable[[Sequence[Entry]], list[Table]]] = {
-    "accuracy": accuracy_tables,
-    "ablations": ablation_tables,
-    "diversity": diversity_tables,
-    "diversity-accuracy": correlation_tables,
-    "compute": compute_tables,
-}
-VIEWS = (*_MEASURED, "reported")
+VIEWS = ("accuracy", "ablations", "diversity", "diversity-accuracy", "compute", "reported")
 DEFAULT_VIEWS = ("accuracy", "ablations", "reported")
 
 
@@ -78,7 +72,17 @@ def build_board(
     entries, notes = build_entries(sources)
     selection.require_known(entries)
     entries = selection.apply(entries)
-    tables = [table for view, make in _MEASURED.items() if view in views for table in make(entries)]
+    of_suites = [
+        each for each in sources.measurements if not each.trainer and selection.has(each.suite, None)
+    ]
+    makers: dict[str, Callable[[], list[Table]]] = {
+        "accuracy": lambda: accuracy_tables(entries),
+        "ablations": lambda: ablation_tables(entries),
+        "diversity": lambda: diversity_tables(entries, sources.measurements) + suite_tables(of_suites),
+        "diversity-accuracy": lambda: correlation_tables(entries),
+        "compute": lambda: compute_tables(entries),
+    }
+    tables = [table for view, make in makers.items() if view in views for table in make()]
     if not tables and set(views) != {"reported"}:
         notes.append("There are no measured results to show. `fewdiv eval` makes some.")
     if "reported" in views:

@@ -1,10 +1,11 @@
 """Finding result files and submissions on disk. Nothing here runs a submission's code."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from fewdiv.diversity.records import FOLDER, Measurement, load_measurements, own_folder
 from fewdiv.errors import InputError
 from fewdiv.home import results_folder
 from fewdiv.methods.submission import (
@@ -28,6 +29,7 @@ class Sources:
     shipped: list[Result]
     own: list[Result]
     submissions: dict[str, Submission]
+    measurements: list[Measurement] = field(default_factory=list)
 
 
 def submissions_in(path: Path) -> list[Path]:
@@ -110,4 +112,8 @@ def gather(paths: Sequence[Path] = (), shipped: bool = True) -> Sources:
         local = [folder / RESULTS for folder in folders if folder not in ours]
         own = load_sound(file for folder in [results_folder(), *local] for file in json_files(folder))
     files = [file for folder in ours for file in json_files(folder / RESULTS)] if shipped else []
-    return Sources(load_sound(files), own, submissions)
+    # The shipped folder itself holds the measurements of suites.
+    homes = [shipped_folder(), *ours] * shipped + [folder for folder in folders if folder not in ours]
+    measured = [*(folder / FOLDER for folder in homes), *([] if paths else [own_folder()])]
+    found = {each.file_name: each for folder in measured for each in load_measurements(folder)}
+    return Sources(load_sound(files), own, submissions, list(found.values()))

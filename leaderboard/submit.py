@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from fewdiv.diversity.records import FOLDER, load_measurements, own_folder
 from fewdiv.errors import InputError, unknown
 from fewdiv.files import write_atomically
 from fewdiv.home import results_folder
@@ -86,9 +87,11 @@ def submit(
     if folder.resolve() != submission.folder.resolve():
         ignored = shutil.ignore_patterns(RESULTS, "__pycache__", ".*")
         shutil.copytree(submission.folder, folder, ignore=ignored, dirs_exist_ok=True)
-    notes += _replace_results(
-        folder / RESULTS, present, [each for entry in entries for each in entry.results]
-    )
+    kept = [each for entry in entries for each in entry.results]
+    notes += _replace_results(folder / RESULTS, present, kept)
+    for measured in load_measurements(own_folder()):
+        if any(map(measured.describes, kept)):
+            measured.save(folder / FOLDER)
     return Gathered(folder, entries, notes)
 
 

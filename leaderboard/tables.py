@@ -13,6 +13,7 @@ TRACKS = {
     "external-data": "With external data",
     "supervised": "Supervised bounds",
     "reported": "Reported",
+    "suites": "Suites",
 }
 TRANSDUCTIVE_MARK = "†"
 
@@ -97,6 +98,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     scatter: Scatter | None = None
     correlation: Correlation | None = None
+    subject: str = "Method"  # what a row is
 
     @property
     def has_ranks(self) -> bool:
@@ -104,7 +106,7 @@ class Table:
 
     @property
     def headers(self) -> list[str]:
-        return ["Rank"] * self.has_ranks + ["Method", *(column.title for column in self.columns)]
+        return ["Rank"] * self.has_ranks + [self.subject, *(column.title for column in self.columns)]
 
     @property
     def sections(self) -> dict[str, list[Row]]:

@@ -9,6 +9,7 @@ from fewdiv.data.catalog import is_available
 from fewdiv.data.labels import Labels
 from fewdiv.data.official_labels import labels_without_images
 from fewdiv.data.store import Store, read_info
+from fewdiv.diversity.records import FOLDER, load_measurements
 from fewdiv.errors import InputError
 from fewdiv.methods.submission import MANIFEST, Submission, read_submission
 from fewdiv.runs.results import Result, load_result
@@ -123,6 +124,9 @@ def _submission_problems(submission: Submission, results: Sequence[Result]) -> I
         file = (submission.folder / code).resolve()
         if not file.is_file() or submission.folder.resolve() not in file.parents:
             yield f"{manifest}: field 'entry': there is no {code} in the submission. Put the code there."
+    for measured in load_measurements(submission.folder / FOLDER):
+        if not measured.trainer or measured.trainer.method != submission.name:
+            yield f"{submission.folder / FOLDER} holds a measurement of other tasks than its own. Remove it."
     for result in results_of(submission, results):
         if result.method != submission.name:
             yield f"{result.path}: field 'method' is {result.method!r}, not {submission.name!r}. Remove it."

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from fewdiv.diversity.records import Measurement
 from fewdiv.runs.results import Diversity, Result
 
 from .entries import Entry, grouped
@@ -11,6 +12,7 @@ from .ranking import accuracy_cell, data_notes, entry_row, like_settings
 from .settings import Setting
 from .statistics import correlate
 from .tables import Cell, Column, Row, Scatter, Table
+from .task2vec import with_task2vec
 
 SCORE = "1−IoU"
 NOISE_NOTE = (
@@ -38,7 +40,7 @@ def _score(fits: list[Diversity]) -> Cell | None:
     return replace(cell, margin=fmean(errors), covers="standard error over pairs") if errors else cell
 
 
-def diversity_tables(entries: Sequence[Entry]) -> list[Table]:
+def diversity_tables(entries: Sequence[Entry], measurements: Sequence[Measurement]) -> list[Table]:
     """A table for each training set and budget. A supervised method's tasks depend on the suite too."""
     fitted = [
         (setting, entry)
@@ -51,16 +53,19 @@ def diversity_tables(entries: Sequence[Entry]) -> list[Table]:
     notes = ["Means over seeds; ± is a fit's standard error over pairs of partitions.", NOISE_NOTE]
     tables = []
     for title, pairs in grouped(fitted, lambda pair: _training_title(pair[0])).items():
-        rows = []
+        rows, measured = [], {}
         by_fit = grouped(pairs, lambda pair: (pair[1], pair[0].suite * pair[1].first.supervised))
         for (entry, suite), shared in by_fit.items():
             settings = [setting for setting, _ in shared]
-            fits = _diversities([result for each in settings for result in entry.runs[each].values()])
+            results = [result for each in settings for result in entry.runs[each].values()]
+            fits = _diversities(results)
             cells = [Cell(len(fits), digits=0), _mean(fits, "partitions", 0), _score(fits)]
             cells += [_mean(fits, "random_level", 3), _mean(fits, "learnability", 1)]
             label = f"{entry.label} for {suite}" if suite else entry.label
             rows.append(replace(entry_row(entry, settings, cells), label=label, status=""))
-        tables.append(Table("diversity", title, columns, sorted(rows, key=lambda row: row.label), notes))
+            measured[label] = [each for each in measurements if any(map(each.describes, results))]
+        table = Table("diversity", title, columns, sorted(rows, key=lambda row: row.label), notes)
+        tables.append(with_task2vec(table, measured))
     return tables
 
 

@@ -29,3 +29,10 @@ def room(home, rendered_room):
     (home / "data").mkdir(parents=True, exist_ok=True)
     (home / "data" / "room").symlink_to(rendered_room)
     return open_store("room")
+
+
+@pytest.fixture
+def light_task2vec(monkeypatch):
+    """A probe of one block and a short fit of its head, for tests of everything around the embedding."""
+    monkeypatch.setattr("fewdiv.diversity.probe.DEPTHS", {"resnet18": (1,)})
+    monkeypatch.setattr("fewdiv.diversity.fisher.HEAD_STEPS", 20)

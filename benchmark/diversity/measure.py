@@ -1,10 +1,9 @@
 """The diversity of a method's training tasks, with the two figures that keep it honest."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
-from ..methods.training_data import TrainingData
 from ..tasks.episodes import EpisodeKey, draw_episodes
 from ..tasks.partitions import Partitions
 from ..toolkit.devices import to_device
@@ -15,7 +14,15 @@ PAIRS = 30
 PROBE_EPISODES, PROBE_BATCH, PROBE_SIZE = 300, 25, 16
 
 
-def learnability(data: TrainingData, partitions: Partitions, key: EpisodeKey) -> float:
+class Images(Protocol):
+    """What tasks are drawn from: `TrainingData`, or a suite's split."""
+
+    device: torch.device
+
+    def images(self, indices: Any, size: int, /) -> torch.Tensor: ...
+
+
+def learnability(data: Images, partitions: Partitions, key: EpisodeKey) -> float:
     """The query accuracy, in percent, of ridge regression on 16 px pixels. Noise labels score chance."""
     correct = []
     for start in range(0, PROBE_EPISODES, PROBE_BATCH):
@@ -26,9 +33,7 @@ def learnability(data: TrainingData, partitions: Partitions, key: EpisodeKey) ->
     return 100 * torch.cat(correct).double().mean().item()
 
 
-def measure(
-    data: TrainingData, partitions: Partitions, key: EpisodeKey, pairs: int = PAIRS
-) -> dict[str, Any]:
+def measure(data: Images, partitions: Partitions, key: EpisodeKey, pairs: int = PAIRS) -> dict[str, Any]:
     """The fields of a result's `diversity`."""
     score = error = random_level = None
     if len(partitions) > 1:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..tasks.episodes import check_shape
+from ..tasks.suites import Suite
 
 MAX_NUMBERS = 1000
 
@@ -14,7 +15,7 @@ def parse_names(names: Any) -> list[Any]:
     """From "a,b", a list, or a single thing such as a class."""
     if isinstance(names, str):
         return [name.strip() for name in names.split(",") if name.strip()]
-    if isinstance(names, Iterable):
+    if isinstance(names, Iterable) and not isinstance(names, Suite):  # which iterates over its fields
         return [name for each in names for name in parse_names(each)]
     return [names]
 

@@ -37,7 +37,7 @@ class Plan:
 
 def make_plan(
     method: Any,
-    suite: str | Iterable[str],
+    suite: str | Iterable[str | Suite],
     *,
     budget: str = "quick",
     seeds: int | str | Iterable[int] = 0,

@@ -80,11 +80,13 @@ def group_suites(group: str) -> list[Suite]:
     return [suite for suite in declared_suites().values() if suite.group in GROUPS[group]]
 
 
-def select_suites(names: Iterable[str]) -> list[tuple[Suite, bool]]:
+def select_suites(names: Iterable[str | Suite]) -> list[tuple[Suite, bool]]:
     """The suites that names and groups stand for, each with whether it was asked for by name."""
     chosen: dict[Suite, bool] = {}
     for name in names:
-        if name in GROUPS:
+        if isinstance(name, Suite):
+            chosen[name] = True
+        elif name in GROUPS:
             for suite in group_suites(name):
                 chosen.setdefault(suite, False)
         else:

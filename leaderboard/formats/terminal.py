@@ -25,7 +25,7 @@ def to_terminal(tables: Sequence[Table], styled: bool = False) -> str:
         # Figures wrap at their spaces before a name is cut, unless the names take most of the width.
         short_names = max(len(row.label + row.marks) for row in table.rows) < 0.45 * width
         for header in table.headers:
-            grid.add_column(Text(header), overflow="fold", no_wrap=short_names and header == "Method")
+            grid.add_column(Text(header), overflow="fold", no_wrap=short_names and header == table.subject)
         for track, rows in table.sections.items():
             grid.add_row(*[""] * table.has_ranks, Text(f"{TRACKS[track]}:", style="italic"))
             for row in rows:

@@ -1,0 +1,114 @@
+"""What diversity is measured of: a suite's own tasks, or those that a method trains on."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.catalog import open_store
+from ..data.labels import Split
+from ..errors import InputError
+from ..methods.options import plain_options
+from ..methods.partition_method import PartitionMethod
+from ..runs.fitting import Setup
+from ..runs.run import Run
+from ..tasks.episodes import EpisodeKey, check_shape, suite_episodes
+from ..tasks.partitions import LabelPartitions, PairPartitions, Partitions, attribute_partitions
+from ..tasks.suites import Suite
+from ..toolkit.devices import prepare, to_device
+from ..toolkit.images import to_images
+from .measure import PAIRS, measure
+from .records import Measurement, Trainer
+from .task2vec import Task2Vec
+
+SHOTS = 5
+
+
+class SuiteTasks:
+    """The images of a suite's split, by their place in it, and the partitions that its episodes come from."""
+
+    def __init__(self, suite: Suite, split: Split, ways: int | None, seed: int, device: torch.device) -> None:
+        self.suite, self.split, self.seed, self.device = suite, split, seed, device
+        self.ways = suite.ways if ways is None else ways
+        check_shape(ways=self.ways, seed=seed)
+        self.store = open_store(suite.data_for(split))
+        self._rows = self.store.labels.rows(split)
+        # Refuses a suite without such tasks, in the words that `eval` would.
+        self._factors = suite_episodes(suite, self.store.labels, split=split, ways=ways, count=1).factors
+
+    def images(self, places: np.ndarray, size: int) -> Tensor:
+        return to_images(to_device(self.store.images(self._rows[places]), self.device), size)
+
+    def cache_key(self) -> object:
+        return self.store.info.fingerprint, self.split
+
+    def partitions(self, min_size: int) -> Partitions:
+        labels = self.store.labels
+        values = labels.values[self._rows][:, labels.columns([factor.name for factor in self._factors])]
+        levels = [len(factor.levels) for factor in self._factors]
+        return attribute_partitions(values, min_size, ways=self.ways, levels=levels)
+
+    def iou(self, pairs: int = PAIRS) -> dict[str, Any]:
+        suite = self.suite
+        key = EpisodeKey(suite.name, suite.version, self.split, self.ways, SHOTS, suite.queries, self.seed)
+        return measure(self, self.partitions(SHOTS + suite.queries), key, pairs)
+
+    def task2vec(self, how: Task2Vec) -> Measurement:
+        prepare(self.device)
+        found = how.measure(Run(self.seed, self.device, self.ways), self, self.partitions(how.recipe.images))
+        return _measurement(self, None, found)
+
+
+class MethodTasks:
+    """A partition method's training tasks. Measuring them trains whatever is not cached, but no learner."""
+
+    def __init__(self, setup: Setup, suite: Suite, split: Split, budget: str) -> None:
+        if not isinstance(setup.method, PartitionMethod):
+            raise InputError(
+                f"{setup.source.name} trains on no partitions, so it has no diversity. Try `--method dress`."
+            )
+        self.setup, self.suite, self.split, self.budget = setup, suite, split, budget
+        self.store, self.ways, self.seed = setup.store, setup.ways, setup.seed
+
+    def _partitions(self) -> Partitions:
+        return self.setup.as_in_fit(
+            "partition", lambda method, data, run: method.usable_partitions(data, run)
+        )
+
+    def iou(self, pairs: int = PAIRS) -> dict[str, Any]:
+        key = self.setup.options.training_key(self.ways, self.seed)
+        return measure(self.setup.data, self._partitions(), key, pairs)
+
+    def task2vec(self, how: Task2Vec) -> Measurement:
+        setup, partitions, size = self.setup, self._partitions(), how.recipe.images
+        if not (isinstance(partitions, PairPartitions) and partitions.suits(size, self.ways)):
+            partitions = LabelPartitions(partitions, size, self.ways)
+        run = Run(self.seed, setup.device, self.ways, setup.cache)
+        trainer = {
+            "method": setup.source.name,
+            "budget": self.budget,
+            "supervised": bool(setup.method.supervised),
+            "code_sha256": setup.code,
+            "options": plain_options(setup.options),
+        }
+        found = how.measure(run, setup.data.unlabelled(), partitions)
+        return _measurement(self, Trainer.model_validate(trainer), found)
+
+
+def _measurement(
+    tasks: SuiteTasks | MethodTasks, trainer: Trainer | None, found: dict[str, Any]
+) -> Measurement:
+    info = tasks.store.info
+    return Measurement(
+        suite=tasks.suite.name,
+        suite_version=tasks.suite.version,
+        split=tasks.split,
+        ways=tasks.ways,
+        seed=tasks.seed,
+        trainer=trainer,
+        data=info.name,
+        data_fingerprint=info.fingerprint,
+        partial=info.partial,
+        **found,
+    )

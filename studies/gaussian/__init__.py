@@ -1,0 +1,1 @@
+"""Miranda et al.'s synthetic benchmark, whose true diversity is known."""
