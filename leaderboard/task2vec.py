@@ -19,9 +19,13 @@ def _cells(measured: Sequence[Measurement]) -> list[Cell | None]:
     """The score and the floor, as means over the measurements."""
     if not measured:
         return [None, None]
+
+    def mean(field: str) -> float:
+        return fmean(getattr(each, field) for each in measured)
+
     return [
-        Cell(*(fmean(getattr(each, name) for each in measured) for name in names), covers="tasks", digits=3)
-        for names in (("score", "ci95"), ("floor", "floor_ci95"))
+        Cell(mean(value), mean(margin), covers="tasks", digits=3)
+        for value, margin in (("score", "ci95"), ("floor", "floor_ci95"))
     ]
 
 

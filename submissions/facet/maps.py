@@ -1,0 +1,82 @@
+"""Three kinds of local description, each pooled over a grid: texture, edges and colour.
+
+Each takes images [N, 3, H, W] and describes their left half, as [N, channels, GRID, GRID / 2].
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fewdiv.toolkit import kmeans, resize
+
+GRID = 8
+SIZE = 64
+PATCH, ORIENTATIONS = 5, 8
+# Floors under a patch's variance, a whitened direction's, and an edge's energy: below them all is noise.
+PATCH_FLOOR, WHITENING_FLOOR, EDGE_FLOOR = 5e-4, 0.1, 0.01
+THRESHOLD = 1.0
+COLOUR_WIDTH = 0.02
+SAMPLED_PATCHES, DICTIONARY_ROUNDS = 50_000, 12
+
+
+def learn_filters(images: Tensor, count: int) -> Tensor:
+    """Spherical k-means of whitened patches (Coates and Ng, 2012), with the whitening folded in."""
+    patches = F.unfold(images, PATCH, stride=2).mT.reshape(-1, 3, PATCH**2)
+    patches = patches[torch.randperm(len(patches))[:SAMPLED_PATCHES]]
+    patches = (patches - patches.mean(-1, keepdim=True)).flatten(1)
+    patches = patches * (patches.square().mean(1, keepdim=True) + PATCH_FLOOR).rsqrt()
+    variances, axes = torch.linalg.eigh(patches.T @ patches / len(patches))
+    whitening = axes * (variances + WHITENING_FLOOR).rsqrt() @ axes.T
+    patches, atoms = patches @ whitening, F.normalize(torch.randn(count, patches.shape[1])).to(patches)
+    for _ in range(DICTIONARY_ROUNDS):
+        responses = patches @ atoms.T
+        nearest = responses.abs().argmax(1, keepdim=True)
+        atoms = F.normalize(atoms.index_add(0, nearest[:, 0], patches * responses.gather(1, nearest)))
+    filters = (atoms @ whitening).view(count, 3, PATCH, PATCH)
+    return filters - filters.mean((2, 3), keepdim=True)
+
+
+def learn_palette(images: Tensor, count: int) -> Tensor:
+    return kmeans(resize(images, 2 * GRID).movedim(1, -1).reshape(-1, 3), count).centres
+
+
+def _left_half(images: Tensor, margin: int) -> Tensor:
+    """With the margin that a filter needs: real pixels on the right, and repeated ones elsewhere."""
+    half = images[..., : images.shape[-1] // 2 + margin]
+    return F.pad(half, (margin, 0, margin, margin), mode="replicate").contiguous(
+        memory_format=torch.channels_last
+    )
+
+
+def _pooled(values: Tensor, grid: int = GRID) -> Tensor:
+    return F.avg_pool2d(values, values.shape[-2] // grid)
+
+
+def texture(images: Tensor, filters: Tensor) -> Tensor:
+    """How often each filter, or its negative, fires on contrast-normalised patches."""
+    half = _left_half(images, PATCH // 2)
+    box = half.new_full((4, 1, PATCH, PATCH), PATCH**-2)
+    means = F.conv2d(torch.cat([half, half.square().mean(1, keepdim=True)], 1), box, groups=4)
+    variance = means[:, 3:] - means[:, :3].square().mean(1, keepdim=True)
+    responses = F.conv2d(half, filters).mul_((variance + PATCH_FLOOR).rsqrt())
+    positive = _pooled((responses - THRESHOLD).relu_())
+    return torch.cat([positive, _pooled(responses.neg_().sub_(THRESHOLD).relu_())], 1).sqrt()
+
+
+def edges(images: Tensor) -> Tensor:
+    """Edges by orientation, whatever their colours and contrast, at four places a cell."""
+    half = _left_half(images, 1)
+    across, down = half[..., 1:-1, 2:] - half[..., 1:-1, :-2], half[..., 2:, 1:-1] - half[..., :-2, 1:-1]
+    xx, xy, yy = ((a * b).sum(1, keepdim=True) for a, b in ((across, across), (across, down), (down, down)))
+    # Doubled angles, because an edge from light to dark is the same as one from dark to light.
+    angles = torch.arange(ORIENTATIONS, device=images.device).view(-1, 1, 1) * (2 * torch.pi / ORIENTATIONS)
+    match = ((xx - yy) * angles.cos() + 2 * xy * angles.sin()) / (xx + yy + 1e-6)
+    strength = ((xx + yy) / (xx + yy + EDGE_FLOOR)).sqrt()
+    return F.pixel_unshuffle(_pooled(match.relu_().square_() * strength, 2 * GRID), 2)
+
+
+def colour(images: Tensor, palette: Tensor) -> Tensor:
+    """A soft histogram over the palette."""
+    half = resize(images, 4 * GRID)[..., : 2 * GRID]
+    closeness = F.conv2d(half, 2 * palette[..., None, None], -palette.square().sum(1))
+    return _pooled((closeness / COLOUR_WIDTH).softmax(1)).sqrt()
