@@ -1,12 +1,15 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import json
 import re
+from statistics import fmean
 
 import pytest
 from helpers import REPOSITORY
 from toy import make_toy
 
 import fewdiv
+from fewdiv.leaderboard.headline import with_headline
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
@@ -39,3 +42,11 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_headline_table_is_that_of_the_shipped_results():
+    readme = (REPOSITORY / "README.md").read_text("utf-8")
+    assert with_headline(readme) == readme, "run `python -m fewdiv.leaderboard.headline`"
+    files = (REPOSITORY / "submissions/dress/results/quick").glob("room-object-*-5shot-*.json")
+    mean = fmean(json.loads(file.read_bytes())["accuracy"] for file in files)
+    assert re.search(rf"^\| `dress`.*? \| quick \| [^|]+ \| {mean:.1f} ± ", readme, re.M)

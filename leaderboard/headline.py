@@ -1,0 +1,54 @@
+"""The README's table, from the shipped results. `python -m fewdiv.leaderboard.headline` rewrites it."""
+
+import re
+from pathlib import Path
+
+from fewdiv.files import write_atomically
+
+from .entries import Entry, build_entries
+from .ranking import accuracy_cell, entry_row
+from .sources import Sources, gather
+
+SUITES = ("room-object", "room-scene", "celeba-hair", "celeba-primary", "celeba-random")
+SHOTS = 5
+# Method, budget, and what the reader needs to know of it.
+ROWS = (
+    ("facet", "paper", "ours; no labels"),
+    ("facet", "quick", "ours; no labels"),
+    ("dress", "quick", "no labels"),
+    ("fsda", "quick", "no training"),
+    ("pixel-ridge", "quick", "no training"),
+    ("dino-ridge", "quick", "external weights"),
+    ("usl", "quick", "labels"),
+    ("supervised-oracle", "quick", "labels"),
+)
+_MARKED = re.compile(r"(?<=<!-- headline -->\n).*?(?=<!-- /headline -->)", re.S)
+
+
+def headline() -> str:
+    entries, _ = build_entries(Sources(gather().shipped, [], {}))
+    by_name = {(entry.label, entry.first.budget): entry for entry in entries}
+    titles = [f"`{suite}`{' (part)' * suite.startswith('celeba')}" for suite in SUITES]
+    lines = [["method", "budget", "uses", *titles], [":--"] * 3 + ["--:"] * len(SUITES)]
+    for method, budget, remark in ROWS:
+        entry = by_name[method, budget]
+        marks = entry_row(entry, list(entry.runs), []).marks
+        lines.append([f"`{method}`{marks}", budget, remark, *(_cell(entry, suite) for suite in SUITES)])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _cell(entry: Entry, suite: str) -> str:
+    settings = [setting for setting in entry.runs if (setting.suite, setting.shots) == (suite, SHOTS)]
+    cell = accuracy_cell(entry, settings[:1]) if settings else None
+    if cell is None:
+        return "–"
+    # Seeds can agree by luck, so the interval is never shown narrower than episodes alone leave it.
+    return f"{cell.value:.1f} ± {max(cell.margin or 0, cell.margin_episodes or 0):.1f} ({cell.seeds})"
+
+
+def with_headline(readme: str) -> str:
+    return _MARKED.sub(lambda _: headline(), readme)
+
+
+if __name__ == "__main__":
+    write_atomically(Path("README.md"), with_headline(Path("README.md").read_text(encoding="utf-8")))
