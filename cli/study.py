@@ -61,11 +61,12 @@ def transfer(
     how = {"budget": budget, "seeds": seeds, "shots": shots, "ways": ways, "episodes": episodes}
     how |= {"split": split, "device": device}
     sizes, options = _numbers(widths, int, "--widths 8,16,32"), parse_settings(settings or [])
+    marks = [split] * (split != "test") + [f"{ways}way"] * bool(ways)
     _report(
         study,
         lambda: study.study(suite, sizes, out, options, jobs, **how),
         {"width": "width", **CONTRAST},
-        out / f"transfer-{suite}",
+        out / "-".join(["transfer", suite, *marks, f"{shots}shot", budget]),
         as_json,
     )
 
@@ -81,7 +82,6 @@ def diversity(
     seeds: Seeds = "0",
     shots: Shots = 5,
     episodes: flags.Episodes = None,
-    split: flags.Split = "test",
     settings: flags.Settings = None,
     device: flags.Device = "auto",
     jobs: Jobs = 1,
@@ -98,7 +98,6 @@ def diversity(
         "seeds": seeds,
         "shots": shots,
         "episodes": episodes,
-        "split": split,
         "device": device,
     }
     order, options = parse_names(factors) or study.ORDER, parse_settings(settings or [])
@@ -107,7 +106,7 @@ def diversity(
         study,
         lambda: study.study(order, task2vec, out, options, jobs, **how),
         {"factors": "factors", "iou": "1 - IoU", "task2vec": "Task2Vec", "floor": "floor", **CONTRAST},
-        out / "diversity",
+        out / f"diversity-{shots}shot-{budget}",
         as_json,
     )
 
@@ -128,7 +127,7 @@ def gaussian(
         study,
         lambda: study.study(_numbers(spreads, float, "--spreads 0.5,1,3"), budget, seed),
         {**measures, "bayes": "Bayes", **CONTRAST},
-        out / "gaussian",
+        out / f"gaussian-{budget}",
         as_json,
     )
 

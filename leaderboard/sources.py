@@ -115,5 +115,7 @@ def gather(paths: Sequence[Path] = (), shipped: bool = True) -> Sources:
     # The shipped folder itself holds the measurements of suites.
     homes = [shipped_folder(), *ours] * shipped + [folder for folder in folders if folder not in ours]
     measured = [*(folder / FOLDER for folder in homes), *([] if paths else [own_folder()])]
-    found = {each.file_name: each for folder in measured for each in load_measurements(folder)}
+    # A seed's first tasks are the same however many are drawn, so only its longest measurement counts.
+    stored = [each for folder in measured for each in load_measurements(folder)]
+    found = {each.subject: each for each in sorted(stored, key=lambda each: each.tasks)}
     return Sources(load_sound(files), own, submissions, list(found.values()))

@@ -38,6 +38,7 @@ def verify(path: Path) -> Verdict:
     verdict = Verdict(results, [read_submission(folder) for folder in submissions_in(path)])
     if not results and not verdict.submissions:
         raise InputError(f"{path} holds no result files and no {MANIFEST}. `fewdiv submit` gathers them.")
+    load_measurements(path / FOLDER)  # those of suites; a malformed one would stop the leaderboard
     for result in results:
         problem = result_problem(result)
         if not problem and not shipped_expectation(result):

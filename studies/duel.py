@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fewdiv import InputError
+from fewdiv.progress import note
 from fewdiv.runs.evaluation import run_plan
 from fewdiv.runs.planning import Plan, make_plan
 from fewdiv.tasks.suites import Suite
@@ -52,6 +53,8 @@ def _training(plan: Plan, method: str, prefix: str) -> dict[str, Any]:
     """From the cached fits: the mean steps to the best score, and whether every seed's scores levelled."""
     setups = [job.setup(plan.sources[method]) for job in plan.jobs if job.method == method]
     fits = [setup.fit.method.state_dict()["training"] for setup in setups]
+    if any(np.argmax(fit["scores"]) == 0 for fit in fits):
+        note(f"Warning: {method} never beat its first check. Raise patience or lr with --set.")
     return {
         f"{prefix}_steps": round(np.mean([fit["steps"] for fit in fits])),
         f"{prefix}_converged": all(fit["converged"] for fit in fits),

@@ -49,6 +49,8 @@ def study(
     order: Sequence[str], task2vec: Task2Vec, out: Path, options: Mapping[str, Any], jobs: int = 1, **how: Any
 ) -> list[dict[str, Any]]:
     """Both train on the tested factors' labels. `how` has the arguments of `fewdiv.evaluate`."""
+    if how.get("split", "test") != "test":
+        raise InputError("The tasks of val always use all factors, so this study needs the test split.")
     suites = nested_suites(order)
     plans = [plan_duel(suite, out, {"factors": "oracle", **options}, **how) for suite in suites]
     rows = []
@@ -63,9 +65,8 @@ def study(
 
 
 def title(row: dict[str, Any]) -> str:
-    split = f", {row['split']} split" * (row["split"] != "test")
     shape = f"{row['ways']}-way {row['shots']}-shot, width {row['width']}"
-    return f"room (rendered){split}: {shape}, {row['budget']} budget"
+    return f"room (rendered): {shape}, {row['budget']} budget"
 
 
 def plot(rows: list[dict[str, Any]]) -> Figure:

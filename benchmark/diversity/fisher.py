@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 BATCH = 64
+CLASSES_AT_ONCE = 2  # each holds a gradient for every activation
 HEAD_STEPS, HEAD_RATE, HEAD_DECAY = 1560, 4e-4, 1e-4
 
 Norm = nn.BatchNorm1d | nn.BatchNorm2d
@@ -59,14 +60,16 @@ def exact_fisher(probe: nn.Module, head: nn.Module, inputs: Tensor) -> Tensor:
     with _frozen_statistics(probe, inputs), _recorded(layers) as seen:
         log_chances = head(probe(inputs)).log_softmax(-1)
     outputs, roots = [seen[layer][1] for layer in layers], (log_chances.detach() / 2).exp()
-    by_class = [
-        torch.autograd.grad(weighted, outputs, retain_graph=True) for weighted in (roots * log_chances).sum(0)
-    ]
-    squares = [
-        _squared_gradients(layer, seen[layer][0], torch.stack(gradients, 1))
-        for layer, *gradients in zip(layers, *by_class, strict=True)
-    ]
-    return torch.cat(squares) / len(inputs)
+    total = inputs.new_zeros(sum(len(layer.weight) for layer in layers))
+    for classes in (roots * log_chances).sum(0).split(CLASSES_AT_ONCE):
+        by_class = [torch.autograd.grad(weighted, outputs, retain_graph=True) for weighted in classes]
+        total += torch.cat(
+            [
+                _squared_gradients(layer, seen[layer][0], torch.stack(gradients, 1))
+                for layer, *gradients in zip(layers, *by_class, strict=True)
+            ]
+        )
+    return total / len(inputs)
 
 
 @torch.no_grad()
@@ -125,5 +128,9 @@ def embed_task(probe: nn.Module, inputs: Tensor, labels: Tensor, batches: int | 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # the head's start is a part of the fixed probe
         head = nn.Linear(features.shape[1], int(labels.max()) + 1).to(features)
+    if not batches:
+        # The published random start makes the embedding depend on the order of the classes.
+        nn.init.zeros_(head.weight)
+        nn.init.zeros_(head.bias)
     fit_head(head, features, labels)
     return sampled_fisher(probe, head, inputs, batches) if batches else exact_fisher(probe, head, inputs)

@@ -65,8 +65,15 @@ class Measurement(Record):
     floor_overlap: Distance  # the share of images that both draws hold, which lowers the floor
 
     @property
+    def subject(self) -> str:
+        """All that was asked for, but the number of tasks."""
+        return self.model_dump_json(
+            exclude={"tasks", "score", "ci95", "floor", "floor_ci95", "floor_overlap"}
+        )
+
+    @property
     def file_name(self) -> str:
-        asked = self.model_dump_json(exclude={"score", "ci95", "floor", "floor_ci95", "floor_overlap"})
+        asked = f"{self.subject}{self.tasks}"
         names = f"{self.trainer.method}-{self.suite}" if self.trainer else self.suite
         stem = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in names)
         return f"{stem[:100]}-{hashlib.sha256(asked.encode()).hexdigest()[:10]}.json"

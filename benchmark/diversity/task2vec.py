@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..counter import distinct, draws
+from ..counter import distinct, draws, permutation
 from ..errors import InputError, unknown
 from ..files import file_digests
 from ..tasks.partitions import Partitions
@@ -85,14 +85,14 @@ class Task2Vec:
 
 
 def draw_task(partitions: Partitions, ways: int, images: int, seed: int, task: int, draw: int) -> np.ndarray:
-    """Images, [ways, images]. `task` decides the classes, and `draw` which of their images."""
+    """Images, [ways, images]. `task` decides the classes, and `draw` their order and their images."""
     first, *numbers = draws(1 + ways, "task2vec", seed, task).tolist()
     partition, rows = first % len(partitions), []
     for label in distinct(partitions.classes(partition), numbers):
         members = partitions.members(partition, label)
         chosen = draws(images, "task2vec", seed, task, draw, label).tolist()
         rows.append(members[distinct(len(members), chosen)])
-    return np.stack(rows)
+    return np.stack(rows)[permutation(ways, "task2vec", seed, task, draw)]
 
 
 def embed_tasks(

@@ -62,6 +62,8 @@ def custom_suite_names() -> list[str]:
 def get_suite(name: str) -> Suite:
     if name in declared_suites():
         return declared_suites()[name]
+    if name in GROUPS:
+        raise InputError(f"'{name}' is a group. Name one suite, such as {group_suites(name)[0].name}.")
     if name not in custom_suite_names():
         raise unknown("suite", name, [*declared_suites(), *custom_suite_names(), *GROUPS])
     info = read_info(name)

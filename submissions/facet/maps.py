@@ -55,8 +55,9 @@ def _pooled(values: Tensor, grid: int = GRID) -> Tensor:
 def texture(images: Tensor, filters: Tensor) -> Tensor:
     """How often each filter, or its negative, fires on contrast-normalised patches."""
     half = _left_half(images, PATCH // 2)
-    box = half.new_full((4, 1, PATCH, PATCH), PATCH**-2)
-    means = F.conv2d(torch.cat([half, half.square().mean(1, keepdim=True)], 1), box, groups=4)
+    # Pooled, because a GPU's convolutions round by more than the floor.
+    means = torch.cat([half, half.square().mean(1, keepdim=True)], 1)
+    means = F.avg_pool2d(F.avg_pool2d(means, (PATCH, 1), 1), (1, PATCH), 1)
     variance = means[:, 3:] - means[:, :3].square().mean(1, keepdim=True)
     responses = F.conv2d(half, filters).mul_((variance + PATCH_FLOOR).rsqrt())
     positive = _pooled((responses - THRESHOLD).relu_())

@@ -55,4 +55,4 @@ def test_identical_classes_give_chance_and_distant_ones_do_not(tmp_path):
     for name in ("usl", "maml", "bayes"):
         assert abs(same[name] - 20) < 2.5 and distant[name] > 75
     assert distant["task2vec"] > 2 * same["task2vec"] and same["hellinger"] < 1e-4
-    assert (tmp_path / "gaussian.csv").exists() and (tmp_path / "gaussian.png").exists()
+    assert (tmp_path / "gaussian-smoke.csv").exists() and (tmp_path / "gaussian-smoke.png").exists()

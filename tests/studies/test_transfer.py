@@ -78,13 +78,13 @@ def test_the_study_leaves_results_that_give_its_table(tmp_path, home):
     results = [fewdiv.load_result(path) for path in (tmp_path / "out" / "results").rglob("*.json")]
     assert len({result.episodes_sha256 for result in results}) == 1
     accuracy = {(result.method, result.options["width"]): result.accuracy for result in results}
-    for row in pandas.read_csv(tmp_path / "out" / "transfer-toy.csv").itertuples():
+    for row in pandas.read_csv(tmp_path / "out" / "transfer-toy-5shot-smoke.csv").itertuples():
         maml, usl = (
             accuracy[f"ConvergedMaml{row.adaptation_steps}", row.width],
             accuracy["ConvergedUsl", row.width],
         )
         assert row.gap == pytest.approx(maml - usl, abs=1e-4)
-    assert (tmp_path / "out" / "transfer-toy.png").stat().st_size > 10_000
+    assert (tmp_path / "out" / "transfer-toy-5shot-smoke.png").stat().st_size > 10_000
     assert len(list((home / "fits").glob("converge_maml-*.safetensors"))) == 2
     assert run_cli("verify", tmp_path / "out" / "results").code == 0
 
@@ -97,7 +97,7 @@ def test_the_diversity_study_adds_factors_one_by_one(tmp_path, room, light_task2
     assert [row["factors"] for row in json.loads(out)] == [2, 2, 3, 3]
     tested = {tuple(dict(fewdiv.load_result(path).factors)) for path in tmp_path.glob("results/*/*/*.json")}
     assert tested == {("scale", "shape"), ("wall_hue", "scale", "shape")}
-    assert (tmp_path / "diversity.png").exists()
+    assert (tmp_path / "diversity-5shot-smoke.png").exists()
 
 
 @pytest.mark.parametrize(
@@ -108,6 +108,7 @@ def test_the_diversity_study_adds_factors_one_by_one(tmp_path, room, light_task2
         ("transfer -s toy --set width=8", "--widths"),
         ("transfer -s toy --episodes 1", "at least 2 episodes"),
         ("transfer -s toy --budget smoke --shots 1", "holds out a fifth"),
+        ("transfer -s builtin", "is a group"),
         ("transfer -s omniglot", "fewdiv data"),
         ("diversity --weights random --factors shape,scale,hue", "object_hue"),
         ("diversity --weights random --factors shape,scale,shape", "different factors"),
@@ -118,3 +119,15 @@ def test_bad_input(tmp_path, arguments, named):
     make_toy(copies=5)
     code, _, err = run_cli("study", *arguments.split(), "--out", tmp_path / "out")
     assert code == 2 and named in err
+
+
+def test_seeds_that_agree_by_luck_do_not_narrow_the_interval():
+    usl = np.random.default_rng(0).normal(70, 10, (1, 100)).repeat(2, 0)
+    maml = usl[:, ::-1] + [[0], [0.001]]
+    assert contrast(usl, maml)["gap_ci95"] > 1
+
+
+def test_one_factor_needs_classes_for_both_sides():
+    data = fewdiv.TrainingData(np.zeros((300, 1, 1, 3), np.uint8))
+    with pytest.raises(fewdiv.InputError, match="need 4 training classes, and there are 3"):
+        Tasks(fewdiv.Run(), data, np.arange(300)[:, None] % 3, [3])

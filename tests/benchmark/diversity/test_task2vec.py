@@ -79,13 +79,13 @@ def test_the_head_is_fitted():
     assert F.cross_entropy(head(features), labels) < 0.2
 
 
-def test_a_task_leaves_no_trace_in_the_probe():
+def test_an_embedding_ignores_earlier_tasks_and_the_order_of_classes():
     probe, _, inputs = small_network(norm=True)
     embeddings = []
-    for task in (inputs, 5 * inputs.flip(0) + 1, inputs):
+    for task, first in ((inputs, 0), (5 * inputs.flip(0) + 1, 0), (inputs, 1)):
         torch.manual_seed(0)
-        embeddings.append(embed_task(probe, task, torch.arange(6) % 2))
-    assert torch.equal(embeddings[0], embeddings[2]) and not torch.allclose(*embeddings[:2])
+        embeddings.append(embed_task(probe, task, (first + torch.arange(6)) % 2))
+    assert torch.allclose(embeddings[0], embeddings[2]) and not torch.allclose(*embeddings[:2])
 
 
 @given(arrays(float, (2, 7), elements=st.floats(0.1, 100)), st.floats(0.1, 10))
@@ -112,7 +112,8 @@ def test_two_draws_of_a_task_share_their_classes():
     labels = np.arange(600) % 12
     partitions = fewdiv.attribute_partitions(labels[:, None])
     first, again, other = (draw_task(partitions, 3, 10, 0, *which) for which in ((0, 0), (0, 1), (1, 0)))
-    assert (labels[first] == labels[again][:, :1]).all() and len(np.unique(first)) == 30
+    assert sorted(labels[first].tolist()) == sorted(labels[again].tolist()) and len(np.unique(first)) == 30
+    assert len({tuple(labels[draw_task(partitions, 3, 10, 0, 0, draw)[:, 0]]) for draw in range(9)}) > 1
     assert not np.array_equal(first, again) and set(labels[first].flat) != set(labels[other].flat)
 
 
@@ -151,10 +152,11 @@ def test_from_the_command_line_to_the_leaderboard(tmp_path, monkeypatch, light_t
     make_toy()
     own = json.loads(run_cli("diversity", "-s", "toy", *CHEAP, "--json").out)
     assert own["method"] is None and 0 < own["floor"] < 1 and own["tasks"] == 5
+    own = json.loads(run_cli("diversity", "-s", "toy", *CHEAP, "--tasks", 6, "--json").out)
     fewdiv.evaluate("supervised-all,supervised-oracle", "toy", budget="smoke")
     asked = "diversity", "-s", "toy", "-m", "supervised-all", "--budget", "smoke", *CHEAP
     trained = json.loads(run_cli(*asked, "--json").out)
-    assert f"{trained['score']:.3f}" in run_cli(*asked).out and len(load_measurements(own_folder())) == 2
+    assert f"{trained['score']:.3f}" in run_cli(*asked).out and len(load_measurements(own_folder())) == 3
 
     board = json.loads(run_cli("leaderboard", "--view", "diversity", "--no-shipped", "--format", "json").out)
     cells = [cell for table in board["tables"] for cell in table["cells"] if cell["column"] == "Task2Vec"]
