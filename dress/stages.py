@@ -14,7 +14,7 @@ from .fdae import FdaeEncoder, FdaeRecipe, train_fdae
 from .lsd import LsdRecipe, SlotEncoder, train_lsd
 from .options import DressOptions
 
-PCA_SAMPLE = 50_000
+PCA_SAMPLE, ENCODED_AT_ONCE = 50_000, 256
 
 Encoder = TypeVar("Encoder", FdaeEncoder, SlotEncoder)
 
@@ -75,9 +75,15 @@ def encode_concepts(
     def reduce(full: Tensor) -> Tensor:
         return torch.stack([projections[d // together](full[:, d]) for d in range(full.shape[1])], dim=1)
 
-    if len(sample) == len(data):
-        return reduce(sample).half()
-    return encode_all(lambda images: reduce(encode(images)), data, recipe.image_size, dtype=torch.float16)
+    first = reduce(sample).half()
+    reduced = first.new_empty(len(data), *first.shape[1:])
+    reduced[: len(first)] = first
+    with track("Encoding", len(data), len(first)) as advance:
+        for start in range(len(first), len(data), ENCODED_AT_ONCE):
+            images = data.images(slice(start, start + ENCODED_AT_ONCE), recipe.image_size)
+            reduced[start : start + len(images)] = reduce(encode(images))
+            advance(len(images))
+    return reduced
 
 
 def encode_slots(

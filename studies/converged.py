@@ -55,7 +55,7 @@ class Tasks:
             if len(classes) < 2 * self.ways:
                 raise InputError(
                     f"With one factor the study validates on unseen classes, so {self.ways}-way tasks need "
-                    f"{2 * self.ways} training classes, and there are {len(classes)}. Add classes or a factor."
+                    f"{2 * self.ways} training classes, and there are {len(classes)}. Add more classes."
                 )
             count = max(self.ways, int(HELD_OUT_SHARE * len(classes)))
             held = np.isin(labels[:, 0], classes[permutation(len(classes), "held out")[:count]])

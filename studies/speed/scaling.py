@@ -75,13 +75,17 @@ def memory(device: torch.device, rounds: int, steps: int = 2000) -> Measurement:
 
 
 def scale(device: torch.device, rounds: int, fewer: int = 24_000) -> Measurement:
-    options, figures = Dress.Options(**Dress.presets["smoke"]), {}
-    for count in (fewer // 10, fewer, 10 * fewer):  # the first only warms up
+    options, counts = Dress.Options(**Dress.presets["smoke"]), (fewer, 10 * fewer)
+
+    def fit(count: int) -> tuple[float, float]:
         with _noise_data(count, 64, device) as (data, run), _watch_memory() as readings:
             record = uncached(run, "fit", "", lambda: Dress(options, device).fit(data, run))
-        if count >= fewer:
-            figures[f"seconds for {count:,}"] = sum(record.bill.values())
-            figures[f"peak MB for {count:,}"] = max(readings)
+        return sum(record.bill.values()), max(readings)
+
+    fit(fewer // 10)  # only to warm up
+    measured, figures = np.median([[fit(count) for count in counts] for _ in range(rounds)], axis=0), {}
+    for count, (seconds, megabytes) in zip(counts, measured.tolist(), strict=True):
+        figures |= {f"seconds for {count:,}": seconds, f"peak MB for {count:,}": megabytes}
     figures["MB of images in the larger set"] = 10 * fewer * 64 * 64 * 3 / 1e6
     what = "a smoke fit of dress, which is nearly all encoding and clustering, on ten times the images"
     return Measurement("scale", what, figures=figures)
