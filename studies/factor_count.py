@@ -77,6 +77,7 @@ def plot(rows: list[dict[str, Any]]) -> Figure:
             draw(axes, part[column], part, "gap", f"MAML, {steps} steps", linestyle="none")
         for row in table.drop_duplicates("factors").to_dict("records"):
             axes.annotate(str(row["factors"]), (row[column], row["gap"]), (5, 3), textcoords="offset points")
+        axes.locator_params("x", nbins=5)
         axes.axhline(0, color="#999999", linewidth=0.8)
         axes.set(xlabel=f"{label} of the tasks", ylabel="MAML less USL (points)")
     both[0].legend(frameon=False)
