@@ -27,7 +27,7 @@ _MARKED = re.compile(r"(?<=<!-- headline -->\n).*?(?=<!-- /headline -->)", re.S)
 
 def headline() -> str:
     entries, _ = build_entries(Sources(gather().shipped, [], {}))
-    by_name = {(entry.label, entry.first.budget): entry for entry in entries}
+    by_name = {(entry.label, str(entry.first.budget)): entry for entry in entries}
     titles = [f"`{suite}`{' (part)' * suite.startswith('celeba')}" for suite in SUITES]
     lines = [["method", "budget", "uses", *titles], [":--"] * 3 + ["--:"] * len(SUITES)]
     for method, budget, remark in ROWS:

@@ -83,7 +83,8 @@ def scale(device: torch.device, rounds: int, fewer: int = 24_000) -> Measurement
         return sum(record.bill.values()), max(readings)
 
     fit(fewer // 10)  # only to warm up
-    measured, figures = np.median([[fit(count) for count in counts] for _ in range(rounds)], axis=0), {}
+    measured = np.median([[fit(count) for count in counts] for _ in range(rounds)], axis=0)
+    figures: dict[str, float] = {}
     for count, (seconds, megabytes) in zip(counts, measured.tolist(), strict=True):
         figures |= {f"seconds for {count:,}": seconds, f"peak MB for {count:,}": megabytes}
     figures["MB of images in the larger set"] = 10 * fewer * 64 * 64 * 3 / 1e6
