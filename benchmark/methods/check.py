@@ -139,8 +139,9 @@ class _Trial:
             "with the other episodes of the call. Episodes must not share anything: take means, batch-norm "
             "statistics and adaptation steps within each episode, never across the first axis."
         )
-        alone = [self.scores(self.first.episodes(slice(index, index + 1))) for index in range(EPISODES)]
-        _require_same(self.reference, torch.cat(alone), explanation)
+        # The call keeps its shape, since another one rounds otherwise and adaptation steps amplify that.
+        found = [self.scores(self.second.with_episode(index, self.first))[index] for index in range(EPISODES)]
+        _require_same(self.reference, torch.stack(found), explanation)
 
     def seed(self) -> None:
         explanation = (

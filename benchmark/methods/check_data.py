@@ -28,8 +28,12 @@ class Batch(NamedTuple):
     query: Tensor
     answers: Tensor
 
-    def episodes(self, chosen: slice) -> "Batch":
-        return Batch(*(part[chosen] for part in self))
+    def with_episode(self, index: int, other: "Batch") -> "Batch":
+        """These episodes, but for the one at `index`, which is the other's."""
+        mixed = Batch(*(part.clone() for part in self))
+        for part, source in zip(mixed, other, strict=True):
+            part[index] = source[index]
+        return mixed
 
     def queries(self, chosen: Tensor) -> "Batch":
         """`chosen` is [episodes, queries]."""

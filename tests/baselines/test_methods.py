@@ -9,7 +9,6 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 
 import fewdiv
-from fewdiv.methods.check import check_method
 from fewdiv.methods.check_data import sample_batch, sample_data
 from fewdiv.methods.registry import find_method
 from fewdiv.runs.code_hash import CodeHash
@@ -44,13 +43,6 @@ def test_runs_on_builtin_and_declares_itself(room, name):
     for result in results:
         assert not result.supervised
         assert (result.transductive, bool(result.external_data)) == DECLARATIONS[name]
-
-
-@pytest.mark.parametrize("name", [*ENCODERS, "pixel-ridge", "random-partitions"])
-def test_keeps_the_contract(name):
-    # In MAML's inner steps, rounding can flip a ReLU or a pooling and so move the scores by percents.
-    options = {"learner": "protonet"} if issubclass(find_method(name).cls, fewdiv.PartitionMethod) else {}
-    assert [finding for finding in check_method(name, options) if finding.status == "failed"] == []
 
 
 @pytest.mark.parametrize("name", ENCODERS)

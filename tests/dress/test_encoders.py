@@ -156,7 +156,8 @@ def test_the_published_networks_are_wired():
         )
         # ADM's ImageNet-64 U-Net, which FDAE adopts, has 296 million parameters.
         assert sum(each.numel() for each in model.unet.parameters()) == pytest.approx(296e6, rel=0.1)
-        model, images = lsd.Lsd(lsd.PUBLISHED), torch.empty(2, 3, 128, 128)
+        # Once transformers has loaded a model, linspace ignores the default device.
+        model, images = lsd.Lsd(lsd.PUBLISHED).to("meta"), torch.empty(2, 3, 128, 128)
         assert [each.shape for each in model.encoder(images)] == [(2, 12, 192), (2, 12, 64, 64)]
         assert model.loss(images, torch.empty(2, 4, 16, 16)).ndim == 0
 

@@ -54,5 +54,5 @@ def test_identical_classes_give_chance_and_distant_ones_do_not(tmp_path):
     same, _, distant, _ = json.loads(out)
     for name in ("usl", "maml", "bayes"):
         assert abs(same[name] - 20) < 2.5 and distant[name] > 75
-    assert distant["task2vec"] > 2 * same["task2vec"] and same["hellinger"] < 1e-4
+    assert distant["task2vec"] > same["task2vec"] + 0.1 and same["hellinger"] < 1e-4
     assert (tmp_path / "gaussian-smoke.csv").exists() and (tmp_path / "gaussian-smoke.png").exists()

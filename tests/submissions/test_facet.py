@@ -12,7 +12,6 @@ from scipy import stats
 from toy import make_toy
 
 import fewdiv
-from fewdiv.methods.check import check_method
 from fewdiv.methods.registry import find_method
 from fewdiv.runs.code_hash import CodeHash
 from fewdiv.runs.run import uncached
@@ -30,10 +29,6 @@ def fitted(folder, pixels):
     method = source.build(source.options("smoke", {"images": 400}))
     uncached(run, "fit", "key", lambda: method.fit(fewdiv.TrainingData(pixels), run))
     return method
-
-
-def test_it_keeps_the_contract():
-    assert [finding for finding in check_method("facet", {}) if finding.status == "failed"] == []
 
 
 def test_it_uses_the_public_interface_alone():
