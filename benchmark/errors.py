@@ -20,6 +20,13 @@ class NotApplicable(InputError):
     """Raised by a method's `fit` when it has no meaning on this data."""
 
 
+class NewerFormat(InputError):
+    """A stored file is of a later release. It is refused, and never taken for a damaged one."""
+
+    def __init__(self, path: object, version: object) -> None:
+        super().__init__(f"{path}: field 'format' is {version}, from a newer fewdiv. Upgrade fewdiv.")
+
+
 class RunError(RuntimeError):
     """A run failed. The command line exits with 1."""
 

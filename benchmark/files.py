@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -64,6 +65,11 @@ def locked(path: Path, what: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def safe_name(text: str, punctuation: str = "-") -> str:
+    """`text` for a file's name, with `_` in place of all but letters, digits and `punctuation`."""
+    return re.sub(rf"[^\w{re.escape(punctuation)}]", "_", text)
 
 
 def file_digests(values: Iterable[object]) -> list[str]:

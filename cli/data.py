@@ -7,6 +7,7 @@ import typer
 
 from fewdiv.errors import InputError
 
+from . import flags
 from .output import print_json, print_table
 
 app = typer.Typer(no_args_is_help=True, help="Get, import, add and remove data sets.")
@@ -15,7 +16,7 @@ Name = Annotated[str, typer.Argument(help="The data set, as `fewdiv data status`
 
 
 @app.command()
-def status(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def status(as_json: flags.Json = False) -> None:
     """Show which data sets are here, and what the others take to get."""
     from dataclasses import asdict
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from fewdiv.files import write_atomically
 
 from .entries import Entry, build_entries
-from .ranking import accuracy_cell, entry_row
+from .ranking import accuracy_of, entry_row
 from .sources import Sources, gather
 
 SUITES = ("room-object", "room-scene", "celeba-hair", "celeba-primary", "celeba-random")
@@ -39,11 +39,10 @@ def headline() -> str:
 
 def _cell(entry: Entry, suite: str) -> str:
     settings = [setting for setting in entry.runs if (setting.suite, setting.shots) == (suite, SHOTS)]
-    cell = accuracy_cell(entry, settings[:1]) if settings else None
-    if cell is None:
+    if not settings:
         return "–"
-    # Seeds can agree by luck, so the interval is never shown narrower than episodes alone leave it.
-    return f"{cell.value:.1f} ± {max(cell.margin or 0, cell.margin_episodes or 0):.1f} ({cell.seeds})"
+    found = accuracy_of(entry, settings[:1])
+    return f"{found.mean:.1f} ± {found.cautious_ci95:.1f} ({found.seeds})"
 
 
 def with_headline(readme: str) -> str:

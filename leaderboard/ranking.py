@@ -8,7 +8,7 @@ from fewdiv.tasks.suites import declared_suites
 
 from .entries import Entry, grouped, paired_seeds
 from .settings import GROUP_TITLES, RANKED_SEEDS, Setting
-from .statistics import estimate
+from .statistics import Estimate, estimate
 from .tables import Cell, Column, Row, Table
 
 OVERALL = "Overall"
@@ -61,12 +61,13 @@ def scopes(settings: list[Setting]) -> list[tuple[Column, list[Setting]]]:
     return columns
 
 
+def accuracy_of(entry: Entry, settings: Sequence[Setting]) -> Estimate:
+    scores = entry.scores(settings, entry.counted_seeds(settings))
+    return estimate(scores, over_seeds=not entry.missing_seeds(settings))
+
+
 def accuracy_cell(entry: Entry, settings: Sequence[Setting]) -> Cell | None:
-    seeds = entry.counted_seeds(settings)
-    if not seeds:
-        return None
-    scores = entry.scores(settings, seeds)
-    return Cell.of(estimate(scores, over_seeds=not entry.missing_seeds(settings)), entry.status(settings))
+    return Cell.of(accuracy_of(entry, settings), entry.status(settings)) if entry.seeds(settings) else None
 
 
 def entry_row(entry: Entry, settings: Sequence[Setting], cells: list[Cell | None]) -> Row:

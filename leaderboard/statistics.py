@@ -26,6 +26,11 @@ class Estimate:
     p_value: float | None  # two-sided, against a true mean of 0
 
     @property
+    def cautious_ci95(self) -> float:
+        """A few seeds can agree by luck, so this is never less than episodes alone leave."""
+        return max(self.ci95 or 0, self.ci95_episodes or 0)
+
+    @property
     def differs_from_zero(self) -> bool:
         return self.p_value is not None and self.p_value < LEVEL
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fewdiv.diversity.records import FOLDER, load_measurements, own_folder
 from fewdiv.errors import InputError, unknown
-from fewdiv.files import write_atomically
+from fewdiv.files import safe_name, write_atomically
 from fewdiv.home import results_folder
 from fewdiv.methods.submission import (
     MANIFEST,
@@ -116,7 +116,7 @@ def _require_free(folder: Path, submission: Submission) -> None:
 def _file_name(result: Result) -> Path:
     # The fingerprints keep apart runs on different copies of the data, which may all be submitted.
     copy = hashlib.sha256(f"{result.data_fingerprint}{result.train_fingerprint}".encode()).hexdigest()[:8]
-    suite = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in result.suite)
+    suite = safe_name(result.suite)
     return Path(
         result.budget, f"{suite}-v{result.suite_version}-{copy}-{result.shots}shot-seed{result.seed}.json"
     )
@@ -124,10 +124,10 @@ def _file_name(result: Result) -> Path:
 
 def _replace_results(folder: Path, present: Sequence[Result], chosen: Sequence[Result]) -> list[str]:
     """Make `folder` hold `chosen` alone. Whatever that displaces is kept among the user's results."""
-    contents = {folder / _file_name(result): result.model_dump_json(indent=1) + "\n" for result in chosen}
+    contents = {folder / _file_name(result): result.file_text() for result in chosen}
     kept, archive, displaced = set(contents.values()), results_folder() / REPLACED, 0
     for result in present:
-        content = result.model_dump_json(indent=1) + "\n"
+        content = result.file_text()
         if content not in kept:
             write_atomically(archive / f"{hashlib.sha256(content.encode()).hexdigest()[:16]}.json", content)
             displaced += 1

@@ -8,7 +8,7 @@ from fewdiv.diversity.records import Measurement
 from fewdiv.runs.results import Diversity, Result
 
 from .entries import Entry, grouped
-from .ranking import accuracy_cell, data_notes, entry_row, like_settings
+from .ranking import accuracy_cell, accuracy_of, data_notes, entry_row, like_settings
 from .settings import Setting
 from .statistics import correlate
 from .tables import Cell, Column, Row, Scatter, Table
@@ -120,15 +120,11 @@ def hardware(result: Result) -> str:
     return f"{result.fit_device}, {result.fit_threads} thread{'s' * (result.fit_threads != 1)}"
 
 
-def _accuracy(entry: Entry, setting: Setting) -> float:
-    return float(entry.scores([setting], entry.counted_seeds([setting])).mean())
-
-
 def compute_tables(entries: Sequence[Entry]) -> list[Table]:
     tables = []
     for title, setting, present in _by_setting(entries):
         rows = []
-        for entry in sorted(present, key=lambda entry: -_accuracy(entry, setting)):
+        for entry in sorted(present, key=lambda entry: -accuracy_of(entry, [setting]).mean):
             results = list(entry.runs[setting].values())
             fit, test = fmean(r.fit_seconds for r in results), fmean(r.test_seconds for r in results)
             machines = Cell("; ".join(sorted({hardware(result) for result in results})))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fewdiv.leaderboard.statistics import Estimate, estimate
+from fewdiv.leaderboard.statistics import estimate
 
 # Their rule, |d| < 0.01 / s, is a gap of one point.
 NEGLIGIBLE_POINTS = 1.0
@@ -20,15 +20,10 @@ def contrast(usl: np.ndarray, maml: np.ndarray) -> dict[str, Any]:
     if abs(gap.mean) >= NEGLIGIBLE_POINTS:
         size = next(name for limit, name in SIZES if abs(effect or 1) < limit)
         verdict = f"{'MAML' if gap.mean > 0 else 'USL'} ({size})"
-    found = {"gap": gap.mean, "gap_ci95": _margin(gap), "covers": gap.covers}
+    found = {"gap": gap.mean, "gap_ci95": gap.cautious_ci95, "covers": gap.covers}
     return accuracy("usl", usl) | accuracy("maml", maml) | found | {"effect_size": effect, "verdict": verdict}
 
 
 def accuracy(name: str, scores: np.ndarray) -> dict[str, Any]:
     found = estimate(scores[:, None], over_seeds=True)
-    return {name: found.mean, f"{name}_ci95": _margin(found)}
-
-
-def _margin(found: Estimate) -> float:
-    """A few seeds can agree by luck, so it is never less than episodes alone leave."""
-    return max(found.ci95 or 0, found.ci95_episodes or 0)
+    return {name: found.mean, f"{name}_ci95": found.cautious_ci95}

@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from ..counter import permutation
-from ..errors import InputError, first_problem
+from ..errors import InputError, NewerFormat, first_problem
 from ..home import data_folder
 from .labels import Factor, Labels, Split
 
@@ -87,7 +87,7 @@ def read_info(name: str) -> StoreInfo:
     except (ValueError, KeyError, TypeError):
         raise DamagedStore(name, path, "is not a store's description") from None
     if newer:
-        raise InputError(f"{path} has format {fields['format']}, from a newer fewdiv. Upgrade fewdiv.")
+        raise NewerFormat(path, fields["format"])
     try:
         return StoreInfo.model_validate(fields)
     except ValidationError as error:

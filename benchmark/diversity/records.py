@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue, ValidationError
 
 from ..data.labels import Split
-from ..errors import InputError, first_problem
-from ..files import write_atomically
+from ..errors import InputError, NewerFormat, first_problem
+from ..files import safe_name, write_atomically
 from ..home import home
 from ..runs.results import Budget, Record, Result, Sha256, Text
 
@@ -75,8 +75,7 @@ class Measurement(Record):
     def file_name(self) -> str:
         asked = f"{self.subject}{self.tasks}"
         names = f"{self.trainer.method}-{self.suite}" if self.trainer else self.suite
-        stem = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in names)
-        return f"{stem[:100]}-{hashlib.sha256(asked.encode()).hexdigest()[:10]}.json"
+        return f"{safe_name(names)[:100]}-{hashlib.sha256(asked.encode()).hexdigest()[:10]}.json"
 
     def describes(self, result: Result) -> bool:
         """Whether these are training tasks of the method behind `result`, at any seed."""
@@ -89,7 +88,7 @@ class Measurement(Record):
 
     def save(self, folder: Path | None = None) -> Path:
         path = (folder or own_folder()) / self.file_name
-        write_atomically(path, self.model_dump_json(indent=1) + "\n")
+        write_atomically(path, self.file_text())
         return path
 
 
@@ -109,9 +108,7 @@ def _load(path: Path) -> Measurement:
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path} is not a Task2Vec measurement. {fix}") from None
     if newer:
-        raise InputError(
-            f"{path}: field 'format' is {fields['format']}, from a newer fewdiv. Upgrade fewdiv."
-        )
+        raise NewerFormat(path, fields["format"])
     try:
         return Measurement.model_validate_json(json.dumps(fields))
     except ValidationError as error:

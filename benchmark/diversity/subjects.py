@@ -13,8 +13,8 @@ from ..methods.options import plain_options
 from ..methods.partition_method import PartitionMethod
 from ..runs.fitting import Setup
 from ..runs.run import Run
-from ..tasks.episodes import EpisodeKey, check_shape, suite_episodes
-from ..tasks.partitions import LabelPartitions, PairPartitions, Partitions, attribute_partitions
+from ..tasks.episodes import EpisodeKey, check_shape, suite_episodes, suite_partitions
+from ..tasks.partitions import LabelPartitions, PairPartitions, Partitions
 from ..tasks.suites import Suite
 from ..toolkit.devices import prepare, to_device
 from ..toolkit.images import to_images
@@ -35,7 +35,7 @@ class SuiteTasks:
         self.store = open_store(suite.data_for(split))
         self._rows = self.store.labels.rows(split)
         # Refuses a suite without such tasks, in the words that `eval` would.
-        self._factors = suite_episodes(suite, self.store.labels, split=split, ways=ways, count=1).factors
+        suite_episodes(suite, self.store.labels, split=split, ways=ways, count=1)
 
     def images(self, places: np.ndarray, size: int) -> Tensor:
         return to_images(to_device(self.store.images(self._rows[places]), self.device), size)
@@ -44,10 +44,7 @@ class SuiteTasks:
         return self.store.info.fingerprint, self.split
 
     def partitions(self, min_size: int) -> Partitions:
-        labels = self.store.labels
-        values = labels.values[self._rows][:, labels.columns([factor.name for factor in self._factors])]
-        levels = [len(factor.levels) for factor in self._factors]
-        return attribute_partitions(values, min_size, ways=self.ways, levels=levels)
+        return suite_partitions(self.suite, self.store.labels, self.split, min_size, self.ways)
 
     def iou(self, pairs: int = PAIRS) -> dict[str, Any]:
         suite = self.suite

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ..errors import InputError, first_problem
+from ..errors import InputError, NewerFormat, first_problem
 
 SUBMISSION_FORMAT = 1
 MANIFEST = "submission.toml"
@@ -36,7 +36,7 @@ def read_submission(folder: Path) -> Submission:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}. Correct it.") from None
     version = fields.get("format")
     if isinstance(version, int) and version > SUBMISSION_FORMAT:
-        raise InputError(f"{path}: field 'format' is {version}, from a newer fewdiv. Upgrade fewdiv.")
+        raise NewerFormat(path, version)
     try:
         return Submission.model_validate(fields | {"folder": folder.absolute()})
     except ValidationError as error:

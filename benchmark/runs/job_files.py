@@ -1,7 +1,6 @@
 """Handing a job to another process, through a file. Run as a module, this is that process."""
 
 import os
-import re
 import sys
 import threading
 import time
@@ -9,7 +8,7 @@ import uuid
 from pathlib import Path
 
 from ..errors import InputError, RunError
-from ..files import write_atomically
+from ..files import safe_name, write_atomically
 from ..home import home
 from ..methods.registry import find_method
 from ..progress import note
@@ -21,7 +20,7 @@ def new_sweep_folder() -> Path:
 
 
 def write_job(folder: Path, job: Job) -> Path:
-    name = re.sub(r"[^\w.+-]", "_", f"{job.method}-{job.suites[0].name}-seed{job.seed}")
+    name = safe_name(f"{job.method}-{job.suites[0].name}-seed{job.seed}", ".+-")
     write_atomically(folder / f"{name}.job", job.model_dump_json(indent=1))
     return folder / f"{name}.job"
 

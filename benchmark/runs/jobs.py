@@ -1,6 +1,5 @@
 """A job: one fit, and every result that it serves."""
 
-import re
 import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -17,7 +16,8 @@ from .. import __version__
 from ..data.catalog import open_store
 from ..data.labels import Split
 from ..data.store import Store
-from ..errors import InputError, NotApplicable, RunError
+from ..errors import InputError, NewerFormat, NotApplicable, RunError
+from ..files import safe_name
 from ..methods.options import plain_options
 from ..methods.registry import MethodSource
 from ..progress import note
@@ -80,7 +80,7 @@ class Job(BaseModel, frozen=True):
         stem = "-".join(
             [self.budget, *marks, f"{self.ways}way", f"{shots}shot", f"seed{self.seed}", identity[:10]]
         )
-        return self.out / re.sub(r"[^\w.+-]", "_", self.method) / suite.name / f"{stem}.json"
+        return self.out / safe_name(self.method, ".+-") / suite.name / f"{stem}.json"
 
 
 class Outcome(BaseModel):
@@ -138,15 +138,15 @@ def _is_finished(path: Path, episodes: Episodes) -> bool:
         return False
     try:
         result = load_result(path)
-        if result.episodes_sha256 == episodes.sha256 and np.isclose(
-            result.accuracy, result.episode_accuracies().mean()
-        ):
-            return True
-    except InputError as error:
-        if "newer fewdiv" in str(error):
-            raise
-    note(f"Warning: the result file {path} is damaged; it will be computed again.")
-    return False
+        rescored = result.episode_accuracies().mean()
+        intact = result.episodes_sha256 == episodes.sha256 and bool(np.isclose(result.accuracy, rescored))
+    except NewerFormat:
+        raise
+    except InputError:
+        intact = False
+    if not intact:
+        note(f"Warning: the result file {path} is damaged; it will be computed again.")
+    return intact
 
 
 def _is_partial(setup: Setup, store: Store) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from ..data.labels import Split
-from ..errors import InputError, first_problem
+from ..errors import InputError, NewerFormat, first_problem
 from ..files import write_atomically
 from ..tasks.episodes import EpisodeKey, check_shape
 from ..tasks.partitions import count_pair_tasks, pair_tasks
@@ -29,6 +29,9 @@ Seconds = Annotated[float, Field(ge=0)]
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    def file_text(self) -> str:
+        return self.model_dump_json(indent=1) + "\n"
 
 
 class Diversity(Record):
@@ -131,7 +134,7 @@ class Result(Record):
         return summary | {"path": self.path and str(self.path)}
 
     def save(self, path: Path) -> "Result":
-        write_atomically(path, self.model_dump_json(indent=1) + "\n")
+        write_atomically(path, self.file_text())
         return self.model_copy(update={"path": path})
 
 
@@ -176,7 +179,7 @@ def load_result(path: Path | str) -> Result:
     if type(version) is not int or version < 1:
         raise InputError(f"{path} is not a result file: field 'format' is missing or wrong. {fix}")
     if version > RESULT_FORMAT:
-        raise InputError(f"{path}: field 'format' is {version}, from a newer fewdiv. Upgrade fewdiv.")
+        raise NewerFormat(path, version)
     try:
         return Result.model_validate_json(json.dumps(fields)).model_copy(update={"path": path})
     except ValidationError as error:

@@ -12,7 +12,7 @@ import safetensors
 import safetensors.torch
 import torch
 
-from ..errors import InputError
+from ..errors import NewerFormat
 from ..files import replacing
 from ..progress import note
 
@@ -49,14 +49,15 @@ def load_state(path: Path) -> Any:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata()
-            newer = int(metadata["format"]) > STATE_FORMAT
+            if int(metadata["format"]) > STATE_FORMAT:
+                raise NewerFormat(path, metadata["format"])
             # Cloned: tensors that lie in the file's map are not aligned as torch's own are.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         intact = metadata["sha256"] == _checksum(metadata["outline"], tensors)
+    except NewerFormat:
+        raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
-        newer = intact = False
-    if newer:
-        raise InputError(f"{path} has format {metadata['format']}, from a newer fewdiv. Upgrade fewdiv.")
+        intact = False
     if not intact:
         note(f"Warning: the cache file {path} is damaged; that step will be computed again.")
         path.unlink(missing_ok=True)

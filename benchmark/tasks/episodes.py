@@ -11,7 +11,7 @@ import numpy as np
 from ..counter import distinct, draws, permutation
 from ..data.labels import Factor, Labels, Split
 from ..errors import InputError
-from .partitions import PairPartitions, Partitions, attribute_partitions, pair_tasks
+from .partitions import PairPartitions, Partitions, factor_partitions, pair_tasks
 from .suites import Suite
 
 VAL_VERSION = 1
@@ -129,6 +129,19 @@ class Episodes:
         return names
 
 
+def _task_factors(suite: Suite, labels: Labels, split: Split) -> tuple[Factor, ...]:
+    """`val` uses all of them, so that it does not tell which are tested."""
+    if split == "val":
+        return labels.factors
+    return tuple(labels.factors[column] for column in labels.columns(suite.test_factors))
+
+
+def suite_partitions(suite: Suite, labels: Labels, split: Split, min_size: int, ways: int) -> Partitions:
+    """What a suite's episodes are drawn from. Images go by their place in the split."""
+    names = [factor.name for factor in _task_factors(suite, labels, split)]
+    return factor_partitions(labels, labels.rows(split), names, min_size, ways)
+
+
 def suite_episodes(
     suite: Suite,
     labels: Labels,
@@ -146,12 +159,10 @@ def suite_episodes(
         for given, default in ((ways, suite.ways), (queries, suite.queries), (count, suite.episodes))
     )
     check_shape(ways=ways, shots=shots, queries=queries, episodes=count, seed=seed)
-    columns = labels.columns(suite.test_factors) if split == "test" else list(range(len(labels.factors)))
-    factors, rows = tuple(labels.factors[column] for column in columns), labels.rows(split)
-    values, levels = labels.values[rows][:, columns], [len(factor.levels) for factor in factors]
-    partitions = attribute_partitions(values, shots + queries, ways=ways, levels=levels)
+    factors, rows = _task_factors(suite, labels, split), labels.rows(split)
+    partitions = suite_partitions(suite, labels, split, shots + queries, ways)
     if not partitions:
-        raise _no_tasks(suite, split, values, levels, ways, shots, queries)
+        raise _no_tasks(suite, labels, split, ways, shots, queries)
     key = EpisodeKey.of(suite.name, suite.version, suite.train_data, split, ways, shots, queries, seed)
     drawn = draw_episodes(partitions, key, range(count))
     codes = np.array(partitions.codes if isinstance(partitions, PairPartitions) else [0])
@@ -177,10 +188,8 @@ def check_shape(**values: int) -> None:
             raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
 
 
-def _no_tasks(
-    suite: Suite, split: Split, values: np.ndarray, levels: list[int], ways: int, shots: int, queries: int
-) -> InputError:
-    every = attribute_partitions(values, 1, ways=ways, levels=levels)
+def _no_tasks(suite: Suite, labels: Labels, split: Split, ways: int, shots: int, queries: int) -> InputError:
+    every = suite_partitions(suite, labels, split, 1, ways)
     sizes = (sorted(len(every.members(p, c)) for c in range(every.classes(p))) for p in range(len(every)))
     most = max((each[-ways] for each in sizes), default=0)
     if not most:

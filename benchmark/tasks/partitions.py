@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.labels import Labels
 from ..errors import InputError
 
 MAX_PARTITIONS = 200_000
@@ -175,3 +176,12 @@ def attribute_partitions(
     if levels is None:
         levels = [int(top) + 1 for top in values.max(axis=0, initial=0)]
     return PairPartitions(values, levels, min_size, ways)
+
+
+def factor_partitions(
+    labels: Labels, rows: np.ndarray, factors: Sequence[str], min_size: int, ways: int = 2
+) -> Partitions:
+    """`attribute_partitions` of some rows and named factors of a data set."""
+    columns = labels.columns(factors)
+    levels = [len(labels.factors[column].levels) for column in columns]
+    return attribute_partitions(labels.values[rows][:, columns], min_size, ways=ways, levels=levels)

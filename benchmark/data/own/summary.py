@@ -6,7 +6,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...progress import note
-from ...tasks.partitions import attribute_partitions
+from ...tasks.partitions import factor_partitions
 from ..labels import Labels
 from ..store import StoreInfo
 
@@ -16,11 +16,9 @@ _LEVELS_SHOWN = 10
 
 def count_tasks(labels: Labels, rows: np.ndarray, factors: tuple[str, ...], min_size: int = MIN_CLASS) -> int:
     """Two-way tasks. Those of a single factor are the pairs of its levels."""
-    columns = labels.columns(factors)
-    if not columns or not len(rows):
+    if not factors or not len(rows):
         return 0
-    levels = [len(labels.factors[column].levels) for column in columns]
-    partitions = attribute_partitions(labels.values[rows][:, columns], min_size, levels=levels)
+    partitions = factor_partitions(labels, rows, factors, min_size)
     classes = (partitions.classes(each) for each in range(len(partitions)))
     return sum(count * (count - 1) // 2 for count in classes)
 
