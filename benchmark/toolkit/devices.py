@@ -14,6 +14,7 @@ from torch import Tensor
 from ..errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 def choose_device(asked: str | torch.device | None = None) -> torch.device:
@@ -38,10 +39,14 @@ def choose_device(asked: str | torch.device | None = None) -> torch.device:
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)})"
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return f"cpu ({names[0] if names else platform.machine()})"
+    lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() else []
+    info = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    # Linux names x86 processors only; recent versions of torch name the others.
+    name = info.get("model name") or getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name")
+    # Virtual machines give one name to several generations, whose kernels round differently.
+    model = ".".join(info[key] for key in ("cpu family", "model", "CPU part") if key in info)
+    parts = name or platform.machine(), model and f"model {model}", torch.backends.cpu.get_cpu_capability()
+    return f"cpu ({', '.join(filter(None, parts))})"
 
 
 def prepare(device: torch.device) -> None:

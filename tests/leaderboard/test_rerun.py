@@ -48,6 +48,13 @@ def test_only_a_rerun_catches_predictions_copied_from_the_labels(result):
     assert rerun("--tolerance", 50).code == 0
 
 
+@pytest.mark.parametrize("field", ["device", "fit_device"])
+def test_a_processor_known_by_name_alone_need_not_repeat_exactly(result, field):
+    edit(result.path, **{field: result.device.partition(",")[0] + ")"})
+    code, out, _ = rerun()
+    assert code == 0 and "100.00% of predictions the same (tolerance: 3" in out
+
+
 def test_a_rerun_catches_a_hidden_override(result):
     edit(result.path, options=result.options | {"fit_images": 5})
     code, out, _ = rerun()
