@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -58,6 +59,17 @@ def train_simclr(
     return encoder.state_dict()
 
 
+def new_layers(seed: int, labels: Tensor, length: int) -> Tensor:
+    """For each episode the weights, and last the bias, of a new `nn.Linear`: [episodes, ways, length + 1].
+
+    The order of an episode's labels seeds its draw, so that predictions repeat. One draw for all would not
+    do: a few steps do not undo it, and it would tilt every episode towards the same class.
+    """
+    shape, bound = (int(labels.max()) + 1, length + 1), length**-0.5
+    draws = [np.random.default_rng([seed, *order]).uniform(-bound, bound, shape) for order in labels.tolist()]
+    return torch.from_numpy(np.stack(draws))
+
+
 class Ptft(NetworkMethod, FeatureMethod):
     Options = PtftOptions
     _small = {"encoder_width": 16, "encoder_depths": (1, 1, 1), "encoder_lr": 0.001}
@@ -70,9 +82,7 @@ class Ptft(NetworkMethod, FeatureMethod):
         options, size = self.options, self.options.image_size or published_size(data)
         shape = size, options.encoder_width, options.encoder_depths
         weights = run.stage(train_simclr, data, *shape, schedule_of(options, len(data), EPOCHS))
-        # Every episode's layer starts from this one draw.
-        head = nn.Linear(backbone(*shape).length, run.ways).state_dict()
-        self.load_state_dict({"size": size, "weights": weights, "head": head})
+        self.load_state_dict({"size": size, "weights": weights, "seed": run.seed})
 
     def build(self) -> ResNet:
         return backbone(self.state["size"], self.options.encoder_width, self.options.encoder_depths)
@@ -82,15 +92,13 @@ class Ptft(NetworkMethod, FeatureMethod):
 
     @torch.enable_grad()
     def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-        weight, bias = (
-            self.state["head"][name].to(support).repeat(len(support), 1, 1).requires_grad_()
-            for name in ("weight", "bias")
-        )
+        layers = new_layers(self.state["seed"], labels, support.shape[-1]).to(support).requires_grad_()
+        support, query = F.pad(support, (0, 1), value=1), F.pad(query, (0, 1), value=1)
         # Adam treats each number by itself, so one optimiser serves all the episodes.
-        optimizer = torch.optim.Adam([weight, bias], self.options.head_lr)
+        optimizer = torch.optim.Adam([layers], self.options.head_lr)
         for _ in range(self.options.head_steps):
             optimizer.zero_grad()
-            losses = F.cross_entropy((support @ weight.mT + bias).mT, labels.long(), reduction="none")
+            losses = F.cross_entropy(layers @ support.mT, labels.long(), reduction="none")
             losses.mean(1).sum().backward()
             optimizer.step()
-        return (query @ weight.mT + bias).detach()
+        return query @ layers.detach().mT
