@@ -120,7 +120,7 @@ def compare(
     if json:
         print_json({"format": LEADERBOARD_FORMAT, "comparisons": [each.summary() for each in differences]})
     else:
-        for (title, first, second), rows in groupby(differences, lambda each: (each.title, each.a, each.b)):
+        for (title, first, second), rows in groupby(differences, lambda each: (each.title, *each.names)):
             headers = "Suite", first, second, "Difference", "Seeds", "p", "Effect size", "Verdict"
             print_table(headers, map(_comparison_row, rows), title)
             print()

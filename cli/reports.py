@@ -77,9 +77,8 @@ def print_plan(forecasts: Sequence[Forecast], skipped: Sequence[dict[str, str]],
         )
         for f in forecasts
     ]
-    title = (
-        f"Plan: {len(rows)} fits, roughly {duration(sum(f.seconds for f in forecasts))} one after another."
-    )
+    total = duration(sum(f.seconds for f in forecasts))
+    title = f"Plan: {len(rows)} fit{'s' * (len(rows) != 1)}, roughly {total} one after another."
     print_table(("method", "suites", "seed", "fit", "results cached", "time left"), rows, title)
     print("\nTimes come from earlier runs, or are guessed from the budget. Shared stages save some.")
     _print_skipped(skipped)

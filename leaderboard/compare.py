@@ -1,7 +1,7 @@
 """Two methods on the same episodes: the paired difference, its interval and its effect size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fewdiv.errors import InputError, unknown
@@ -28,12 +28,18 @@ class Difference:
     accuracy_b: float
     gap: Estimate
     effect_size: float | None
+    given: tuple[str, str] | None = None  # the sides as the user named them
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """What to call the sides: two folders may hold the same method."""
+        return self.given if self.given and self.a == self.b else (self.a, self.b)
 
     @property
     def verdict(self) -> str:
         if not self.gap.differs_from_zero:
             return "cannot tell"
-        winner = self.a if self.gap.mean > 0 else self.b
+        winner = self.names[0 if self.gap.mean > 0 else 1]
         if abs(self.gap.mean) < (self.gap.ci95_episodes or 0):
             return f"{winner} is ahead, within episode noise"
         return f"{winner} is better" + " (these fits)" * (len(self.seeds) < 2)
@@ -60,6 +66,8 @@ def find_side(name: str, entries: Sequence[Entry], sources: Sources) -> list[Ent
             f"{name} has no results yet. `fewdiv eval --method {name} --suite builtin` makes some."
         )
     if not Path(name).exists():
+        if wanted == name and "[" not in name and Path(name).name != name:
+            raise InputError(f"{name} does not exist. Give a folder or file of results, or a method's name.")
         raise unknown("method with results", wanted, {entry.label for entry in entries})
     found, _ = build_entries(Sources([], load_given([Path(name)]), sources.submissions))
     if len(labels := sorted({entry.label for entry in found})) > 1:
@@ -84,7 +92,8 @@ def compare(a: str, b: str, sources: Sources, selection: Selection) -> tuple[lis
             pairs = [pair for pair in pairs if pair[2] and (a == b or pair[0].runs != pair[1].runs)]
             if pairs:
                 x, y, seeds = max(pairs, key=lambda pair: len(pair[2]))
-                differences.append(_difference(title, column.title, scope, x, y, seeds))
+                found = _difference(title, column.title, scope, x, y, seeds)
+                differences.append(replace(found, given=(a, b)))
     if not differences:
         raise InputError(
             f"{a} and {b} share no episodes: they need the same suite, data, budget, shots and seed. "

@@ -42,6 +42,15 @@ def test_sides_by_path_variant_and_class(results, work):
     assert gap > 5 and comparisons("idea.py:A", "old")[0]["difference"] == gap
 
 
+def test_two_folders_of_one_method_are_called_by_their_paths(work):
+    save_all([make_result("A", 0.7)], work / "runs/before")
+    save_all([make_result("A", 0.8, code_sha256="e" * 64)], work / "runs/after")
+    text = run_cli("compare", "runs/before", "runs/after").out
+    assert "runs/before" in text and "runs/after is better" in text
+    code, _, err = run_cli("compare", "runs/before", "runs/later")
+    assert code == 2 and "runs/later does not exist" in err
+
+
 def test_a_name_covers_shipped_and_own_results(results, shipped):
     save_all([make_result("base")], write_submission(shipped / "base") / "results")
     save_all([make_result("base", on="room-scene", code_sha256="e" * 64), *make_runs("mine", [0.8])], results)
