@@ -127,6 +127,7 @@ def _rerun(
         raise InputError(f"Nothing in {path} can be rerun here. `fewdiv data status` shows what data is.")
     for each in rerun(possible, method, device, tolerance):
         stored, rule = each.stored, "none" if each.tolerance is None else f"{each.tolerance:g} points"
+        rule += f" on average over {len(each.gaps)} seeds" * (len(each.gaps) > 1)
         print(
             f"{stored.method} on {stored.suite}, {stored.shots}-shot, {stored.budget}, seed {stored.seed}: "
             f"{stored.accuracy:.2f} stored, {each.again.accuracy:.2f} rerun, {each.agreement:.2f}% of "

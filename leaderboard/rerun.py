@@ -7,16 +7,19 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import fewdiv
 from fewdiv.methods.submission import MANIFEST
 from fewdiv.runs.results import Result
 
 from .audit import DIVERSITY_RANGES
+from .entries import grouped, variant_name
 from .settings import Setting
 from .verify import has_data
 
-# Points of accuracy. Other arithmetic sends training along another path, much as another seed does.
+# Points of accuracy, on average over seeds: other arithmetic sends training along another path, much as
+# another seed does, so one honest fit can lie further off.
 DEFAULT_TOLERANCE = 3.0
 # How far another fit's diversity may lie, as a share of each figure's range.
 DIVERSITY_TOLERANCE = 0.05
@@ -30,6 +33,7 @@ class Rerun:
     stored: Result
     again: Result
     tolerance: float | None  # None where the predictions must be identical
+    gaps: Sequence[float] = ()  # in accuracy, of all the seeds whose mean the tolerance holds for
 
     @property
     def agreement(self) -> float:
@@ -46,8 +50,10 @@ class Rerun:
                 "field 'predictions' differs from the rerun's on the same kind of machine "
                 "(if it is another after all, give --tolerance)"
             )
-        if self.tolerance is not None and abs(self.stored.accuracy - self.again.accuracy) > self.tolerance:
-            return f"field 'accuracy' is more than {self.tolerance:g} points from the rerun's"
+        gaps = self.gaps or [abs(self.stored.accuracy - self.again.accuracy)]
+        if self.tolerance is not None and fmean(gaps) > self.tolerance:
+            scope = f", on average over {len(gaps)} seeds" * (len(gaps) > 1)
+            return f"field 'accuracy' is more than {self.tolerance:g} points from the rerun's{scope}"
         if not self._diversity_agrees:
             return (
                 f"field 'diversity' is {self.stored.diversity!r}, but the rerun has {self.again.diversity!r}"
@@ -75,23 +81,40 @@ def rerun(
 ) -> Iterator[Rerun]:
     """Fits are shared among `results`, but none is taken from the user's cache or left in it."""
     with tempfile.TemporaryDirectory(prefix="fewdiv-rerun-") as folder:
-        for stored in sorted(results, key=lambda result: (result.method, result.seed, Setting.of(result))):
-            same = "budget", "split", "shots", "ways", "queries", "episodes"
-            (again,) = fewdiv.evaluate(
-                method or _method_of(stored),
-                stored.suite,
-                seeds=stored.seed,
-                options=stored.overrides,
-                device=device,
-                out=Path(folder, "results"),
-                cache=Path(folder, "fits"),
-                **{name: getattr(stored, name) for name in same},
-            )
-            # A GPU does not repeat its own sums exactly.
-            exact = stored.device.startswith("cpu") and all(
-                getattr(stored, name) == getattr(again, name) for name in _MACHINE
-            )
-            yield Rerun(stored, again, DEFAULT_TOLERANCE if tolerance is None and not exact else tolerance)
+        ordered = sorted(results, key=lambda result: (result.method, Setting.of(result), result.seed))
+        for seeds in grouped(ordered, lambda result: (variant_name(result), Setting.of(result))).values():
+            yield from judge([(each, _run_again(each, method, device, folder)) for each in seeds], tolerance)
+
+
+def judge(seeds: Sequence[tuple[Result, Result]], tolerance: float | None = None) -> list[Rerun]:
+    """For one method's (stored, rerun) pairs in one setting, the rule that each must meet."""
+    if tolerance is not None:
+        return [Rerun(*pair, tolerance) for pair in seeds]
+    gaps = [abs(stored.accuracy - again.accuracy) for stored, again in seeds if not _repeats(stored, again)]
+    return [
+        Rerun(*pair, None) if _repeats(*pair) else Rerun(*pair, DEFAULT_TOLERANCE, gaps) for pair in seeds
+    ]
+
+
+def _repeats(stored: Result, again: Result) -> bool:
+    """Whether the arithmetic is the same. A GPU does not repeat its own sums exactly."""
+    same = all(getattr(stored, name) == getattr(again, name) for name in _MACHINE)
+    return same and stored.device.startswith("cpu")
+
+
+def _run_again(stored: Result, method: str | None, device: str, folder: str) -> Result:
+    same = "budget", "split", "shots", "ways", "queries", "episodes"
+    (again,) = fewdiv.evaluate(
+        method or _method_of(stored),
+        stored.suite,
+        seeds=stored.seed,
+        options=stored.overrides,
+        device=device,
+        out=Path(folder, "results"),
+        cache=Path(folder, "fits"),
+        **{name: getattr(stored, name) for name in same},
+    )
+    return again
 
 
 def _method_of(result: Result) -> Path | str:

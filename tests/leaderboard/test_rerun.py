@@ -3,7 +3,7 @@ from helpers import run_cli
 from synthetic_results import edit, elsewhere, make_result, save_all
 
 import fewdiv
-from fewdiv.leaderboard.rerun import Rerun
+from fewdiv.leaderboard.rerun import Rerun, judge
 from fewdiv.methods.scaffold import scaffold
 from fewdiv.runs.packing import pack
 from fewdiv.runs.results import Diversity
@@ -70,6 +70,33 @@ def test_a_rerun_compares_diversity(score, tolerance, agrees):
     stored, again = (make_result("a", diversity=Diversity(score=each, **figures)) for each in (score, 0.8))
     problem = Rerun(stored, again, tolerance).problem
     assert problem is None if agrees else "field 'diversity'" in problem
+
+
+def seeds_apart(gaps, device="another"):
+    again = [make_result("a", seed=seed) for seed in range(len(gaps))]
+    changes = [
+        {"accuracy": each.accuracy + gap, "device": device} for each, gap in zip(again, gaps, strict=True)
+    ]
+    return [(each.model_copy(update=change), each) for each, change in zip(again, changes, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("gaps", "tolerance", "rejected"),
+    [
+        ([1, -1, 0, 6], None, 0),
+        ([1, -1, 0, 6], 3, 1),
+        ([6], None, 1),
+        ([3.5, 3.5], None, 2),
+        ([5, -5], None, 2),
+    ],
+)
+def test_on_another_machine_the_mean_gap_over_seeds_counts(gaps, tolerance, rejected):
+    assert sum(bool(each.problem) for each in judge(seeds_apart(gaps), tolerance)) == rejected
+
+
+def test_seeds_that_repeat_exactly_do_not_excuse_another():
+    verdicts = judge([*seeds_apart([6]), *seeds_apart([0, 0, 0], device="cpu")])
+    assert [bool(each.problem) for each in verdicts] == [True, False, False, False]
 
 
 def test_a_rerun_without_the_data_does_not_pass(work):
