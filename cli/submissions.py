@@ -88,8 +88,8 @@ def verify(
         float | None,
         typer.Option(
             min=0,
-            help="The points of accuracy by which a rerun may differ.",
-            show_default="none on the same kind of CPU, else 3",
+            help="The points of accuracy by which each rerun may differ.",
+            show_default="none on the same kind of CPU, else 3 on average over seeds",
         ),
     ] = None,
     method: Annotated[
