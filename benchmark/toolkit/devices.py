@@ -42,7 +42,9 @@ def describe_device(device: torch.device) -> str:
     lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() else []
     info = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
     # Linux names x86 processors only; recent versions of torch name the others.
-    name = info.get("model name") or getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name")
+    name = info.get("model name")
+    if not name and hasattr(torch.cpu, "get_capabilities"):
+        name = torch.cpu.get_capabilities().get("cpu_name")
     # Virtual machines give one name to several generations, whose kernels round differently.
     model = ".".join(info[key] for key in ("cpu family", "model", "CPU part") if key in info)
     parts = name or platform.machine(), model and f"model {model}", torch.backends.cpu.get_cpu_capability()
