@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fewdiv import Run, TrainingData
-from fewdiv.methods.options import MAX_IMAGE_SIZE
+from fewdiv.contract.options import MAX_IMAGE_SIZE
+from fewdiv.devices.transfer import to_device
 from fewdiv.toolkit import Count, Rate, Steps, Views, encode_all, kmeans, mixed_precision, pca
-from fewdiv.toolkit.devices import to_device
 
 from .cactus import Cactus, CactusOptions
 from .encoders import Batch, Schedule, Standardise, minimise, placed, require_finite, schedule_of

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fewdiv import FeatureMethod, Options, Run, TrainingData
-from fewdiv.methods.options import MAX_IMAGE_SIZE
+from fewdiv.contract.options import MAX_IMAGE_SIZE
 from fewdiv.toolkit import Count, Rate, Steps, Views, mixed_precision, one_hot, resize
 
 from .encoders import (

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fewdiv import LabelledData, Method, NotApplicable, Options, Run, TrainingData
-from fewdiv.methods.options import MAX_IMAGE_SIZE
+from fewdiv.contract.options import MAX_IMAGE_SIZE
 from fewdiv.toolkit import Count, Rate, Steps, memory_advice
 from fewdiv.toolkit.maml.blocks import Patches
 from fewdiv.toolkit.maml.network import BODY, Body, Network

@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from .data.own.add import add_data as add_data
+    from .contract.method import Method as Method
+    from .contract.options import Options as Options
+    from .contract.run import Run as Run
+    from .contract.training_data import LabelledData as LabelledData
+    from .contract.training_data import TrainingData as TrainingData
     from .diversity.iou import iou_diversity as iou_diversity
     from .diversity.iou import partition_distance as partition_distance
     from .errors import InputError as InputError
     from .errors import NotApplicable as NotApplicable
     from .errors import RunError as RunError
-    from .methods.contract import Method as Method
     from .methods.feature_method import FeatureMethod as FeatureMethod
-    from .methods.options import Options as Options
     from .methods.partition_method import PartitionMethod as PartitionMethod
-    from .methods.training_data import LabelledData as LabelledData
-    from .methods.training_data import TrainingData as TrainingData
+    from .own_data.add import add_data as add_data
+    from .results.result import Result as Result
+    from .results.result import load_result as load_result
     from .runs.evaluation import evaluate as evaluate
-    from .runs.results import Result as Result
-    from .runs.results import load_result as load_result
-    from .runs.run import Run as Run
     from .runs.slurm import SlurmOptions as SlurmOptions
     from .tasks.partitions import attribute_partitions as attribute_partitions
 
@@ -29,21 +29,21 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "FeatureMethod": "methods.feature_method",
     "InputError": "errors",
-    "LabelledData": "methods.training_data",
-    "Method": "methods.contract",
+    "LabelledData": "contract.training_data",
+    "Method": "contract.method",
     "NotApplicable": "errors",
-    "Options": "methods.options",
+    "Options": "contract.options",
     "PartitionMethod": "methods.partition_method",
-    "Result": "runs.results",
-    "Run": "runs.run",
+    "Result": "results.result",
+    "Run": "contract.run",
     "RunError": "errors",
     "SlurmOptions": "runs.slurm",
-    "TrainingData": "methods.training_data",
-    "add_data": "data.own.add",
+    "TrainingData": "contract.training_data",
+    "add_data": "own_data.add",
     "attribute_partitions": "tasks.partitions",
     "evaluate": "runs.evaluation",
     "iou_diversity": "diversity.iou",
-    "load_result": "runs.results",
+    "load_result": "results.result",
     "partition_distance": "diversity.iou",
 }
 __all__ = list(_EXPORTS)

@@ -112,7 +112,7 @@ def add(
     kind: Annotated[str, typer.Option(help="What methods are told: faces, curated or other.")] = "other",
 ) -> None:
     """Make a suite from your own images and labels."""
-    from fewdiv.data.own.add import add_data
+    from fewdiv.own_data.add import add_data
 
     added = add_data(
         name,

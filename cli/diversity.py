@@ -43,11 +43,11 @@ def diversity(
     from contextlib import redirect_stdout
 
     from fewdiv.data.labels import parse_split
-    from fewdiv.diversity.subjects import MethodTasks, SuiteTasks
+    from fewdiv.devices.choice import choose_device
     from fewdiv.diversity.task2vec import Task2Vec
     from fewdiv.progress import note
+    from fewdiv.runs.task_diversity import MethodTasks, SuiteTasks
     from fewdiv.tasks.suites import get_suite
-    from fewdiv.toolkit.devices import choose_device
 
     if metric not in METRICS:
         raise unknown("metric", metric, METRICS)

@@ -45,13 +45,13 @@ def evaluate(
     import sys
     from contextlib import redirect_stdout
 
+    from fewdiv.devices.choice import choose_device
     from fewdiv.progress import note
     from fewdiv.runs.arguments import parse_settings
     from fewdiv.runs.evaluation import run_plan
     from fewdiv.runs.forecast import forecast
     from fewdiv.runs.planning import make_plan
     from fewdiv.runs.slurm import SlurmOptions
-    from fewdiv.toolkit.devices import choose_device
 
     from . import reports
 

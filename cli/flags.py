@@ -6,7 +6,7 @@ from typer import Option
 
 Method = Annotated[str, Option("--method", "-m", help="A name, a submission's folder, or FILE.py:Class.")]
 Suite = Annotated[str, Option("--suite", "-s", help="See `fewdiv list suites`.")]
-Budget = Annotated[str, Option(help="Training effort: smoke, quick or paper.")]
+Budget = Annotated[str, Option(help="Training effort: smoke, quick, long or paper.")]
 Seed = Annotated[int, Option(help="Fixes the episodes and seeds the training.")]
 Split = Annotated[str, Option(help="test, or val for tuning.")]
 Ways = Annotated[int | None, Option(help="Classes an episode.", show_default="the suite's")]

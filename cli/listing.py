@@ -65,9 +65,9 @@ def options(
     as_json: flags.Json = False,
 ) -> None:
     """What `--set` can change, with each budget's values."""
-    from fewdiv.methods.options import plain_options
+    from fewdiv.contract.options import plain_options
     from fewdiv.methods.registry import find_method
-    from fewdiv.runs.results import BUDGETS
+    from fewdiv.results.result import BUDGETS
 
     source = find_method(method)
     presets = {budget: plain_options(source.options(budget)) for budget in BUDGETS}

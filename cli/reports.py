@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 
 from fewdiv.progress import duration
+from fewdiv.results.result import Result
 from fewdiv.runs.forecast import Forecast
-from fewdiv.runs.results import Result
 
 from .output import print_json, print_table
 

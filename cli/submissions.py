@@ -14,7 +14,7 @@ from fewdiv.progress import note
 from . import flags
 
 if TYPE_CHECKING:
-    from fewdiv.runs.results import Result
+    from fewdiv.results.result import Result
 
 
 def new(

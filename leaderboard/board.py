@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from fewdiv.errors import unknown
-from fewdiv.runs.results import BUDGETS
+from fewdiv.results.result import BUDGETS
 from fewdiv.tasks.suites import GROUPS, custom_suite_names, declared_suites, group_suites
 
 from .entries import Entry, build_entries

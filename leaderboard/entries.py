@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from fewdiv.methods.submission import Submission
-from fewdiv.runs.results import Result
+from fewdiv.results.result import Result
 
 from .settings import RANKED_SEEDS, Setting
 from .sources import Sources, last_used

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewdiv.runs.results import Result
+from fewdiv.results.result import Result
 from fewdiv.tasks.episodes import Episodes
 
 from .settings import Setting

@@ -11,7 +11,7 @@ from statistics import fmean
 
 import fewdiv
 from fewdiv.methods.submission import MANIFEST
-from fewdiv.runs.results import Result
+from fewdiv.results.result import Result
 
 from .audit import DIVERSITY_RANGES
 from .entries import grouped, variant_name

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from fewdiv.runs.results import Result
+from fewdiv.results.result import Result
 from fewdiv.tasks.suites import Suite, declared_suites
 
-RANKED_SEEDS = {"paper": (0, 1, 2, 3), "quick": (0, 1)}
+RANKED_SEEDS = {"paper": (0, 1, 2, 3), "long": (0, 1), "quick": (0, 1)}
 STANDARD_SHOTS = (5, 10)
 
 GROUP_TITLES = {

@@ -15,7 +15,7 @@ from fewdiv.methods.submission import (
     shipped_folder,
     submission_folders,
 )
-from fewdiv.runs.results import Result, load_result
+from fewdiv.results.result import Result, load_result
 
 from .audit import result_problem
 

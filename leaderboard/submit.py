@@ -18,7 +18,7 @@ from fewdiv.methods.submission import (
     shipped_folder,
     submission_folders,
 )
-from fewdiv.runs.results import Result
+from fewdiv.results.result import Result
 from fewdiv.tasks.suites import declared_suites
 
 from .entries import Entry, grouped, newest_version

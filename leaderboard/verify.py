@@ -12,7 +12,7 @@ from fewdiv.data.store import Store, read_info
 from fewdiv.diversity.records import FOLDER, load_measurements
 from fewdiv.errors import InputError
 from fewdiv.methods.submission import MANIFEST, Submission, read_submission
-from fewdiv.runs.results import Result, load_result
+from fewdiv.results.result import Result, load_result
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import custom_suite_names, declared_suites, get_suite
 

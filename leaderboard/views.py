@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from fewdiv.diversity.records import Measurement
-from fewdiv.runs.results import Diversity, Result
+from fewdiv.results.result import Diversity, Result
 
 from .entries import Entry, grouped
 from .ranking import accuracy_cell, accuracy_of, data_notes, entry_row, like_settings

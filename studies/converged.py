@@ -12,12 +12,13 @@ from torch import Tensor
 from fewdiv import InputError, Method, Options, Run, RunError, TrainingData, attribute_partitions
 from fewdiv.baselines.encoders import Batch
 from fewdiv.baselines.usl import Factors, UnionClassifier, labels_of, transfer_scores
+from fewdiv.contract.options import MAX_IMAGE_SIZE
 from fewdiv.counter import permutation
-from fewdiv.methods.options import MAX_IMAGE_SIZE
+from fewdiv.devices.graphs import Graphed
+from fewdiv.devices.transfer import to_device
 from fewdiv.tasks.episodes import EpisodeKey, draw_episodes
 from fewdiv.tasks.partitions import Partitions
 from fewdiv.toolkit import AdaptationOptions, Count, Learner, Rate, memory_advice
-from fewdiv.toolkit.devices import Graphed, to_device
 from fewdiv.toolkit.maml.network import Network
 
 SHOTS, QUERIES, INNER_STEPS = 5, 5, 5

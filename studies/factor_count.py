@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 
 from fewdiv import InputError
 from fewdiv.data.room import FACTORS, NAME
-from fewdiv.diversity.subjects import SuiteTasks
+from fewdiv.devices.choice import choose_device
 from fewdiv.diversity.task2vec import Task2Vec
 from fewdiv.errors import unknown
+from fewdiv.runs.task_diversity import SuiteTasks
 from fewdiv.tasks.suites import Suite
-from fewdiv.toolkit.devices import choose_device
 
 from .duel import plan_duel, run_duel
 from .output import draw, panels

@@ -9,8 +9,8 @@ import numpy as np
 from fewdiv.counter import derive_seed
 from fewdiv.data.room import room_labels
 from fewdiv.leaderboard.episode_hashes import shipped_fingerprint
-from fewdiv.runs.packing import pack
-from fewdiv.runs.results import Result, episode_accuracies, mean_and_ci95, task_count
+from fewdiv.results.packing import pack
+from fewdiv.results.result import Result, episode_accuracies, mean_and_ci95, task_count
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import get_suite
 

@@ -12,11 +12,11 @@ import safetensors.torch
 from helpers import REPOSITORY, run_cli
 
 import fewdiv
+from fewdiv.cache.state_files import load_state
 from fewdiv.data.catalog import open_store
 from fewdiv.diversity.records import load_measurements
 from fewdiv.errors import NewerFormat
 from fewdiv.methods.submission import read_submission
-from fewdiv.runs.state_files import load_state
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import InputError
 from .bad_files import damaged, explain_damage
-from .entries import Entry, archive_entries
+from .entries import SourceFile, archive_entries
 from .parallel import parallel_map
 
 ROWS_A_SLAB = 500
@@ -21,7 +21,7 @@ def in_slabs(array: np.ndarray) -> Iterator[np.ndarray]:
     return (array[start : start + ROWS_A_SLAB] for start in range(0, len(array), ROWS_A_SLAB))
 
 
-def raw_slabs(entry: Entry, file: IO[bytes], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+def raw_slabs(entry: SourceFile, file: IO[bytes], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
     """The uint8 array that fills the rest of `file`."""
     row_bytes = math.prod(shape[1:])
     for start in range(0, shape[0], ROWS_A_SLAB):
@@ -36,7 +36,7 @@ def raw_slabs(entry: Entry, file: IO[bytes], shape: tuple[int, ...]) -> Iterator
         raise damaged(entry, "it goes on after its last image")
 
 
-def npz_member(archive: Entry, name: str, stack: ExitStack) -> Entry:
+def npz_member(archive: SourceFile, name: str, stack: ExitStack) -> SourceFile:
     members = archive_entries(archive, stack)
     for member in members:
         if member.name == f"{name}.npy":
@@ -45,7 +45,7 @@ def npz_member(archive: Entry, name: str, stack: ExitStack) -> Entry:
     raise InputError(f"{archive} has no array '{name}', only {held}. Check that it is the right data set.")
 
 
-def load_npy(entry: Entry) -> np.ndarray:
+def load_npy(entry: SourceFile) -> np.ndarray:
     with entry.open() as file, explain_damage(entry, ValueError):
         return np.lib.format.read_array(_Stream(file), allow_pickle=False)
 
@@ -57,17 +57,17 @@ class _Stream:
         self.read = file.read
 
 
-def npy_shape(entry: Entry) -> tuple[int, ...]:
+def npy_shape(entry: SourceFile) -> tuple[int, ...]:
     with entry.open() as file:
         return _npy_header(entry, file)
 
 
-def npy_slabs(entry: Entry) -> Iterator[np.ndarray]:
+def npy_slabs(entry: SourceFile) -> Iterator[np.ndarray]:
     with entry.open() as file:
         yield from raw_slabs(entry, file, _npy_header(entry, file))
 
 
-def _npy_header(entry: Entry, file: IO[bytes]) -> tuple[int, ...]:
+def _npy_header(entry: SourceFile, file: IO[bytes]) -> tuple[int, ...]:
     npy = np.lib.format
     with explain_damage(entry, ValueError):
         read_header = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
@@ -77,7 +77,7 @@ def _npy_header(entry: Entry, file: IO[bytes]) -> tuple[int, ...]:
     return shape
 
 
-def hdf5_slabs(entry: Entry, images: Any) -> Iterator[np.ndarray]:
+def hdf5_slabs(entry: SourceFile, images: Any) -> Iterator[np.ndarray]:
     """The rows of an HDF5 array of images. Each chunk is inflated once."""
     step = images.chunks[0] if images.chunks else ROWS_A_SLAB
     plain_gzip = images.compression == "gzip" and images.id.get_create_plist().get_nfilters() == 1

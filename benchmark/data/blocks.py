@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from .entries import Entry
+from .entries import SourceFile
 from .parallel import parallel_map
 from .pictures import open_picture, resized
 from .writer import Block
@@ -22,14 +22,14 @@ def checksums(sources: Iterable[Any]) -> np.ndarray:
 
 
 def file_blocks(
-    entries: Mapping[int, Entry],
+    entries: Mapping[int, SourceFile],
     size: int,
     original: tuple[int, int],
     crop: tuple[int, int, int, int] | None = None,
 ) -> Iterator[Block]:
     """Blocks from the image file of each row. `original` is their width and height, `crop` a Pillow box."""
 
-    def prepare(content: bytes, entry: Entry) -> np.ndarray:
+    def prepare(content: bytes, entry: SourceFile) -> np.ndarray:
         image = open_picture(content, entry)
         if image.size != original:
             raise InputError(
@@ -42,7 +42,7 @@ def file_blocks(
 
 
 def decoded_blocks(
-    entries: Mapping[int, Entry], prepare: Callable[[bytes, Entry], np.ndarray]
+    entries: Mapping[int, SourceFile], prepare: Callable[[bytes, SourceFile], np.ndarray]
 ) -> Iterator[Block]:
     """Read the files in their archive's order, and decode them on every core."""
 

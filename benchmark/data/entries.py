@@ -28,7 +28,7 @@ _MAX_KEPT_BYTES = 32_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class SourceFile:
     path: str  # with forward slashes; an archive counts as a folder
     opener: Callable[[], Any]
     on_disk: bool = False
@@ -75,8 +75,8 @@ class Entry:
             return copy
 
 
-def file_entry(path: Path | str) -> Entry:
-    return Entry(Path(path).as_posix(), partial(open, path, "rb"), on_disk=True)
+def file_entry(path: Path | str) -> SourceFile:
+    return SourceFile(Path(path).as_posix(), partial(open, path, "rb"), on_disk=True)
 
 
 def is_clutter(name: str) -> bool:
@@ -84,7 +84,7 @@ def is_clutter(name: str) -> bool:
     return name == "__MACOSX" or (name.startswith(".") and name not in (".", ".."))
 
 
-def archive_entries(archive: Entry, stack: ExitStack) -> list[Entry]:
+def archive_entries(archive: SourceFile, stack: ExitStack) -> list[SourceFile]:
     """The files in a zip or a tar, which stays open as long as `stack`."""
     is_zip = archive.head().startswith(b"PK") or archive.name.lower().endswith(".zip")
     with explain_damage(archive):
@@ -93,7 +93,7 @@ def archive_entries(archive: Entry, stack: ExitStack) -> list[Entry]:
         else:
             members = _tar_members(archive, archive.opened(stack))
         return [
-            Entry(f"{archive}/{name}".replace("\\", "/"), opener, offset=offset)
+            SourceFile(f"{archive}/{name}".replace("\\", "/"), opener, offset=offset)
             for name, opener, offset in members
             if not any(map(is_clutter, name.split("/")))
         ]
@@ -102,7 +102,7 @@ def archive_entries(archive: Entry, stack: ExitStack) -> list[Entry]:
 _Members = Iterator[tuple[str, Callable[[], Any], int]]
 
 
-def _zip_members(archive: Entry, file: IO[bytes]) -> _Members:
+def _zip_members(archive: SourceFile, file: IO[bytes]) -> _Members:
     zipped = zipfile.ZipFile(file)
     for member in zipped.infolist():
         if member.flag_bits & 1 or member.compress_type not in _ZIP_METHODS:
@@ -112,7 +112,7 @@ def _zip_members(archive: Entry, file: IO[bytes]) -> _Members:
             yield member.filename, partial(zipped.open, member), member.header_offset
 
 
-def _tar_members(archive: Entry, stream: IO[bytes]) -> _Members:
+def _tar_members(archive: SourceFile, stream: IO[bytes]) -> _Members:
     if archive.on_disk and Path(archive.path).stat().st_size > 500_000_000:
         note(f"Listing {archive}, which takes one pass through it")
     tar = tarfile.TarFile(fileobj=stream)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..progress import note
-from .entries import TAR_SUFFIXES, Entry, archive_entries, file_entry, is_clutter
+from .entries import TAR_SUFFIXES, SourceFile, archive_entries, file_entry, is_clutter
 
 
 @dataclass(frozen=True)
@@ -17,20 +17,20 @@ class Files:
     """Every file at `path`. Patterns match the end of a path, from a slash on, in any letter case."""
 
     path: Path
-    entries: list[Entry]
+    entries: list[SourceFile]
     stack: ExitStack  # closed when the import ends
 
-    def matching(self, pattern: str) -> Iterator[tuple[re.Match[str], Entry]]:
+    def matching(self, pattern: str) -> Iterator[tuple[re.Match[str], SourceFile]]:
         search = re.compile(f"/(?:{pattern})$", re.IGNORECASE).search
         return ((match, entry) for entry in self.entries if (match := search(entry.path)))
 
-    def first(self, pattern: str, what: str) -> Entry:
+    def first(self, pattern: str, what: str) -> SourceFile:
         """The first match: plain files come before those in archives, and shallow ones before deep."""
         for _, entry in self.matching(pattern):
             return entry
         raise self.lacks(what)
 
-    def only(self, pattern: str, what: str) -> Entry:
+    def only(self, pattern: str, what: str) -> SourceFile:
         """The file of a data set that has just one: `path` under any name, or else the first match."""
         if self.entries and self.entries[0].path == self.path.as_posix():
             return self.entries[0]
@@ -81,7 +81,7 @@ def existing(path: Path | str) -> Path:
     return path
 
 
-def walk(folder: Path) -> Iterator[Entry]:
+def walk(folder: Path) -> Iterator[SourceFile]:
     """The files under a folder, shallow ones first. Links are followed, each folder once."""
     queue, seen = [folder], {folder.resolve()}
     for current in queue:
@@ -102,17 +102,17 @@ def walk(folder: Path) -> Iterator[Entry]:
                 queue.append(Path(child.path))
 
 
-def _beside(path: Path) -> list[Entry]:
+def _beside(path: Path) -> list[SourceFile]:
     if not os.access(path.parent, os.R_OK):
         return []
     return [file_entry(each) for each in sorted(path.parent.iterdir()) if each != path and each.is_file()]
 
 
-def is_archive(entry: Entry) -> bool:
+def is_archive(entry: SourceFile) -> bool:
     return entry.name.lower().endswith((".zip", *TAR_SUFFIXES))
 
 
-def _members_if_readable(archive: Entry, stack: ExitStack) -> list[Entry]:
+def _members_if_readable(archive: SourceFile, stack: ExitStack) -> list[SourceFile]:
     try:
         return archive_entries(archive, stack)
     except InputError as error:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InputError
 from .bad_files import explain_damage
-from .entries import Entry
+from .entries import SourceFile
 
 
 class _Refused(Exception):
@@ -66,7 +66,7 @@ class _Unpickler(pickle.Unpickler):
         return _ADMITTED[known]
 
 
-def load_plain(entry: Entry) -> Any:
+def load_plain(entry: SourceFile) -> Any:
     # A damaged length makes pickle ask for more memory than there is.
     problems = AttributeError, IndexError, KeyError, MemoryError, OverflowError, TypeError, ValueError
     with entry.open() as file, explain_damage(entry, *problems):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runs.results import mean_and_ci95
+from ..results.result import mean_and_ci95
 
 # The published 1e-8 is beside squared gradients of means over 64 examples; ours are for one example.
 _GUARD = 64e-8

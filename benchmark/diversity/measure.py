@@ -4,9 +4,9 @@ from typing import Any, Protocol
 
 import torch
 
+from ..devices.transfer import to_device
 from ..tasks.episodes import EpisodeKey, draw_episodes
 from ..tasks.partitions import Partitions
-from ..toolkit.devices import to_device
 from ..toolkit.heads import one_hot, ridge_scores
 from .iou import iou_diversity
 

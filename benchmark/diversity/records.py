@@ -11,7 +11,7 @@ from ..data.labels import Split
 from ..errors import InputError, NewerFormat, first_problem
 from ..files import safe_name, write_atomically
 from ..home import home
-from ..runs.results import Budget, Record, Result, Sha256, Text
+from ..results.result import Budget, Result, Sha256, StoredModel, Text
 
 MEASUREMENT_FORMAT = 1
 FOLDER = "task2vec"
@@ -21,7 +21,7 @@ Distance = Annotated[float, Field(ge=0, le=1)]
 Margin = Annotated[float, Field(ge=0)]
 
 
-class Recipe(Record):
+class Recipe(StoredModel):
     """Measurements can be compared only if these agree."""
 
     probe: Literal["resnet18", "resnet34"]
@@ -34,7 +34,7 @@ class Recipe(Record):
         return f"{self.probe}, {self.weights} weights, {self.preset} preset, {self.images} images a class"
 
 
-class Trainer(Record):
+class Trainer(StoredModel):
     """The method whose training tasks were measured."""
 
     method: Text
@@ -44,7 +44,7 @@ class Trainer(Record):
     options: dict[str, JsonValue]
 
 
-class Measurement(Record):
+class Measurement(StoredModel):
     format: int = MEASUREMENT_FORMAT
     metric: Literal["task2vec"] = "task2vec"
     suite: Text

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ..counter import distinct, draws, permutation
+from ..devices.transfer import to_device
 from ..errors import InputError, unknown
 from ..files import file_digests
 from ..tasks.partitions import Partitions
-from ..toolkit.devices import to_device
 from .coefficient import coefficient
 from .fisher import embed_task
 from .measure import Images
@@ -20,7 +20,7 @@ from .probe import DEPTHS, load_probe, normalised, weights_file
 from .records import MAX_TASKS, MIN_TASKS, Recipe
 
 if TYPE_CHECKING:
-    from ..runs.run import Run
+    from ..contract.run import Run
 
 
 @dataclass(frozen=True)

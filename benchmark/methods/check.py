@@ -10,13 +10,13 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from ..cache.state_files import Unstorable, load_state, save_state
+from ..contract.faults import blaming
+from ..contract.method import Method
+from ..contract.run import Run, uncached
 from ..errors import InputError, NotApplicable, RunError
-from ..runs.faults import blaming
 from ..runs.prediction import checked_scores
-from ..runs.run import Run, uncached
-from ..runs.state_files import Unstorable, load_state, save_state
 from .check_data import Batch, sample_batch, sample_data
-from .contract import Method
 from .registry import MethodSource, find_method
 
 EPISODES, WAYS = 4, 2

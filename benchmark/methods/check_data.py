@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..contract.images import to_images
+from ..contract.training_data import LabelledData, TrainingData
 from ..data import room
 from ..data.labels import Factor, Labels, grid_labels
 from ..tasks.episodes import suite_episodes
 from ..tasks.suites import get_suite
-from ..toolkit.images import to_images
-from .training_data import LabelledData, TrainingData
 
 SUITE = "room-object"
 TRAIN_IMAGES, TEST_IMAGES = 640, 360

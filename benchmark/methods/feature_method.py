@@ -6,9 +6,9 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
+from ..contract.method import Method
+from ..contract.options import Options, Rate
 from ..toolkit.heads import centroid_scores, one_hot, ridge_scores
-from .contract import Method
-from .options import Options, Rate
 
 
 @dataclass(kw_only=True)

@@ -6,9 +6,8 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from ..cache.code_hash import PACKAGE_PREFIX
 from ..errors import InputError
-
-PACKAGE_PREFIX = "fewdiv_method_"
 
 # For the folder loaded last: the modules that were there before it, and whether we put it on the path.
 _last: dict[Path, tuple[set[str], bool]] = {}

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from ..contract.method import Method
+from ..contract.training_data import TrainingData
 from ..diversity.measure import measure
 from ..errors import InputError
-from ..runs.results import Diversity
+from ..results.result import Diversity
 from ..tasks.episodes import EpisodeKey, draw_episodes
 from ..tasks.partitions import LabelPartitions, PairPartitions, Partitions
 from ..toolkit.maml.learners import AdaptationOptions, Learner
 from ..toolkit.maml.training import LearnerOptions, meta_train
-from .contract import Method
-from .training_data import TrainingData
 
 if TYPE_CHECKING:
-    from ..runs.run import Run
+    from ..contract.run import Run
 
 INSPECTED_TASKS = 12
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
+from ..cache.code_hash import CodeHash
+from ..contract.faults import blaming
+from ..contract.method import Method
+from ..contract.options import build_options
 from ..errors import InputError, unknown
-from ..runs.code_hash import CodeHash
-from ..runs.faults import blaming
-from ..runs.results import BUDGETS
-from .contract import Method
+from ..results.result import BUDGETS
 from .loading import PACKAGE_PREFIX, import_file
-from .options import build_options
 from .partition_method import AdaptingMethod, PartitionMethod
 from .submission import MANIFEST, Submission, read_submission, submission_folders
 
@@ -43,7 +43,9 @@ class MethodSource:
         for name in (budget, *self.cls.presets):
             if name not in BUDGETS:
                 raise unknown("budget", name, BUDGETS)
-        values = {**self.cls.presets.get(budget, {}), **(overrides or {})}
+        values = dict(self.cls.presets.get("quick", {})) if budget == "long" else {}
+        values |= self.cls.presets.get(budget, {})
+        values |= overrides or {}
         with blaming(self.name, "its Options"):
             return build_options(self.cls.Options, values, self.name)
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ..errors import InputError, NewerFormat, first_problem
 
-SUBMISSION_FORMAT = 1
+SUBMISSION_FORMAT = 2
 MANIFEST = "submission.toml"
 NAME_PATTERN = r"^\w[\w.+-]{0,63}$"
 
@@ -17,6 +17,7 @@ NAME_PATTERN = r"^\w[\w.+-]{0,63}$"
 class Submission(BaseModel, frozen=True, extra="forbid"):
     format: int
     name: Annotated[str, Field(pattern=NAME_PATTERN)]
+    revision: Annotated[int, Field(ge=1, strict=True)] = 1  # raised with each change of behaviour
     title: str
     description: str
     entry: Annotated[str, Field(pattern=r"^[^:]+:\w+$")]  # `file.py:Class` or `package.module:Class`

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..devices.choice import choose_device
 from ..errors import InputError, RunError, unknown
-from ..toolkit.devices import choose_device
+from ..results.result import Result, load_result
 from .jobs import Job, Outcome, run_job
 from .planning import Plan, make_plan
-from .results import Result, load_result
 from .workers import run_locally
 
 if TYPE_CHECKING:

@@ -8,21 +8,21 @@ from typing import Any, TypeVar
 
 import torch
 
+from ..cache.seeding import generator_states, seeded
+from ..cache.state_files import Unstorable, moved
+from ..contract.faults import blaming
+from ..contract.method import Method
+from ..contract.options import plain_options
+from ..contract.run import Computed, Run, cached, record_path, stage_key, uncached
+from ..contract.training_data import TrainingData, training_data
 from ..data.labels import Split
 from ..data.store import Store
+from ..devices.choice import prepare
 from ..files import file_digests
 from ..home import fits_folder
-from ..methods.contract import Method
-from ..methods.options import plain_options
 from ..methods.registry import MethodSource
-from ..methods.training_data import TrainingData, training_data
 from ..progress import note
 from ..tasks.suites import Suite
-from ..toolkit.devices import prepare
-from .faults import blaming
-from .run import Record, Run, cached, record_path, stage_key, uncached
-from .seeding import generator_states, seeded
-from .state_files import Unstorable, moved
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Fit:
     method: Method
-    record: Record
+    record: Computed
     # Names what `predict` depends on. Seeds with the same fit, as of a frozen encoder, share it.
     content_key: str
 

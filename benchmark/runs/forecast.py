@@ -8,14 +8,14 @@ import torch
 from ..data.catalog import open_store
 from ..errors import InputError
 from ..methods.submission import shipped_folder
+from ..results.result import Result, load_result
 from .jobs import Job
 from .planning import Plan
-from .results import Result, load_result
 
 # Orders of magnitude, as (fit, one result), for a method with no earlier result on this kind of device.
 GUESSED_SECONDS = {
-    "cpu": {"smoke": (5, 1), "quick": (180, 20), "paper": (100_000, 120)},
-    "cuda": {"smoke": (5, 1), "quick": (60, 5), "paper": (10_000, 20)},
+    "cpu": {"smoke": (5, 1), "quick": (180, 20), "long": (1_500, 40), "paper": (100_000, 120)},
+    "cuda": {"smoke": (5, 1), "quick": (60, 5), "long": (300, 5), "paper": (10_000, 20)},
 }
 
 

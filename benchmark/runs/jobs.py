@@ -13,22 +13,22 @@ import torch
 from pydantic import BaseModel
 
 from .. import __version__
+from ..contract.options import plain_options
+from ..contract.run import stage_key
 from ..data.catalog import open_store
 from ..data.labels import Split
 from ..data.store import Store
+from ..devices.choice import choose_device, describe_device
 from ..errors import InputError, NewerFormat, NotApplicable, RunError
 from ..files import safe_name
-from ..methods.options import plain_options
 from ..methods.registry import MethodSource
 from ..progress import note
+from ..results.packing import pack
+from ..results.result import Budget, Result, episode_accuracies, load_result, mean_and_ci95, task_count
 from ..tasks.episodes import Episodes, suite_episodes
 from ..tasks.suites import Suite
-from ..toolkit.devices import choose_device, describe_device
 from .fitting import Setup
-from .packing import pack
 from .prediction import predict_episodes
-from .results import Budget, Result, episode_accuracies, load_result, mean_and_ci95, task_count
-from .run import stage_key
 
 SMOKE_EPISODES = 40
 

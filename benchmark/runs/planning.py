@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..contract.options import option_names, plain_options
 from ..data.catalog import catalog, how_to_get, is_available, open_store
 from ..data.labels import Split, parse_split
 from ..errors import InputError, MissingData, unknown
 from ..home import fits_folder, results_folder
-from ..methods.options import option_names, plain_options
 from ..methods.registry import MethodSource, find_method
+from ..results.result import BUDGETS, MAX_PREDICTIONS
 from ..tasks.episodes import check_shape, suite_episodes
 from ..tasks.suites import Suite, select_suites
 from .arguments import parse_names, parse_numbers
 from .jobs import Job
-from .results import BUDGETS, MAX_PREDICTIONS
 
 
 @dataclass

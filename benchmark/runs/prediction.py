@@ -8,19 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..cache.seeding import seeded
+from ..contract.faults import blaming
+from ..contract.images import to_images
+from ..contract.run import Run, cached, stage_key
 from ..counter import permutation
 from ..data.labels import Split
 from ..data.store import Store
+from ..devices.transfer import to_device
 from ..errors import RunError
 from ..methods.feature_method import FeatureMethod
 from ..progress import track
 from ..tasks.episodes import Episodes
-from ..toolkit.devices import to_device
-from ..toolkit.images import to_images
-from .faults import blaming
 from .fitting import Setup
-from .run import Run, cached, stage_key
-from .seeding import seeded
 
 # Bounds on one call of `predict` or `embed`.
 PIXELS_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 24}

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
+from ..devices.choice import choose_device
 from ..progress import note, track
-from ..toolkit.devices import choose_device
 from . import job_files
 from .jobs import Job, Outcome
 

@@ -1,14 +1,14 @@
 """What methods share: the MAML learner, networks, heads, k-means and PCA."""
 
-from ..methods.options import Count, Rate, Steps
-from ..runs.faults import memory_advice
+from ..contract.faults import memory_advice
+from ..contract.images import resize
+from ..contract.options import Count, Rate, Steps
+from ..devices.precision import mixed_precision
 from .augment import Views
 from .clustering import Clustering, Projection, capped_clusters, kmeans, pca, rescaled_partitions
-from .devices import mixed_precision
 from .dino import DINO_PRESETS, Dino, DinoOptions, DinoSize, UsesDino, dino_features, pad_labels
 from .encoding import encode_all
 from .heads import centroid_scores, one_hot, ridge_scores
-from .images import resize
 from .maml.learners import AdaptationOptions, Learner
 from .maml.training import LearnerOptions, meta_train
 from .resnet import ResNet

@@ -10,16 +10,16 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..contract.faults import memory_advice
+from ..contract.method import Method
+from ..contract.options import MAX_IMAGE_SIZE, Count
+from ..devices.precision import mixed_precision
 from ..errors import InputError
-from ..methods.contract import Method
-from ..methods.options import MAX_IMAGE_SIZE, Count
-from ..runs.faults import memory_advice
-from .devices import mixed_precision
 from .encoding import encode_all
 
 if TYPE_CHECKING:
-    from ..methods.training_data import TrainingData
-    from ..runs.run import Run
+    from ..contract.run import Run
+    from ..contract.training_data import TrainingData
 
 DINO = "facebook/dinov2-with-registers-small"
 PATCH = 14

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..progress import track
 
 if TYPE_CHECKING:
-    from ..methods.training_data import TrainingData
+    from ..contract.training_data import TrainingData
 
 
 @torch.no_grad()

@@ -13,7 +13,7 @@ from fewdiv import __version__
 from fewdiv.data.catalog import catalog
 from fewdiv.errors import InputError
 from fewdiv.files import write_atomically
-from fewdiv.runs.results import Result
+from fewdiv.results.result import Result
 from fewdiv.tasks.suites import declared_suites
 
 from ..board import Board, Selection

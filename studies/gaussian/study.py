@@ -11,11 +11,11 @@ import torch
 from matplotlib.figure import Figure
 
 from fewdiv import InputError
+from fewdiv.cache.seeding import seeded
 from fewdiv.diversity.coefficient import coefficient
 from fewdiv.diversity.fisher import embed_task
 from fewdiv.errors import unknown
 from fewdiv.progress import note
-from fewdiv.runs.seeding import seeded
 from fewdiv.tasks.episodes import check_shape
 
 from ..output import draw, draw_learners, panels

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from fewdiv.cache.seeding import seeded
+from fewdiv.devices.choice import choose_device, describe_device, prepare
 from fewdiv.errors import unknown
 from fewdiv.runs.jobs import library_versions
-from fewdiv.runs.seeding import seeded
-from fewdiv.toolkit.devices import choose_device, describe_device, prepare
 
 from . import races, scaling
 from .timing import Measurement

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from fewdiv import RunError, partition_distance
+from fewdiv.devices.graphs import Graphed
 from fewdiv.dress import fdae
 from fewdiv.toolkit import AdaptationOptions, Learner, kmeans, mixed_precision
-from fewdiv.toolkit.devices import Graphed
 from fewdiv.toolkit.maml.reference import PlainLearner
 
 from .peers import Episode, peer_steps

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from fewdiv import InputError, Run, TrainingData
+from fewdiv.contract.run import uncached
 from fewdiv.dress import Dress
 from fewdiv.dress.stages import cluster_dimensions
-from fewdiv.runs.run import uncached
 from fewdiv.tasks.partitions import LabelPartitions
 from fewdiv.toolkit import LearnerOptions, meta_train
 

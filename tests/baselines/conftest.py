@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from fewdiv import Run
+from fewdiv.contract.run import uncached
 from fewdiv.methods.check_data import sample_data
 from fewdiv.methods.registry import find_method
-from fewdiv.runs.run import uncached
 
 
 @pytest.fixture(autouse=True)

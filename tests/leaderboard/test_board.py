@@ -9,7 +9,7 @@ from helpers import run_cli
 from scipy import stats
 from synthetic_results import edit, elsewhere, make_result, make_runs, save_all, write_submission
 
-from fewdiv.runs.results import Diversity
+from fewdiv.results.result import Diversity
 
 
 def tables(*arguments, view="accuracy"):

@@ -5,8 +5,8 @@ from synthetic_results import edit, elsewhere, make_result, save_all
 import fewdiv
 from fewdiv.leaderboard.rerun import Rerun, judge
 from fewdiv.methods.scaffold import scaffold
-from fewdiv.runs.packing import pack
-from fewdiv.runs.results import Diversity
+from fewdiv.results.packing import pack
+from fewdiv.results.result import Diversity
 
 
 @pytest.fixture

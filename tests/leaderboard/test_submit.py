@@ -4,7 +4,7 @@ from synthetic_results import elsewhere, make_result, make_runs, save_all
 
 from fewdiv.methods.registry import find_method
 from fewdiv.methods.scaffold import scaffold
-from fewdiv.runs.results import load_result
+from fewdiv.results.result import load_result
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from scipy import stats
 from toy import make_toy
 
 import fewdiv
-from fewdiv.runs.run import uncached
+from fewdiv.contract.run import uncached
 from fewdiv.studies.converged import FairOptions, Tasks, train_to_plateau
 from fewdiv.studies.verdict import contrast
 

@@ -12,9 +12,9 @@ from scipy import stats
 from toy import make_toy
 
 import fewdiv
+from fewdiv.cache.code_hash import CodeHash
+from fewdiv.contract.run import uncached
 from fewdiv.methods.registry import find_method
-from fewdiv.runs.code_hash import CodeHash
-from fewdiv.runs.run import uncached
 from fewdiv.submissions.facet import groups, head, maps
 from fewdiv.toolkit import one_hot
 

@@ -5,7 +5,7 @@ import numpy as np
 from ...errors import InputError
 from ..array_files import load_npy
 from ..blocks import file_blocks
-from ..entries import Entry
+from ..entries import SourceFile
 from ..finder import Files
 from ..labels import Factor, Labels, choose_val, equal_width_bins
 from .base import Reading, Request, require_shape
@@ -39,12 +39,12 @@ def read(files: Files, request: Request) -> Reading:
     return Reading(labels, blocks, 128, partial=len(images) < CLASSES * sum(IMAGES_A_CLASS.values()))
 
 
-def _split(files: Files, split: str, request: Request) -> tuple[dict[str, Entry], np.ndarray]:
+def _split(files: Files, split: str, request: Request) -> tuple[dict[str, SourceFile], np.ndarray]:
     """The images of a split by name, and their levels. An image's name gives its row in the latents."""
     each = IMAGES_A_CLASS[split]
     latents = np.concatenate([_latents(files, split, shape, each) for shape in range(CLASSES)])
     values = np.stack([equal_width_bins(column, BINS) for column in latents.T], axis=1).astype(np.int8)
-    found: dict[int, Entry] = {}
+    found: dict[int, SourceFile] = {}
     for match, entry in files.matching(rf"{split}/images_([0-{CLASSES - 1}])/(\d+)\.png"):
         if int(match[2]) >= each:
             raise InputError(f"{entry} has no row among the {each:,} latents of its class. Get a clean copy.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import InputError
 from ..blocks import file_blocks
-from ..entries import Entry, file_entry
+from ..entries import SourceFile, file_entry
 from ..finder import Files, existing
 from ..labels import Factor, Labels, choose_val
 from ..text import numbered_lines
@@ -78,13 +78,13 @@ class _Tables:
 _Rows = Iterator[tuple[int, list[str]]]
 
 
-def _rows(entry: Entry) -> _Rows:
+def _rows(entry: SourceFile) -> _Rows:
     for line, text in numbered_lines(entry.read()):
         if not text.startswith("#") and (fields := text.translate(_SEPARATORS).split()):
             yield line, fields
 
 
-def _attributes(entry: Entry) -> tuple[list[int], dict[int, str]]:
+def _attributes(entry: SourceFile) -> tuple[list[int], dict[int, str]]:
     """Where each attribute stands in the file, and each image's values as a string of digits."""
     rows, wanted = _rows(entry), [name.lower() for name in ATTRIBUTES]
     for _, fields in rows:
@@ -95,7 +95,7 @@ def _attributes(entry: Entry) -> tuple[list[int], dict[int, str]]:
     raise InputError(f"{entry} has no line with the names of CelebA's 40 attributes. Get the original file.")
 
 
-def _by_number(entry: Entry, rows: _Rows, width: int, digits: str, expected: str) -> dict[int, str]:
+def _by_number(entry: SourceFile, rows: _Rows, width: int, digits: str, expected: str) -> dict[int, str]:
     values: dict[int, str] = {}
     for line, (name, *fields) in rows:
         number, row = _number(name), "".join(fields)
@@ -119,9 +119,9 @@ def _number(name: str) -> int | None:
     return int(match[1]) if match and 1 <= int(match[1]) <= IMAGES else None
 
 
-def _images(files: Files) -> dict[int, Entry]:
+def _images(files: Files) -> dict[int, SourceFile]:
     """The fullest folder of aligned images. The unaligned ones have the same names."""
-    folders: dict[str, dict[int, Entry]] = defaultdict(dict)
+    folders: dict[str, dict[int, SourceFile]] = defaultdict(dict)
     for match, entry in files.matching(r"(\d{6})\.jpe?g"):
         folders[entry.path.rpartition("/")[0]][int(match[1])] = entry
     if not folders:

@@ -1,7 +1,7 @@
 """CIFAR-FS, from `cifar100.zip`: a folder of images a class, and Bertinetto's three lists of classes."""
 
 from ..blocks import file_blocks
-from ..entries import Entry
+from ..entries import SourceFile
 from ..finder import Files
 from ..text import numbered_lines
 from .base import Reading, Request
@@ -15,7 +15,7 @@ def read(files: Files, request: Request) -> Reading:
     lists = {
         split: files.first(rf"bertinetto/{split}\.txt", f"splits/bertinetto/{split}.txt") for split in CLASSES
     }
-    folders: dict[str, dict[str, Entry]] = {}
+    folders: dict[str, dict[str, SourceFile]] = {}
     for match, entry in files.matching(r"data/([^/]+)/([^/]+\.(png|jpe?g))"):
         folders.setdefault(match[1], {}).setdefault(match[2], entry)
     rows = [

@@ -10,7 +10,7 @@ from ...counter import permutation
 from ...errors import InputError
 from ...progress import note
 from ..blocks import file_blocks
-from ..entries import Entry
+from ..entries import SourceFile
 from ..finder import Files
 from ..labels import Factor, Labels
 from ..text import numbered_lines
@@ -55,7 +55,7 @@ def read(files: Files, request: Request) -> Reading:
     return Reading(labels, blocks, 128, partial=bool(missing or variant) or len(scores) < LABELLED)
 
 
-def _scores(table: Entry) -> dict[str, list[float]]:
+def _scores(table: SourceFile) -> dict[str, list[float]]:
     """Each image's scores, by its file name."""
     lines, wanted = iter(numbered_lines(table.read())), ["person", "imagenum", *map(str.lower, ATTRIBUTES)]
     for _, text in lines:
@@ -90,9 +90,9 @@ def _scores(table: Entry) -> dict[str, list[float]]:
     return scores
 
 
-def _images(files: Files) -> tuple[str, dict[str, Entry]]:
+def _images(files: Files) -> tuple[str, dict[str, SourceFile]]:
     """The original images if they are there, or else an aligned variant and its name."""
-    variants: dict[str, dict[str, Entry]] = defaultdict(dict)
+    variants: dict[str, dict[str, SourceFile]] = defaultdict(dict)
     for match, entry in files.matching(r"([^/]*)/[^/]*/([^/]+_\d{4}\.jpg)"):
         variant = next((each for each in ("deepfunneled", "funneled") if each in match[1].lower()), "")
         variants[variant].setdefault(match[2].lower(), entry)

@@ -5,7 +5,7 @@ import numpy as np
 from ...errors import InputError
 from ..array_files import in_slabs
 from ..blocks import array_blocks
-from ..entries import Entry
+from ..entries import SourceFile
 from ..finder import Files
 from ..plain_pickle import load_plain
 from .base import Reading, Request, require_shape
@@ -31,7 +31,7 @@ def read(files: Files, request: Request) -> Reading:
     return Reading(labels, array_blocks(slabs), _SIZE, partial=bool(problem))
 
 
-def _part(entry: Entry) -> tuple[np.ndarray, list[str]]:
+def _part(entry: SourceFile) -> tuple[np.ndarray, list[str]]:
     """A pickle's images, and the class of each."""
     content = load_plain(entry)
     try:

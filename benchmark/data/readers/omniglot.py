@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from ..blocks import file_blocks
-from ..entries import Entry
+from ..entries import SourceFile
 from ..finder import Files
 from ..labels import choose_val
 from .base import Reading, Request
@@ -17,7 +17,7 @@ _SIZE = 105
 
 
 def read(files: Files, request: Request) -> Reading:
-    sets: dict[str, dict[str, Entry]] = defaultdict(dict)
+    sets: dict[str, dict[str, SourceFile]] = defaultdict(dict)
     pattern = r"images_(background|evaluation|background_small[12])/([^/]+/character\d+/\d+_\d+\.png)"
     for match, entry in files.matching(pattern):
         sets[match[1].lower()].setdefault(match[2], entry)
@@ -42,7 +42,7 @@ def read(files: Files, request: Request) -> Reading:
     return Reading(labels, blocks, _SIZE, partial=bool(short))
 
 
-def _splits(sets: dict[str, dict[str, Entry]]) -> tuple[dict[str, Entry], dict[str, Entry]]:
+def _splits(sets: dict[str, dict[str, SourceFile]]) -> tuple[dict[str, SourceFile], dict[str, SourceFile]]:
     """Without the main sets, the small ones stand in. They overlap, so shared alphabets only train."""
     first, second = sets["background_small1"], sets["background_small2"]
     train = sets["background"] or (second | first if sets["evaluation"] else first)

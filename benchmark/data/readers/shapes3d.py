@@ -9,7 +9,7 @@ from ...errors import InputError
 from ..array_files import hdf5_slabs, load_npy, npy_shape, npy_slabs, npz_member
 from ..bad_files import explain_damage
 from ..blocks import array_blocks
-from ..entries import Entry
+from ..entries import SourceFile
 from ..finder import Files
 from ..labels import Factor, Labels, grid_labels
 from .base import Reading, Request, require_shape
@@ -44,7 +44,7 @@ def read(files: Files, request: Request) -> Reading:
 _Arrays = tuple[tuple[int, ...], np.ndarray, Iterator[np.ndarray]]
 
 
-def _from_hdf5(entry: Entry, files: Files) -> _Arrays:
+def _from_hdf5(entry: SourceFile, files: Files) -> _Arrays:
     import h5py
 
     with explain_damage(entry, OSError):
@@ -55,12 +55,12 @@ def _from_hdf5(entry: Entry, files: Files) -> _Arrays:
         return images.shape, labels[...], hdf5_slabs(entry, images)
 
 
-def _from_npz(entry: Entry, files: Files) -> _Arrays:
+def _from_npz(entry: SourceFile, files: Files) -> _Arrays:
     images, labels = (npz_member(entry, name, files.stack) for name in ("images", "labels"))
     return npy_shape(images), load_npy(labels), npy_slabs(images)
 
 
-def _grid_rows(entry: Entry, values: np.ndarray, levels: list[int]) -> np.ndarray:
+def _grid_rows(entry: SourceFile, values: np.ndarray, levels: list[int]) -> np.ndarray:
     """Each image's row in the grid, going by the file's own labels. Ranks make floats exact levels."""
     ranks = [np.unique(column, return_inverse=True)[1] for column in values.T]
     if [rank.max() + 1 for rank in ranks] == levels:

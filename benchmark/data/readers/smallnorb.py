@@ -10,7 +10,7 @@ from ...errors import InputError
 from ..array_files import raw_slabs
 from ..bad_files import damaged
 from ..blocks import array_blocks
-from ..entries import Entry
+from ..entries import SourceFile
 from ..finder import Files
 from ..labels import Factor, Labels, choose_val
 from .base import Reading, Request, require_shape
@@ -29,7 +29,7 @@ _SIZE = 96
 
 
 def read(files: Files, request: Request) -> Reading:
-    def find(split: str, kind: str) -> Entry:
+    def find(split: str, kind: str) -> SourceFile:
         return files.first(
             rf"smallnorb[^/]*-{split}-{kind}\.mat(\.gz)?", f"smallnorb-…-{split}-{kind}.mat.gz"
         )
@@ -45,7 +45,7 @@ def read(files: Files, request: Request) -> Reading:
     return Reading(labels, array_blocks(_left_camera(pixels, count)), _SIZE)
 
 
-def _values(categories: Entry, info: Entry, split: str, count: int) -> np.ndarray:
+def _values(categories: SourceFile, info: SourceFile, split: str, count: int) -> np.ndarray:
     instance, elevation, azimuth, lighting = _integers(info, (count, 4)).T
     toy = np.select([instance == each for each in _INSTANCES[split]], range(5), -1)
     values = np.stack([_integers(categories, (count,)), toy, azimuth // 2, elevation, lighting], axis=1)
@@ -55,7 +55,7 @@ def _values(categories: Entry, info: Entry, split: str, count: int) -> np.ndarra
     return values.astype(np.int8)
 
 
-def _integers(entry: Entry, shape: tuple[int, ...]) -> np.ndarray:
+def _integers(entry: SourceFile, shape: tuple[int, ...]) -> np.ndarray:
     with entry.open() as file:
         _check_header(entry, file, _INTEGERS_MAGIC, shape)
         content = file.read()
@@ -64,7 +64,7 @@ def _integers(entry: Entry, shape: tuple[int, ...]) -> np.ndarray:
     return np.frombuffer(content, "<i4").reshape(shape)
 
 
-def _left_camera(entries: list[Entry], count: int) -> Iterator[np.ndarray]:
+def _left_camera(entries: list[SourceFile], count: int) -> Iterator[np.ndarray]:
     shape = (count, 2, _SIZE, _SIZE)
     for entry in entries:
         with entry.open() as file:
@@ -72,7 +72,7 @@ def _left_camera(entries: list[Entry], count: int) -> Iterator[np.ndarray]:
             yield from (pairs[:, 0] for pairs in raw_slabs(entry, file, shape))
 
 
-def _check_header(entry: Entry, file: IO[bytes], magic: int, shape: tuple[int, ...]) -> None:
+def _check_header(entry: SourceFile, file: IO[bytes], magic: int, shape: tuple[int, ...]) -> None:
     """The header is a magic number, the number of axes, and at least three sizes."""
     length = 4 * (2 + max(3, len(shape)))
     header = np.frombuffer(file.read(length).ljust(length, b"\0"), "<i4").tolist()

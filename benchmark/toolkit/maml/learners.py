@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ...methods.options import MAX_IMAGE_SIZE, Count, Options, Rate, Steps
+from ...contract.options import MAX_IMAGE_SIZE, Count, Options, Rate, Steps
 from ..heads import adapted_linear_scores, centroid_scores, one_hot, ridge_scores
 from .blocks import Parameters, Patches
 from .network import BODY, Body, Classifier, Network

@@ -8,17 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...contract.faults import memory_advice
+from ...contract.options import Count, Rate, Steps
+from ...devices.graphs import Graphed
+from ...devices.transfer import to_device
 from ...errors import RunError
-from ...methods.options import Count, Rate, Steps
-from ...runs.faults import memory_advice
 from ...tasks.episodes import EpisodeKey, draw_episodes
 from ...tasks.partitions import Partitions
-from ..devices import Graphed, to_device
 from .learners import AdaptationOptions, Learner
 
 if TYPE_CHECKING:
-    from ...methods.training_data import TrainingData
-    from ...runs.run import Run
+    from ...contract.run import Run
+    from ...contract.training_data import TrainingData
 
 
 @dataclass(kw_only=True)

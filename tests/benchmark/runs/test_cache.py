@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from toy import Centroid, make_toy
 
 import fewdiv
-from fewdiv.runs.state_files import load_state, save_state
+from fewdiv.cache.state_files import load_state, save_state
 
 
 def noisy(run, size):

@@ -14,8 +14,8 @@ from helpers import run_cli
 from toy import Centroid, make_toy
 
 import fewdiv
-from fewdiv.runs import checkpoints
-from fewdiv.runs.state_files import load_state
+from fewdiv.cache.state_files import load_state
+from fewdiv.contract import checkpoints
 
 OPTIONS = {"encoder_steps": 25, "meta_steps": 25, "width": 8}
 FLAGS = [

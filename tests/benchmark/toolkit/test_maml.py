@@ -3,7 +3,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fewdiv.toolkit import AdaptationOptions, Learner, devices
+from fewdiv.devices import graphs
+from fewdiv.toolkit import AdaptationOptions, Learner
 from fewdiv.toolkit.maml import learners
 from fewdiv.toolkit.maml.reference import PlainLearner
 
@@ -104,8 +105,8 @@ def test_a_failed_graph_capture_warns_once_and_goes_on(monkeypatch):
     def refuse(*_):
         raise RuntimeError("operation not permitted when stream is capturing")
 
-    monkeypatch.setattr(devices, "_capture", refuse)
-    double = devices.Graphed(lambda x: 2 * x)
+    monkeypatch.setattr(graphs, "_capture", refuse)
+    double = graphs.Graphed(lambda x: 2 * x)
     with pytest.warns(UserWarning, match="capture failed") as caught:
         assert [double(torch.tensor(value)).item() for value in (1, 2)] == [2, 4]
     assert len(caught) == 1
@@ -114,7 +115,7 @@ def test_a_failed_graph_capture_warns_once_and_goes_on(monkeypatch):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_the_cuda_graph_equals_the_cpu():
     learner = problem()[0]
-    graphed = devices.Graphed(learner.meta_gradient)
+    graphed = graphs.Graphed(learner.meta_gradient)
     for seed in (0, 1):
         _, flat, episode = problem(seed=seed)
         found = graphed(*(each.cuda() for each in (flat, *episode))).cpu()

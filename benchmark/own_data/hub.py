@@ -4,14 +4,16 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from ...errors import InputError, RunError, unknown
-from ...progress import note
-from ..entries import Entry, in_memory
+from ..data.entries import SourceFile, in_memory
+from ..errors import InputError, RunError, unknown
+from ..progress import note
 from .splits import SPLIT_COLUMN, usual_splits
-from .table import Table, table_of
+from .table import LabelTable, table_of
 
 
-def read_dataset(source: str, config: str | None, image_column: str | None) -> tuple[list[Entry], Table]:
+def read_dataset(
+    source: str, config: str | None, image_column: str | None
+) -> tuple[list[SourceFile], LabelTable]:
     """The images of the splits and their plain columns, among them `split` if there are several."""
     import datasets
 
@@ -33,12 +35,14 @@ def read_dataset(source: str, config: str | None, image_column: str | None) -> t
         for name, kind in features.items()
         if isinstance(kind, datasets.Value | datasets.ClassLabel)
     }
-    entries: list[Entry] = []
+    entries: list[SourceFile] = []
     columns: dict[str, list] = {name: [] for name in plain}
     for split, part in sorted(parts.items()):
         files = part.select_columns(image_column).cast_column(image_column, datasets.Image(decode=False))
         entries += [
-            Entry(f"image {row} of the {split} split of {source}", partial(_open, files, image_column, row))
+            SourceFile(
+                f"image {row} of the {split} split of {source}", partial(_open, files, image_column, row)
+            )
             for row in range(len(part))
         ]
         for name, kind in plain.items():

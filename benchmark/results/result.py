@@ -15,11 +15,12 @@ from ..tasks.episodes import EpisodeKey, check_shape
 from ..tasks.partitions import count_pair_tasks, pair_tasks
 from .packing import unpack
 
-RESULT_FORMAT = 1
+RESULT_FORMAT = 2
 MAX_RESULT_BYTES = 4_000_000
 MAX_PREDICTIONS = 2_000_000
+_ADDED_IN_FORMAT_2 = {"revision", "revision_sha256", "inputs", "fitted_elsewhere", "precision", "reused"}
 
-Budget = Literal["smoke", "quick", "paper"]
+Budget = Literal["smoke", "quick", "long", "paper"]
 BUDGETS: tuple[Budget, ...] = get_args(Budget)
 
 Text = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]
@@ -27,14 +28,14 @@ Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Seconds = Annotated[float, Field(ge=0)]
 
 
-class Record(BaseModel):
+class StoredModel(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
     def file_text(self) -> str:
         return self.model_dump_json(indent=1) + "\n"
 
 
-class Diversity(Record):
+class Diversity(StoredModel):
     """Of a method's training tasks. Noise maximises `score`, so it is read beside the other two."""
 
     partitions: int
@@ -44,7 +45,7 @@ class Diversity(Record):
     learnability: float  # percent
 
 
-class Result(Record):
+class Result(StoredModel):
     format: int = RESULT_FORMAT
     method: Text
     suite: Text
@@ -72,6 +73,13 @@ class Result(Record):
     partial: bool
     episodes_sha256: Sha256
 
+    revision: Annotated[int, Field(ge=1)] = 1  # as the submission declares it
+    # The code that this revision's results were first made with, if this run's was shown to behave like it.
+    revision_sha256: Sha256 | None = None
+    inputs: dict[Text, Text] = {}  # each file that the method read, with its hash, and each Hub commit
+    fitted_elsewhere: bool = False  # so the benchmark saw neither its training data nor its seed
+    precision: Text = "float32"
+
     code_sha256: Sha256
     versions: dict[Text, Text]
     device: Text
@@ -81,6 +89,7 @@ class Result(Record):
     fit_seconds: Seconds
     test_seconds: Seconds
     created: AwareDatetime
+    reused: AwareDatetime | None = None  # when `fewdiv eval` last gave this result in place of a new one
     diversity: Diversity | None = None
 
     factors: Annotated[list[tuple[Text, Annotated[int, Field(ge=1)]]], Field(min_length=1, max_length=1000)]
@@ -101,6 +110,11 @@ class Result(Record):
             except ValueError as error:
                 raise ValueError(f"field '{field}': {error}") from None
         return self
+
+    @property
+    def version_sha256(self) -> str:
+        """Results of one revision may share a row only if this is equal and their `inputs` agree."""
+        return self.revision_sha256 or self.code_sha256
 
     @property
     def episode_key(self) -> EpisodeKey:
@@ -132,6 +146,10 @@ class Result(Record):
         fields = "method suite budget split partial ways shots queries seed episodes accuracy ci95"
         summary = {name: getattr(self, name) for name in [*fields.split(), "episodes_sha256"]}
         return summary | {"path": self.path and str(self.path)}
+
+    def file_text(self) -> str:
+        later_fields = _ADDED_IN_FORMAT_2 if self.format == 1 else None
+        return self.model_dump_json(indent=1, exclude=later_fields) + "\n"
 
     def save(self, path: Path) -> "Result":
         write_atomically(path, self.file_text())

@@ -5,18 +5,18 @@ from numbers import Integral
 
 import numpy as np
 
-from ...errors import InputError
-from ...progress import note
-from ..labels import Factor, equal_width_bins
+from ..data.labels import Factor, equal_width_bins
+from ..errors import InputError
+from ..progress import note
 from .numbers import MISSING, numbers_in
-from .table import Table
+from .table import LabelTable
 
 DEFAULT_BINS = 10
 MAX_BINS = 1_000
 _EXACT_INTEGERS = 2**53
 
 
-def factor_of(table: Table, column: str, bins: int | None, keep_case: bool) -> tuple[Factor, np.ndarray]:
+def factor_of(table: LabelTable, column: str, bins: int | None, keep_case: bool) -> tuple[Factor, np.ndarray]:
     """The factor, and each row's level (-1 for none).
 
     Text and whole numbers are levels as they stand. Other numbers are binned if they have many values.
@@ -46,7 +46,7 @@ def _binned(column: str, numbers: np.ndarray, bins: int) -> tuple[Factor, np.nda
     return Factor(column, levels), equal_width_bins(numbers, bins)
 
 
-def text_factor(table: Table, column: str, keep_case: bool) -> tuple[Factor, np.ndarray]:
+def text_factor(table: LabelTable, column: str, keep_case: bool) -> tuple[Factor, np.ndarray]:
     cells = table.columns[column]
     folded = {cell: cell if keep_case else cell.lower() for cell in dict.fromkeys(cells) if cell}
     levels = sorted(set(folded.values()), key=_natural)

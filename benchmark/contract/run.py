@@ -9,19 +9,19 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import torch
 
+from ..cache.code_hash import CodeHash
+from ..cache.seeding import reseed, seeded
+from ..cache.state_files import Unstorable, load_state, save_state
+from ..devices.choice import describe_device
 from ..files import file_digests, locked
 from ..home import fits_folder
-from ..toolkit.devices import describe_device
 from .checkpoints import resumable_loop
-from .code_hash import CodeHash
-from .seeding import reseed, seeded
-from .state_files import Unstorable, load_state, save_state
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Record(NamedTuple):
+class Computed(NamedTuple):
     value: Any
     bill: dict[str, float]  # the original seconds of this step and of each stage in it, by key
     device: str
@@ -90,7 +90,7 @@ class Run:
         self._correction -= time.monotonic() - started
         return record.value
 
-    def _cached(self, name: str, key: str, compute: Callable[[], Any]) -> Record:
+    def _cached(self, name: str, key: str, compute: Callable[[], Any]) -> Computed:
         path = record_path(self._cache, name, key)
         with locked(path.with_suffix(".lock"), name):
             if (stored := load_state(path)) is None:
@@ -104,9 +104,9 @@ class Run:
                 shutil.rmtree(path.with_suffix(".checkpoints"), ignore_errors=True)
                 # Read back, so that the first run sees exactly what later ones will.
                 stored = load_state(path)
-        return Record(**stored)
+        return Computed(**stored)
 
-    def _computed(self, name: str, key: str, compute: Callable[[], Any]) -> Record:
+    def _computed(self, name: str, key: str, compute: Callable[[], Any]) -> Computed:
         self._name, self._started = name, time.monotonic()
         self._checkpoints = record_path(self._cache, name, key).with_suffix(".checkpoints")
         with seeded(self.device, self.seed, name):
@@ -114,17 +114,17 @@ class Run:
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
         seconds = max(0.0, time.monotonic() - self._started + self._correction)
-        return Record(
+        return Computed(
             value, self._billed | {key: seconds}, describe_device(self.device), torch.get_num_threads()
         )
 
 
-def cached(run: Run, name: str, key: str, compute: Callable[[], Any]) -> Record:
+def cached(run: Run, name: str, key: str, compute: Callable[[], Any]) -> Computed:
     """For the harness: `compute()`, which uses the fresh `run`, stored under a key of the caller's."""
     return run._cached(name, key, compute)
 
 
-def uncached(run: Run, name: str, key: str, compute: Callable[[], Any]) -> Record:
+def uncached(run: Run, name: str, key: str, compute: Callable[[], Any]) -> Computed:
     """Like `cached`, for a value that is not stored. The stages in it still are."""
     return run._computed(name, key, compute)
 

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from ...errors import InputError
-from .table import Table
+from ..errors import InputError
+from .table import LabelTable
 
 # What tools write for a missing value. Among numbers they can mean nothing else.
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "none", "-", "?"}
@@ -21,7 +21,7 @@ def _number(cell: str, point: str) -> float | None:
     return float(re.sub(rf"[^\de+{point}-]", "", cell).replace(point, "."))
 
 
-def numbers_in(table: Table, column: str, required: bool) -> np.ndarray | None:
+def numbers_in(table: LabelTable, column: str, required: bool) -> np.ndarray | None:
     """The column as floats, with NaN where it is empty, or None if it is text."""
     cells = [cell.lower().replace("−", "-") for cell in table.columns[column]]
     distinct = [cell for cell in dict.fromkeys(cells) if cell not in MISSING]
@@ -52,7 +52,7 @@ def numbers_in(table: Table, column: str, required: bool) -> np.ndarray | None:
     return numbers
 
 
-def _settle(table: Table, column: str, cells: list[str], marked: list[str]) -> str:
+def _settle(table: LabelTable, column: str, cells: list[str], marked: list[str]) -> str:
     """The decimal sign of a column in which each sign is followed by three digits, as in 1,234."""
     signs, usual = {sign for sign in ".," if any(sign in cell for cell in marked)}, ".,"[table.semicolons]
     if signs == {usual} or (signs == {"."} and set(cells) - MISSING == set(marked)):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fewdiv.toolkit import devices
+from fewdiv.devices import choice
 
 EPYC = "processor\t: 0\ncpu family\t: 25\nmodel\t\t: {}\nmodel name\t: AMD EPYC\n\n"
 
@@ -17,9 +17,9 @@ EPYC = "processor\t: 0\ncpu family\t: 25\nmodel\t\t: {}\nmodel name\t: AMD EPYC\
     ],
 )
 def test_processors_of_one_name_are_told_apart(info, instructions, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(devices, "_CPU_INFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr(choice, "_CPU_INFO", tmp_path / "cpuinfo")
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "Some ARM"}, raising=False)
     if info:
         (tmp_path / "cpuinfo").write_text(info)
-    assert devices.describe_device(torch.device("cpu")) == expected
+    assert choice.describe_device(torch.device("cpu")) == expected

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from fewdiv.cache.code_hash import CodeHash
 from fewdiv.methods.registry import find_method
-from fewdiv.runs.code_hash import CodeHash
 
 SOURCE = '''
 import functools

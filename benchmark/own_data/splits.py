@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...counter import permutation
-from ...errors import InputError
-from ...progress import note
-from ..labels import choose_val
+from ..counter import permutation
+from ..data.labels import choose_val
+from ..errors import InputError
+from ..progress import note
 from .factors import text_factor
-from .table import Table
+from .table import LabelTable
 
 SPLIT_COLUMN = "split"
 _TRAIN, _TEST = {"train", "training"}, {"test", "testing"}
@@ -27,13 +27,13 @@ def usual_splits(names: Collection[str]) -> list[str]:
     return usual if words & _TRAIN and words - _TRAIN else []
 
 
-def names_splits(table: Table, column: str) -> bool:
+def names_splits(table: LabelTable, column: str) -> bool:
     """Whether a column says train and test (or validation) outright."""
     cells = set(table.columns.get(column, [])) - {""}
     return 0 < len(usual_splits(cells)) == len(cells)
 
 
-def split_column(table: Table, asked: str | None) -> str | None:
+def split_column(table: LabelTable, asked: str | None) -> str | None:
     """The column that decides the split, if any. One that seems meant to is never passed over in silence."""
     column = table.find(asked) if asked else SPLIT_COLUMN
     _refuse_stray_split(table, column)
@@ -45,7 +45,7 @@ def split_column(table: Table, asked: str | None) -> str | None:
     return None
 
 
-def _refuse_stray_split(table: Table, column: str) -> None:
+def _refuse_stray_split(table: LabelTable, column: str) -> None:
     """A column with train and a stray word would count as any groups, and its train rows might be tested."""
     cells = table.columns.get(column, [])
     words = set(map(str.lower, cells)) - {""}
@@ -60,7 +60,7 @@ def _refuse_stray_split(table: Table, column: str) -> None:
 
 
 def split_rows(
-    table: Table, column: str | None, fraction: float, keep_case: bool
+    table: LabelTable, column: str | None, fraction: float, keep_case: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows of train, val and test. Rows that agree in `column` stay together."""
     if not 0 < fraction < 1:

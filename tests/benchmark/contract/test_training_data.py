@@ -10,9 +10,9 @@ from scipy.stats import spearmanr
 from toy import Centroid, make_toy, rows_of
 
 import fewdiv
+from fewdiv.contract import training_data as module
 from fewdiv.data.labels import Labels
 from fewdiv.data.store import Store
-from fewdiv.methods import training_data as module
 from fewdiv.tasks.suites import get_suite
 
 

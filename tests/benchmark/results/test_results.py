@@ -8,7 +8,7 @@ from scipy import stats
 from toy import Centroid, make_toy
 
 import fewdiv
-from fewdiv.runs.packing import pack, unpack
+from fewdiv.results.packing import pack, unpack
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import get_suite
 
@@ -37,7 +37,7 @@ def test_the_harness_scores_what_a_plain_loop_does(room):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "newer fewdiv"),
+        ({"format": 3}, "newer fewdiv"),
         ({"accuracy": "high"}, "field 'accuracy'"),
         ({"predictions": "AAAA"}, "field 'predictions'"),
         ({"tasks": "!"}, "field 'tasks'"),

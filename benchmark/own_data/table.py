@@ -11,11 +11,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ...errors import InputError, unknown
-from ..bad_files import explain_damage
-from ..entries import file_entry
-from ..finder import existing
-from ..text import decode
+from ..data.bad_files import explain_damage
+from ..data.entries import file_entry
+from ..data.finder import existing
+from ..data.text import decode
+from ..errors import InputError, unknown
 
 UNNAMED = "unnamed column "
 _DELIMITERS = ",;\t|"
@@ -33,7 +33,7 @@ def column_key(name: object) -> str:
 
 
 @dataclass(frozen=True)
-class Table:
+class LabelTable:
     source: str
     columns: dict[str, list[str]]  # by lower-case name
     numbers: Sequence[int]  # what messages call each row
@@ -55,18 +55,20 @@ class Table:
                 return column
         raise InputError(f"In {self.source}: {unknown('column', name, self.columns)}")
 
-    def take(self, rows: Sequence[int], without: str) -> "Table":
+    def take(self, rows: Sequence[int], without: str) -> "LabelTable":
         columns = {
             name: [cells[row] for row in rows] for name, cells in self.columns.items() if name != without
         }
-        return Table(self.source, columns, [self.numbers[row] for row in rows], self.unit, self.semicolons)
+        return LabelTable(
+            self.source, columns, [self.numbers[row] for row in rows], self.unit, self.semicolons
+        )
 
 
 def _loosely(name: str) -> str:
     return re.sub(r"[\s_-]", "", column_key(name))
 
 
-def table_of(columns: Any, source: str) -> Table:
+def table_of(columns: Any, source: str) -> LabelTable:
     """From a DataFrame, or a mapping of names to sequences."""
     if not hasattr(columns, "items"):
         raise InputError(f"Labels are a DataFrame or a dict of columns, not {type(columns).__name__}.")
@@ -75,7 +77,7 @@ def table_of(columns: Any, source: str) -> Table:
         lengths = ", ".join(f"{name} has {len(cells):,}" for name, cells in named) or "there are none"
         raise InputError(f"The columns of {source} need one value an image each, but {lengths}.")
     keys = _keys([name for name, _ in named], source)
-    return Table(
+    return LabelTable(
         source, {key: cells for key, (_, cells) in zip(keys, named, strict=True)}, range(len(named[0][1]))
     )
 
@@ -111,7 +113,7 @@ def _keys(names: Sequence[object], source: object) -> list[str]:
     return keys
 
 
-def read_table(path: Path | str, expected: Sequence[str]) -> Table:
+def read_table(path: Path | str, expected: Sequence[str]) -> LabelTable:
     """A CSV, TSV or Parquet file. The column names `expected` help to find the header."""
     path = existing(path)
     if path.is_dir():
@@ -152,7 +154,7 @@ def _find_header(text: str, expected: set[str]) -> tuple[str, int]:
     return delimiter, -line
 
 
-def _parse(text: str, source: str, expected: set[str]) -> Table:
+def _parse(text: str, source: str, expected: set[str]) -> LabelTable:
     delimiter, first = _find_header(text, expected)
     try:
         records = [record for record in _records(text, delimiter) if record[0] >= first]
@@ -186,4 +188,4 @@ def _parse(text: str, source: str, expected: set[str]) -> Table:
         rows[line] = cells
     keys = _keys(header[:width], source)
     columns = {key: [cells[place] for cells in rows.values()] for place, key in enumerate(keys)}
-    return Table(source, columns, list(rows), "line", delimiter == ";")
+    return LabelTable(source, columns, list(rows), "line", delimiter == ";")

@@ -11,8 +11,8 @@ from .options import Options as BaseOptions
 from .options import option_names
 
 if TYPE_CHECKING:
-    from ..runs.results import Diversity
-    from ..runs.run import Run
+    from ..results.result import Diversity
+    from .run import Run
     from .training_data import TrainingData
 
 

@@ -29,10 +29,11 @@ import numpy as np
 import torch
 
 from ..files import file_digests
-from ..methods.loading import PACKAGE_PREFIX
+
+PACKAGE_PREFIX = "fewdiv_method_"
 
 # These cannot change a number, so editing them must not cost anyone a fit.
-_INERT_MODULES = {"fewdiv.errors", "fewdiv.progress", "fewdiv.runs.faults", "fewdiv.runs.results"}
+_INERT_MODULES = {"fewdiv.errors", "fewdiv.progress", "fewdiv.contract.faults", "fewdiv.results.result"}
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()})
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice, PurePath, np.generic)
 # What these hold is the machine's business, not the method's; lazy parameters hold nothing yet.

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fewdiv.data.own.factors import factor_of
-from fewdiv.data.own.table import Table, _parse, read_table, table_of
 from fewdiv.errors import InputError
+from fewdiv.own_data.factors import factor_of
+from fewdiv.own_data.table import LabelTable, _parse, read_table, table_of
 
 CLEAN = "file,pose,size\na.png,côté,1.5\nb.png,up,\nc.png,côté,0.25\n"
 EXPECTED = {"pose": (("côté", "up"), [0, 1, 0]), "size": (("0.25", "1.5"), [1, -1, 0])}
@@ -87,7 +87,7 @@ def test_any_written_table_reads_back(rows, delimiter):
 
 
 def column(*cells, semicolons=False):
-    return Table("labels.csv", {"x": list(cells)}, range(2, len(cells) + 2), "line", semicolons)
+    return LabelTable("labels.csv", {"x": list(cells)}, range(2, len(cells) + 2), "line", semicolons)
 
 
 @pytest.mark.parametrize(

@@ -9,20 +9,20 @@ from typing import Any, cast, get_args
 
 import numpy as np
 
-from ...errors import InputError, unknown
-from ...progress import note
-from ...tasks.suites import GROUPS, declared_suites
-from ..catalog import catalog
-from ..labels import Factor, Labels
-from ..store import Kind, Store, info_path
-from ..writer import write_store
+from ..data.catalog import catalog
+from ..data.labels import Factor, Labels
+from ..data.store import Kind, Store, info_path
+from ..data.writer import write_store
+from ..errors import InputError, unknown
+from ..progress import note
+from ..tasks.suites import GROUPS, declared_suites
 from .factors import factor_of
 from .hub import read_dataset
 from .images import ArrayPictures, FilePictures, Pictures
 from .matching import ImageFolder, join, relative_names
 from .splits import names_splits, split_column, split_rows
 from .summary import MIN_CLASS, AddedSuite, task_counts
-from .table import UNNAMED, Table, read_table, table_of
+from .table import UNNAMED, LabelTable, read_table, table_of
 
 IMAGE_SIZES = range(16, 1025)
 _LARGEST_DEFAULT_SIZE = 128
@@ -120,8 +120,8 @@ def _is_path(value: object) -> bool:
 
 
 def _pair(
-    images: Any, table: Table, file_column: str | None, stack: ExitStack
-) -> tuple[Pictures, Table, np.ndarray | None]:
+    images: Any, table: LabelTable, file_column: str | None, stack: ExitStack
+) -> tuple[Pictures, LabelTable, np.ndarray | None]:
     """The images, their rows of labels, and their file names if they have any."""
     if _is_path(images):
         entries, table = join(ImageFolder(images, stack), table, file_column)
@@ -136,7 +136,7 @@ def _pair(
     return ArrayPictures(images.tolist() if hasattr(images, "iloc") else images), table, None
 
 
-def _other_columns(table: Table, factors: Sequence[str] | str | None, split_by: str | None) -> set[str]:
+def _other_columns(table: LabelTable, factors: Sequence[str] | str | None, split_by: str | None) -> set[str]:
     if factors is not None:
         return set(map(table.find, _names(factors)))
     return {
@@ -147,7 +147,7 @@ def _other_columns(table: Table, factors: Sequence[str] | str | None, split_by: 
 
 
 def _factors(
-    table: Table, tested: tuple[str, ...], others: set[str], bins: dict[str, int], keep_case: bool
+    table: LabelTable, tested: tuple[str, ...], others: set[str], bins: dict[str, int], keep_case: bool
 ) -> tuple[tuple[Factor, ...], np.ndarray]:
     """The factors in the table's order, which decides the partitions."""
     factors, columns = [], []

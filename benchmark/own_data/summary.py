@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...errors import InputError
-from ...progress import note
-from ...tasks.partitions import factor_partitions
-from ..labels import Labels
-from ..store import StoreInfo
+from ..data.labels import Labels
+from ..data.store import StoreInfo
+from ..errors import InputError
+from ..progress import note
+from ..tasks.partitions import factor_partitions
 
 MIN_CLASS = 10  # 5 shots and 5 queries
 _LEVELS_SHOWN = 10

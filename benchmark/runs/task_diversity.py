@@ -6,21 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..contract.images import to_images
+from ..contract.options import plain_options
+from ..contract.run import Run
 from ..data.catalog import open_store
 from ..data.labels import Split
+from ..devices.choice import prepare
+from ..devices.transfer import to_device
+from ..diversity.measure import PAIRS, measure
+from ..diversity.records import Measurement, Trainer
+from ..diversity.task2vec import Task2Vec
 from ..errors import InputError
-from ..methods.options import plain_options
 from ..methods.partition_method import PartitionMethod
-from ..runs.fitting import Setup
-from ..runs.run import Run
 from ..tasks.episodes import EpisodeKey, check_shape, suite_episodes, suite_partitions
 from ..tasks.partitions import LabelPartitions, PairPartitions, Partitions
 from ..tasks.suites import Suite
-from ..toolkit.devices import prepare, to_device
-from ..toolkit.images import to_images
-from .measure import PAIRS, measure
-from .records import Measurement, Trainer
-from .task2vec import Task2Vec
+from .fitting import Setup
 
 SHOTS = 5
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from ..cache.seeding import reseed
+from ..cache.state_files import load_state, moved, save_state
 from ..progress import note, track
-from .seeding import reseed
-from .state_files import load_state, moved, save_state
 
 # Slow checkpoints are spaced further apart, to stay under this share of the time.
 MAX_SHARE_OF_TIME = 0.03

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image, ImageOps
 
-from ...errors import InputError
-from ..blocks import FILES_A_BLOCK, checksums, decoded_blocks
-from ..entries import Entry
-from ..parallel import parallel_map
-from ..pictures import as_rgb, check_size, open_picture, resized, to_bytes
-from ..writer import Block
+from ..data.blocks import FILES_A_BLOCK, checksums, decoded_blocks
+from ..data.entries import SourceFile
+from ..data.parallel import parallel_map
+from ..data.pictures import as_rgb, check_size, open_picture, resized, to_bytes
+from ..data.writer import Block
+from ..errors import InputError
 
 _CHANNELS = (1, 3, 4)
 
@@ -25,13 +25,13 @@ class Pictures(Protocol):
 
 @dataclass(frozen=True)
 class FilePictures:
-    entries: Sequence[Entry]
+    entries: Sequence[SourceFile]
 
     def picture(self, row: int) -> Image.Image:
         return open_picture(self.entries[row].read(), self.entries[row])
 
     def blocks(self, size: int) -> Iterator[Block]:
-        def prepare(content: bytes, entry: Entry) -> np.ndarray:
+        def prepare(content: bytes, entry: SourceFile) -> np.ndarray:
             return resized(as_rgb(open_picture(content, entry), entry), size)
 
         return decoded_blocks(dict(enumerate(self.entries)), prepare)

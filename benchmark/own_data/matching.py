@@ -7,11 +7,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from ...errors import InputError
-from ...progress import note
-from ..entries import Entry, archive_entries, file_entry
-from ..finder import existing, is_archive, walk
-from .table import Table, clean
+from ..data.entries import SourceFile, archive_entries, file_entry
+from ..data.finder import existing, is_archive, walk
+from ..errors import InputError
+from ..progress import note
+from .table import LabelTable, clean
 
 _ROWS_SAMPLED = 300
 
@@ -64,12 +64,14 @@ def _endings(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def relative_names(entries: list[Entry]) -> list[str]:
+def relative_names(entries: list[SourceFile]) -> list[str]:
     shared = len(posixpath.commonpath([posixpath.dirname(entry.path) for entry in entries])) + 1
     return [clean(entry.path[shared:]) for entry in entries]
 
 
-def join(folder: ImageFolder, table: Table, file_column: str | None) -> tuple[list[Entry], Table]:
+def join(
+    folder: ImageFolder, table: LabelTable, file_column: str | None
+) -> tuple[list[SourceFile], LabelTable]:
     """The images that the table names, in the order of their names, and its other columns in that order."""
     column = table.find(file_column) if file_column else _file_column(folder, table)
     row_of: dict[int, int] = {}
@@ -98,7 +100,7 @@ def join(folder: ImageFolder, table: Table, file_column: str | None) -> tuple[li
     return [folder.entries[index] for index in order], table.take([row_of[index] for index in order], column)
 
 
-def _note_other_folder(folder: ImageFolder, table: Table, cells: dict[int, str]) -> None:
+def _note_other_folder(folder: ImageFolder, table: LabelTable, cells: dict[int, str]) -> None:
     """The folder may have been renamed, or test/0.png may have found train/0.png. Only the user can tell."""
     for index, cell in cells.items():
         depth = folder.names[index].count("/") + 2
@@ -112,7 +114,7 @@ def _note_other_folder(folder: ImageFolder, table: Table, cells: dict[int, str])
             return
 
 
-def _file_column(folder: ImageFolder, table: Table) -> str:
+def _file_column(folder: ImageFolder, table: LabelTable) -> str:
     """The column that names the most images. A name with its suffix counts for more than a bare number."""
     matches, scores = {}, {}
     for column, cells in table.columns.items():

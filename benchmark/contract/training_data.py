@@ -12,9 +12,9 @@ from torch import Tensor
 from ..counter import permutation
 from ..data.labels import Split
 from ..data.store import Store
+from ..devices.transfer import fits_on, to_device
 from ..tasks.suites import Suite
-from ..toolkit.devices import fits_on, to_device
-from ..toolkit.images import to_images
+from .images import to_images
 
 _UPLOAD_CHUNK = 4096
 

@@ -1,0 +1,1 @@
+"""Stored work, and the keys that say whether it can be reused."""

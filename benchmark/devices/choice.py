@@ -1,0 +1,58 @@
+"""Choosing a device, naming it, and setting it up."""
+
+import ctypes
+import platform
+from pathlib import Path
+
+import torch
+
+from ..errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_CPU_INFO = Path("/proc/cpuinfo")
+
+
+def choose_device(asked: str | torch.device | None = None) -> torch.device:
+    if asked in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = str(asked).lower().partition(":")
+    if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
+        raise InputError(f"Unknown device '{asked}'. Use auto, cpu, cuda or cuda:N.")
+    if kind == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        reason = "it finds no GPU" if torch.version.cuda else "it is a CPU build"
+        raise InputError(
+            f"CUDA is not available to torch {torch.__version__}: {reason}. "
+            "Use `--device cpu`, or install a CUDA build of torch on a machine with a GPU."
+        )
+    if index and int(index) >= torch.cuda.device_count():
+        raise InputError(f"There is no {asked}. Use cuda:0 to cuda:{torch.cuda.device_count() - 1}.")
+    return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"cuda ({torch.cuda.get_device_name(device)})"
+    lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() else []
+    info = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    # Linux names x86 processors only; recent versions of torch name the others.
+    name = info.get("model name")
+    if not name and hasattr(torch.cpu, "get_capabilities"):
+        name = torch.cpu.get_capabilities().get("cpu_name")
+    # Virtual machines give one name to several generations, whose kernels round differently.
+    model = ".".join(info[key] for key in ("cpu family", "model", "CPU part") if key in info)
+    parts = name or platform.machine(), model and f"model {model}", torch.backends.cpu.get_cpu_capability()
+    return f"cpu ({', '.join(filter(None, parts))})"
+
+
+def prepare(device: torch.device) -> None:
+    """Process-wide settings for speed."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)
+        torch.backends.cudnn.benchmark = True
+    if platform.libc_ver()[0] == "glibc":
+        # By default glibc hands each large tensor back to the system and faults its pages in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
