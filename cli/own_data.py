@@ -1,0 +1,76 @@
+"""`fewdiv data add`: the commands for a user's own data, which `cli/data.py` lists among its own."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fewdiv.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def add(
+    name: Annotated[str, typer.Argument(help="A name for the new data set and its suite.")],
+    test_factors: Annotated[str, typer.Option(metavar="A,B", help="The columns that the suite tests.")],
+    images: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder, zip or tar of images.")
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A CSV, TSV or Parquet table, one row an image.")
+    ] = None,
+    dataset: Annotated[
+        str | None, typer.Option(metavar="ID|DIR", help="A Hugging Face data set, for images and labels.")
+    ] = None,
+    config: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The configuration of --dataset.")
+    ] = None,
+    split_by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Keep each value of this column on one side.")
+    ] = None,
+    test_fraction: Annotated[float, typer.Option(help="The share of the images that is tested.")] = 0.25,
+    factors: Annotated[
+        str | None, typer.Option(metavar="C,D", help="The untested factors. Default: every other column.")
+    ] = None,
+    bins: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=N", help="Cut a column of numbers into N bins.")
+    ] = None,
+    file_column: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column of images, if several could be.")
+    ] = None,
+    keep_case: Annotated[
+        bool, typer.Option("--keep-case", help="Treat A and a as different labels.")
+    ] = False,
+    image_size: Annotated[
+        int | None, typer.Option(help="The stored side in pixels. Default: the images' own, up to 128.")
+    ] = None,
+    kind: Annotated[str, typer.Option(help="What methods are told: faces, curated or other.")] = "other",
+) -> None:
+    """Make a suite from your own images and labels."""
+    from fewdiv.own_data.add import add_data
+
+    added = add_data(
+        name,
+        images,
+        labels,
+        test_factors=test_factors,
+        dataset=dataset,
+        config=config,
+        factors=factors,
+        split_by=split_by,
+        test_fraction=test_fraction,
+        bins=dict(map(_bins, bins or [])),
+        file_column=file_column,
+        keep_case=keep_case,
+        image_size=image_size,
+        kind=kind,
+    )
+    print(f"{added}\nRun it with `fewdiv eval --method dress --suite {name}`.")
+
+
+def _bins(setting: str) -> tuple[str, int]:
+    column, _, count = setting.rpartition("=")
+    if not column or not count.strip().isdecimal():
+        raise InputError(f"--bins takes a column and a number, such as age=5, not {setting!r}.")
+    return column, int(count)
