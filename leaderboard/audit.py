@@ -1,6 +1,7 @@
 """Checks of one result that need neither data nor the method."""
 
-from fewdiv.results.result import Result, mean_and_ci95
+from fewdiv.results.result import Result
+from fewdiv.results.statistics import mean_and_ci95
 from fewdiv.tasks.suites import declared_suites
 
 from .episode_hashes import Expected, shipped_expectation, shipped_fingerprint, tasks_digest

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fewdiv.errors import InputError, unknown
+from fewdiv.results.statistics import Estimate, effect_size, estimate
 
 from .board import Selection
 from .entries import Entry, build_entries, paired_seeds, variant_name
 from .ranking import like_settings, scopes
 from .settings import Setting
 from .sources import Sources, load_given
-from .statistics import Estimate, effect_size, estimate
 
 
 @dataclass(frozen=True)

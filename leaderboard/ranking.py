@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fewdiv.results.statistics import Estimate, estimate
 from fewdiv.tasks.suites import declared_suites
 
 from .entries import Entry, grouped, paired_seeds
 from .settings import GROUP_TITLES, RANKED_SEEDS, Setting
-from .statistics import Estimate, estimate
 from .tables import Cell, Column, Row, Table
 
 OVERALL = "Overall"

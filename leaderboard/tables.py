@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from fewdiv.results.statistics import Estimate
+
+from .correlation import Correlation
 from .entries import Entry, grouped
 from .settings import Setting
-from .statistics import Correlation, Estimate
 
 TRACKS = {
     "label-free": "Label-free",

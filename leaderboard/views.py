@@ -7,10 +7,10 @@ from statistics import fmean
 from fewdiv.diversity.records import Measurement
 from fewdiv.results.result import Diversity, Result
 
+from .correlation import correlate
 from .entries import Entry, grouped
 from .ranking import accuracy_cell, accuracy_of, data_notes, entry_row, like_settings
 from .settings import Setting
-from .statistics import correlate
 from .tables import Cell, Column, Row, Scatter, Table
 from .task2vec import with_task2vec
 

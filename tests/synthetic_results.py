@@ -10,7 +10,8 @@ from fewdiv.counter import derive_seed
 from fewdiv.data.room import room_labels
 from fewdiv.leaderboard.episode_hashes import shipped_fingerprint
 from fewdiv.results.packing import pack
-from fewdiv.results.result import Result, episode_accuracies, mean_and_ci95, task_count
+from fewdiv.results.result import Result, episode_accuracies, task_count
+from fewdiv.results.statistics import mean_and_ci95
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import get_suite
 

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fewdiv.leaderboard.statistics import correlate, effect_size, estimate
+from fewdiv.leaderboard.correlation import correlate
+from fewdiv.results.statistics import effect_size, estimate, mean_and_ci95
 
 TRIALS, EPISODES, TRUTH = 2000, 1000, 75
 
@@ -77,3 +78,10 @@ def test_correlation():
     assert found.low == pytest.approx(np.tanh(np.arctanh(r) - 1.959964 / 2**0.5))
     assert correlate([1, 2], [1, 2]) is None
     assert correlate([1, 2, 3], [5, 5, 5]) is None
+
+
+def test_the_interval_of_independent_values():
+    values = np.random.default_rng(0).normal(size=7)
+    mean, ci95 = mean_and_ci95(values)
+    assert (mean - ci95, mean + ci95) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
+    assert mean_and_ci95(values[:1]) == (values[0], None)

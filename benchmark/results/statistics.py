@@ -1,0 +1,106 @@
+"""Means, Student's 95% intervals and paired tests.
+
+A seed draws both the fit and the episodes, so the seeds' mean scores are independent and hold both
+sources of variance. Suites are averaged within a seed first, because they may share that seed's fit.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+SIGNIFICANCE = 0.05
+# A standard error below this is the rounding of equal scores.
+_TIE = 1e-9
+
+Covers = Literal["seeds and episodes", "episodes"]
+
+
+def student_ci95(standard_error: float, degrees_of_freedom: int) -> float | None:
+    """Half the width of Student's 95% interval; None with no degree of freedom."""
+    from scipy.special import stdtrit
+
+    if degrees_of_freedom < 1:
+        return None
+    return float(stdtrit(degrees_of_freedom, 1 - SIGNIFICANCE / 2) * standard_error)
+
+
+def _p_value(mean: float, standard_error: float, degrees_of_freedom: int) -> float | None:
+    """Of the two-sided t-test against a true mean of 0."""
+    from scipy.special import stdtr
+
+    if degrees_of_freedom < 1:
+        return None
+    if standard_error == 0:
+        return 1.0 if mean == 0 else 0.0
+    return float(2 * stdtr(degrees_of_freedom, -abs(mean) / standard_error))
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return float(np.std(values, ddof=1)) / len(values) ** 0.5
+
+
+def mean_and_ci95(values: np.ndarray) -> tuple[float, float | None]:
+    """The mean of independent values, and half the width of its 95% interval (None for one value)."""
+    mean = float(np.mean(values))
+    if len(values) < 2:
+        return mean, None
+    return mean, student_ci95(_standard_error(values), len(values) - 1)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean score, or a mean difference of scores, and how sure it is."""
+
+    mean: float
+    ci95: float | None  # half the interval's width; None with a single episode
+    # The same over episodes only. If it is the wider one, the seeds agree more than they can be expected to.
+    ci95_episodes: float | None
+    covers: Covers
+    seeds: int
+    p_value: float | None  # two-sided, against a true mean of 0
+
+    @property
+    def cautious_ci95(self) -> float:
+        """A few seeds can agree by luck, so this is never less than episodes alone leave."""
+        return max(self.ci95 or 0, self.ci95_episodes or 0)
+
+    @property
+    def differs_from_zero(self) -> bool:
+        return self.p_value is not None and self.p_value < SIGNIFICANCE
+
+
+def estimate(scores: np.ndarray, over_seeds: bool) -> Estimate:
+    """Student's interval and test for the mean of `scores` [seeds, suites, episodes].
+
+    Without `over_seeds`, or with one seed, the fits are taken as given and only episodes vary.
+    For a paired test, pass the difference of two methods' scores on the same episodes.
+    """
+    seeds, suites, episodes = scores.shape
+    mean = float(scores.mean())
+    episode_error = 0.0
+    if episodes > 1:
+        episode_error = float(np.sqrt(scores.var(axis=2, ddof=1).mean() / scores.size))
+    episode_freedom = seeds * suites * (episodes - 1)
+    ci95_episodes = student_ci95(episode_error, episode_freedom)
+    if not over_seeds or seeds < 2:
+        p_value = _p_value(mean, episode_error, episode_freedom)
+        return Estimate(mean, ci95_episodes, ci95_episodes, "episodes", seeds, p_value)
+
+    seed_error = _standard_error(scores.mean(axis=(1, 2)))
+    if seed_error <= _TIE:
+        # Scores are discrete, so seeds can tie exactly. That is luck, not certainty.
+        seed_error = episode_error
+    ci95 = student_ci95(seed_error, seeds - 1)
+    p_value = _p_value(mean, seed_error, seeds - 1)
+    return Estimate(mean, ci95, ci95_episodes, "seeds and episodes", seeds, p_value)
+
+
+def effect_size(differences: np.ndarray) -> float | None:
+    """Cohen's d for pairs: the mean difference on an episode, in standard deviations of it."""
+    if differences.size < 2:
+        return None
+    spread = float(differences.std(ddof=1))
+    if spread == 0:
+        return None
+    return float(differences.mean()) / spread
