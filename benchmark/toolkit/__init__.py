@@ -2,19 +2,24 @@
 
 from ..contract.faults import memory_advice
 from ..contract.images import resize
-from ..contract.options import Count, Rate, Steps
+from ..contract.options import MAX_IMAGE_SIZE, Count, Rate, Steps
 from ..devices.precision import mixed_precision
+from ..devices.transfer import to_device
+from ..progress import track
 from .augment import Views
 from .clustering import Clustering, Projection, capped_clusters, kmeans, pca, rescaled_partitions
 from .dino import DINO_PRESETS, Dino, DinoOptions, DinoSize, UsesDino, dino_features, pad_labels
 from .encoding import encode_all
 from .heads import centroid_scores, one_hot, ridge_scores
 from .maml.learners import AdaptationOptions, Learner
+from .maml.network import Network
 from .maml.training import LearnerOptions, meta_train
 from .resnet import ResNet
+from .training import Schedule, Training, train
 
 __all__ = [
     "DINO_PRESETS",
+    "MAX_IMAGE_SIZE",
     "AdaptationOptions",
     "Clustering",
     "Count",
@@ -23,10 +28,13 @@ __all__ = [
     "DinoSize",
     "Learner",
     "LearnerOptions",
+    "Network",
     "Projection",
     "Rate",
     "ResNet",
+    "Schedule",
     "Steps",
+    "Training",
     "UsesDino",
     "Views",
     "capped_clusters",
@@ -43,4 +51,7 @@ __all__ = [
     "rescaled_partitions",
     "resize",
     "ridge_scores",
+    "to_device",
+    "track",
+    "train",
 ]

@@ -1,0 +1,137 @@
+"""The training loop of every shipped method: resumable, and with advice when it fails."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from ..contract.faults import memory_advice
+from ..errors import RunError
+
+if TYPE_CHECKING:
+    from ..contract.run import Run
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How long a network trains, on how many images a step, and at what learning rate.
+
+    Args:
+        steps: The number of optimiser steps.
+        batch: Images a step.
+        rate: The peak learning rate.
+        cosine: Decay the rate to zero along a cosine.
+        warm_up: The number of first steps over which the rate rises linearly.
+        micro_batch: Pass at most this many images through the network at once, and add up their
+            gradients. That saves memory, and is exact for a loss that is a mean of one term for each
+            image. Batch norm and contrastive losses are not: they mix the images of a batch.
+
+    Example:
+        >>> Schedule(steps=100, batch=64, rate=0.1, cosine=True).rate_at(50)
+        0.05
+    """
+
+    steps: int
+    batch: int
+    rate: float
+    cosine: bool = False
+    warm_up: int = 0
+    micro_batch: int | None = None
+
+    def rate_at(self, step: int) -> float:
+        """The learning rate of a step, counted from 0."""
+        rate = self.rate
+        if step < self.warm_up:
+            rate *= (step + 1) / self.warm_up
+        if self.cosine:
+            rate *= (1 + math.cos(math.pi * step / self.steps)) / 2
+        return rate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """One network's training: what a step does. `train` runs it, and `fewdiv bench --only gpu` times it.
+
+    Args:
+        name: For the progress bar and for errors, as in "Training SimCLR".
+        model: The module, or the one tensor, that the optimiser changes.
+        optimizer: The learning rate of all its groups is set from `schedule`.
+        schedule: The number of steps, their learning rates, and the size of a micro-batch.
+        batch: From a step's index to its input: a tensor, or a tuple of tensors of one length.
+        loss: From those tensors to their mean loss. Use `mixed_precision` inside it.
+        clip: The largest norm of the gradient.
+        other_parts: Whatever else the steps change, by name, so that it resumes too.
+        memory_options: The options that a user should lower if a step runs out of memory.
+        divergence_advice: What a user should do if the weights turn to NaN.
+
+    Example:
+        >>> layer = torch.nn.Linear(1, 1)
+        >>> training = Training(
+        ...     name="Fitting a line",
+        ...     model=layer,
+        ...     optimizer=torch.optim.SGD(layer.parameters()),
+        ...     schedule=Schedule(steps=100, batch=8, rate=0.1),
+        ...     batch=lambda step: torch.randn(8, 1),
+        ...     loss=lambda x: (layer(x) - 2 * x).square().mean(),
+        ... )
+        >>> training.step(0)
+    """
+
+    name: str
+    model: nn.Module | Tensor
+    optimizer: torch.optim.Optimizer
+    schedule: Schedule
+    batch: Callable[[int], Tensor | tuple[Tensor, ...]]
+    loss: Callable[..., Tensor]
+    clip: float | None = None
+    other_parts: dict[str, Any] = field(default_factory=dict)
+    memory_options: Sequence[str] = ("encoder_batch",)
+    divergence_advice: str = "Lower encoder_lr with --set."
+
+    def parameters(self) -> list[Tensor]:
+        """The tensors that the optimiser changes."""
+        return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    def step(self, index: int) -> None:
+        """One optimiser step. It reads no value on the host, so a GPU is never waited for."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.schedule.rate_at(index)
+        self.optimizer.zero_grad()
+        batch = self.batch(index)
+        self._add_gradients((batch,) if isinstance(batch, Tensor) else batch)
+        if self.clip:
+            nn.utils.clip_grad_norm_(self.parameters(), self.clip, foreach=True)
+        self.optimizer.step()
+
+    def _add_gradients(self, batch: tuple[Tensor, ...]) -> None:
+        count, at_once = len(batch[0]), self.schedule.micro_batch
+        if at_once is None or count <= at_once:
+            self.loss(*batch).backward()
+            return
+        for micro_batch in zip(*(tensor.split(at_once) for tensor in batch), strict=True):
+            share = len(micro_batch[0]) / count
+            (share * self.loss(*micro_batch)).backward()
+
+
+def train(run: "Run", training: Training) -> None:
+    """Run all the steps of `training` in `run.loop`, so with progress and checkpoints.
+
+    Args:
+        run: That of the `fit` or the stage that calls this.
+        training: Its model is changed in place.
+
+    Example:
+        >>> def train_encoder(run, data):
+        ...     training = encoder_training(run, data)  # builds a `Training`
+        ...     train(run, training)
+        ...     return training.model.state_dict()
+    """
+    parts = {"model": training.model, "optimizer": training.optimizer, **training.other_parts}
+    with memory_advice(*training.memory_options):
+        for index in run.loop(training.name, training.schedule.steps, **parts):
+            training.step(index)
+    if not all(parameter.isfinite().all() for parameter in training.parameters()):
+        raise RunError(f"{training.name} diverged: the weights hold NaN. {training.divergence_advice}")
