@@ -9,11 +9,13 @@ RANKED_SEEDS = {"paper": (0, 1, 2, 3), "long": (0, 1), "quick": (0, 1)}
 STANDARD_SHOTS = (5, 10)
 
 GROUP_TITLES = {
+    "challenge": "Challenge suites",
     "builtin": "Built-in suites",
     "curated": "Curated suites",
     "faces": "Face suites",
     "extra": "Extra suites",
     "controls": "Control suites",
+    "kinds": "Suite",
     "custom": "Custom suite",
 }
 
