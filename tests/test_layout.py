@@ -1,30 +1,11 @@
-"""Imports follow the layout's direction, lazy ones included."""
+"""The rules of the layout that `lint-imports` cannot check, since they concern names, not modules."""
 
 import ast
 from importlib.util import resolve_name
 
-import pytest
 from helpers import REPOSITORY
 
-import fewdiv
-import fewdiv.dress
-import fewdiv.toolkit
-
-# Besides itself and `benchmark`.
-MAY_IMPORT = {
-    "benchmark": set(),
-    "dress": set(),
-    "baselines": set(),
-    "leaderboard": set(),
-    "submissions": {"dress"},
-    "studies": {"dress", "baselines", "leaderboard", "submissions"},
-    "cli": {"dress", "baselines", "leaderboard", "submissions", "studies"},
-}
-PUBLIC = {
-    f"{module.__name__}{ending}"
-    for module in (fewdiv, fewdiv.toolkit, fewdiv.dress)
-    for ending in ("", *(f".{name}" for name in module.__all__))
-}
+FOLDERS = ("baselines", "cli", "dress", "leaderboard", "studies", "submissions")
 
 
 def imports_of(source, package):
@@ -39,31 +20,38 @@ def imports_of(source, package):
     return {name for name in names if name.split(".")[0] == "fewdiv"}
 
 
-def imports_in(folder):
-    for path in sorted((REPOSITORY / folder).rglob("*.py")):
-        parts = path.relative_to(REPOSITORY).parent.parts
-        package = ".".join(["fewdiv", *parts[folder == "benchmark" :]])
-        for name in imports_of(path.read_text("utf-8"), package):
-            yield path, name
-
-
-def folder_of(name):
-    second = [*name.split("."), ""][1]
-    return second if second in MAY_IMPORT else "benchmark"
+def imports_in(folder, package):
+    """Pairs of a file and a name that it takes from fewdiv. `folder` is imported as `package`."""
+    for path in sorted(folder.rglob("*.py")):
+        subpackage = ".".join([package, *path.relative_to(folder).parent.parts])
+        for name in sorted(imports_of(path.read_text("utf-8"), subpackage)):
+            yield path.relative_to(REPOSITORY).as_posix(), name
 
 
 def test_relative_and_lazy_imports_are_seen():
     source = "import torch\nfrom .. import dress\ndef f():\n    from ..cli.main import app"
-    assert set(map(folder_of, imports_of(source, "fewdiv.runs"))) == {"dress", "cli"}
+    assert imports_of(source, "fewdiv.runs") == {"fewdiv.dress", "fewdiv.cli.main.app"}
 
 
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_no_import_goes_against_the_layout(folder):
-    allowed, found = {folder, "benchmark", *MAY_IMPORT[folder]}, list(imports_in(folder))
-    assert found
-    assert [(path, name) for path, name in found if folder_of(name) not in allowed] == []
+def test_the_core_does_not_go_round_its_layers_through_the_public_names():
+    import fewdiv
+
+    shortcuts = {"fewdiv", *(f"fewdiv.{name}" for name in fewdiv.__all__)} - {"fewdiv.toolkit"}
+    imports = list(imports_in(REPOSITORY / "benchmark", "fewdiv"))
+    assert imports
+    assert [(path, name) for path, name in imports if name in shortcuts] == []
 
 
-def test_facet_uses_the_public_interface_alone():
-    names = {name for _, name in imports_in("submissions/facet")}
-    assert {name for name in names if not name.startswith("fewdiv.submissions.facet.")} <= PUBLIC
+def test_the_links_show_the_whole_package():
+    """A missing link hides a module from editors, mypy and `lint-imports`."""
+    core = REPOSITORY / "benchmark"
+    entries = [path for path in core.iterdir() if path.suffix in (".py", ".pyi") or any(path.glob("*.py"))]
+    entries += [REPOSITORY / folder for folder in FOLDERS]
+    links = REPOSITORY / ".links" / "fewdiv"
+    fixes = [
+        f"ln -s ../../{entry.relative_to(REPOSITORY).as_posix()} .links/fewdiv/"
+        for entry in entries
+        if not (links / entry.name).exists()
+    ]
+    fixes += [f"git rm .links/fewdiv/{link.name}" for link in links.iterdir() if not link.exists()]
+    assert not fixes, f"Run `{'; '.join(fixes)}`"

@@ -31,4 +31,6 @@ jobs:
           pip install torch --index-url https://download.pytorch.org/whl/cpu
           pip install -e ".[dev]"
       - run: ruff check && ruff format --check
-      - run: pytest
+      - run: PYTHONPATH=.links lint-imports
+      - run: mypy
+      - run: pytest -n auto
