@@ -1,14 +1,17 @@
-"""`fewdiv data`: getting, importing, adding and removing data sets."""
+"""`fewdiv data`: getting, importing, adding, checking and removing data sets."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from fewdiv.errors import InputError, RunError, unknown
+from fewdiv.progress import note
+
 from . import flags, own_data
 from .output import print_json, print_table
 
-app = typer.Typer(no_args_is_help=True, help="Get, import, add and remove data sets.")
+app = typer.Typer(no_args_is_help=True, help="Get, import, add, check and remove data sets.")
 
 Name = Annotated[str, typer.Argument(help="The data set, as `fewdiv data status` lists it.")]
 
@@ -21,38 +24,48 @@ def status(as_json: flags.Json = False) -> None:
     from fewdiv.data.inventory import inventory
     from fewdiv.home import data_folder
 
-    items = inventory()
+    statuses = inventory()
     if as_json:
-        print_json([asdict(item) for item in items])
+        print_json([asdict(each) for each in statuses])
         return
-    rows = [
-        (
-            item.name,
-            item.state,
-            f"{item.train_images:,} / {item.test_images:,}",
-            f"{item.disk_bytes / 1e9:.2f} GB",
-        )
-        if item.fingerprint
-        else (item.name, item.state, "", "")
-        for item in items
-    ]
-    print_table(
-        ["data set", "state", "train / test", "on disk", "download", "licence"],
-        [(*row, item.download, item.licence) for row, item in zip(rows, items, strict=True)],
-        title=f"Data in {data_folder()}",
-    )
-    for item in items:
-        if item.problem:
-            print(item.problem)
+    rows = []
+    for each in statuses:
+        images = f"{each.train_images:,} / {each.test_images:,}" if each.fingerprint else ""
+        on_disk = f"{each.disk_bytes / 1e9:.2f} GB" if each.disk_bytes else ""
+        rows.append((each.name, each.state, images, on_disk, each.download, each.licence))
+    columns = ["data set", "state", "train / test", "on disk", "download", "licence"]
+    print_table(columns, rows, title=f"Data in {data_folder()}")
+    for each in statuses:
+        if each.problem:
+            print(each.problem)
     print("Get one with `fewdiv data get NAME`, or from your own copy with `fewdiv data import NAME PATH`.")
 
 
 @app.command()
-def get(name: Name) -> None:
-    """Download, verify and import a data set. An interrupted download goes on."""
+def get(
+    names: Annotated[
+        list[str], typer.Argument(metavar="NAME...", help="Data sets, as `fewdiv data status` lists them.")
+    ],
+) -> None:
+    """Download, verify and import data sets. An interrupted download goes on."""
     from fewdiv.data import download
+    from fewdiv.data.catalog import catalog
 
-    print(download.get(name).info.summary())
+    names = list(dict.fromkeys(name.strip() for given in names for name in given.split(",")))
+    for name in names:
+        if name not in catalog():
+            raise unknown("data set", name, catalog())
+    failed = []
+    for name in names:
+        try:
+            print(download.get(name).info.summary())
+        except (InputError, RunError) as error:
+            if len(names) == 1:
+                raise
+            note(f"{name} failed: {error}")
+            failed.append(name)
+    if failed:
+        raise RunError(f"Could not get {', '.join(failed)}. The causes are above.")
 
 
 @app.command("import")
@@ -73,6 +86,16 @@ def import_(
 
 
 app.registered_commands += own_data.app.registered_commands
+
+
+@app.command()
+def check(name: Name) -> None:
+    """Read all of a stored data set, to find damage before a long run does."""
+    from fewdiv.data.inventory import check_data
+
+    info = check_data(name).info
+    since = "they were written" if info.pixels_digest else "fewdiv first read them"
+    print(f"{info.summary()}. The images have not changed since {since}.")
 
 
 @app.command()

@@ -7,29 +7,37 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from ..errors import MissingData
+from ..errors import InputError, MissingData
 from ..files import locked
 from ..home import home
-from . import room
-from .store import Kind, Store, info_path
+from .rendered import RENDERED, open_or_render
+from .store import Kind, Store, info_path, is_own, read_info
 
 
 class Download(BaseModel, frozen=True, extra="forbid"):
+    """One file of a data set, and where to get it."""
+
     name: str
     sources: tuple[str, ...]  # tried in order
     size: int | None = None
     md5: str | None = None
     sha256: str | None = None
     otherwise: "Download | None" = None  # another file of the same data, for when no source works
+    download_gb: float = 0  # set for a stand-in that is much larger than the file that it stands for
 
 
 class DataSet(BaseModel, frozen=True, extra="forbid"):
+    """An entry of the catalog."""
+
     name: str
     title: str
     kind: Kind
     concepts: int | None = None
-    size: str  # of the download
+    size: str  # of the download, in words
     licence: str
+    shareable: bool = False  # whether the licence allows passing the images on
+    fingerprint: str | None = None  # of a whole copy, where it is known; any other is refused
+    once_free: bool = False  # an earlier release let users give this name to their own data
     download_gb: float = 0
     store_gb: float = 0
     files: tuple[Download, ...] = ()
@@ -50,7 +58,33 @@ def download_lock(name: str) -> AbstractContextManager[None]:
 
 
 def is_available(name: str) -> bool:
-    return name == room.NAME or info_path(name).exists()
+    """Whether `open_store(name)` needs no download."""
+    return name in RENDERED or info_path(name).exists()
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a user's own data may not take this name."""
+    if name not in catalog():
+        return False
+    if catalog()[name].once_free:
+        return info_path(name).exists() and not is_own(name)
+    return True
+
+
+def name_taken(name: str) -> str:
+    """Why fewdiv's data set `name` cannot be had in this home, and what to do."""
+    return (
+        f"'{name}' is your own data set here, and keeps that name. To use fewdiv's {name} too, point "
+        f"FEWDIV_HOME at another folder; or add yours under another name and run `fewdiv data remove {name}`."
+    )
+
+
+def protect_own_data(name: str) -> None:
+    """Raise if writing fewdiv's data set `name` could overwrite one that the user added."""
+    if catalog()[name].once_free and info_path(name).exists():
+        info = read_info(name)  # raises if it is too damaged to tell whose it is
+        if info.test_factors:
+            raise InputError(name_taken(name))
 
 
 def how_to_get(name: str) -> str:
@@ -60,9 +94,12 @@ def how_to_get(name: str) -> str:
 
 
 def open_store(name: str) -> Store:
-    """The store of a data set. `room` is rendered on first use."""
+    """The store of this name: a user's own, an imported one, or one that is rendered on first use."""
     if not is_available(name):
         raise MissingData(
             f"The data is not here; this {how_to_get(name)}, or `fewdiv data import {name} PATH`."
         )
-    return room.open_or_render() if name == room.NAME else Store(name)
+    if name not in RENDERED or is_own(name):
+        return Store(name)
+    protect_own_data(name)
+    return open_or_render(name)

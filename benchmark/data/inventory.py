@@ -1,18 +1,22 @@
-"""Which data sets are here, and removing them."""
+"""Which data sets are here, checking them and removing them."""
 
 import shutil
 from dataclasses import dataclass, replace
 
 from ..errors import InputError, unknown
 from ..home import data_folder
-from . import room
-from .catalog import catalog, download_folder, download_lock
-from .store import Store, info_path, stored_names
+from ..progress import track
+from .catalog import RENDERED, catalog, download_folder, download_lock, name_taken
+from .store import Store, info_path, is_own, pixel_order, stored_names
 from .writer import remove_store
+
+_IMAGES_A_STEP = 64
 
 
 @dataclass(frozen=True)
-class Item:
+class DataStatus:
+    """One line of `fewdiv data status`."""
+
     name: str
     state: str
     download: str
@@ -24,37 +28,71 @@ class Item:
     problem: str | None = None
 
 
-def inventory() -> list[Item]:
+def inventory() -> list[DataStatus]:
     """The catalog's data sets, and then the user's own."""
-    return [_item(name) for name in dict.fromkeys([*catalog(), *stored_names()])]
+    return [_status(name) for name in dict.fromkeys([*catalog(), *_names_on_disk()])]
 
 
-def _item(name: str) -> Item:
-    data = catalog().get(name)
-    item = Item(name, "missing", data.size if data else "none", data.licence if data else "your own data")
+def _names_on_disk() -> list[str]:
+    """The stores, and what killed imports have left."""
+    paths = [*data_folder().glob("*/store.json"), *data_folder().glob("*/pixels-*")]
+    return sorted({path.parent.name for path in paths})
+
+
+def _status(name: str) -> DataStatus:
+    if name in catalog() and not is_own(name):
+        status = DataStatus(name, "missing", catalog()[name].size, catalog()[name].licence)
+    else:
+        status = DataStatus(name, "missing", "none", "your own data")
+    files = (data_folder() / name).glob("pixels-*/*")
+    status = replace(status, disk_bytes=sum(path.stat().st_size for path in files))
     if not info_path(name).exists():
-        begun = "download begun" if any(download_folder(name).glob("*")) else item.state
-        return replace(item, state="made on first use" if name == room.NAME else begun)
+        return _without_store(status)
     try:
         store = Store(name)
+        store.labels  # noqa: B018 (reading them checks them)
     except InputError as error:
-        return replace(item, state="damaged", problem=str(error))
+        return replace(status, state="damaged", problem=str(error))
     return replace(
-        item,
+        status,
         state="partial" if store.info.partial else "ready",
         train_images=store.info.train_images,
         test_images=store.info.test_images,
-        disk_bytes=sum(path.stat().st_size for path in store.folder.iterdir()),
         fingerprint=store.info.fingerprint,
+        problem=name_taken(name) if name in catalog() and is_own(name) else None,
     )
+
+
+def _without_store(status: DataStatus) -> DataStatus:
+    name = status.name
+    if name in _names_on_disk():
+        problem = (
+            f"The import of '{name}' is still running, or was stopped. Run it again, or free its space with "
+            f"`fewdiv data remove {name}`."
+        )
+        return replace(status, state="import begun", problem=problem)
+    if name in RENDERED:
+        return replace(status, state="made on first use")
+    if any(download_folder(name).glob("*")):
+        return replace(status, state="download begun")
+    return status
+
+
+def check_data(name: str) -> Store:
+    """Read a whole store, and raise `DamagedStore` if a label or a pixel has changed."""
+    if name not in stored_names():
+        raise unknown("stored data set", name, stored_names())
+    store = Store(name)
+    rows = pixel_order(store.labels)
+    with track(f"Checking {name}", len(rows)) as advance:
+        for start in range(0, len(rows), _IMAGES_A_STEP):
+            advance(len(store.images(rows[start : start + _IMAGES_A_STEP])))
+    return store
 
 
 def remove_data(name: str) -> None:
     """Delete a store, whole or not, and any unfinished download of it."""
-    # Only listed names, so that none can lead out of the data folder.
-    stored = {
-        path.parent.name for pattern in ("*/store.json", "*/pixels-*") for path in data_folder().glob(pattern)
-    }
+    stored = _names_on_disk()  # only listed names, so that none can lead out of the data folder
     downloading = name in catalog() and download_folder(name).exists()
     if name not in stored and not downloading:
         if name in catalog():

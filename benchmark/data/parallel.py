@@ -1,6 +1,5 @@
 """Mapping over a stream on every core, with bounded memory."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,13 +10,17 @@ Output = TypeVar("Output")
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, within a container's or a scheduler's limit."""
+    from joblib import cpu_count
+
+    return cpu_count()
 
 
 def parallel_map(function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
     """`map`, in order, reading only a little ahead.
 
-    Threads will do, since decoding, inflating and hashing release the interpreter's lock.
+    Threads will do, since decoding, inflating and hashing release the interpreter's lock. joblib's
+    generator will not: it runs ahead of a slow reader, and would hold a whole data set in memory.
     """
     workers = cores()
     pending: deque[Future[Output]] = deque()

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..progress import note
 from .labels import Factor, Labels, grid_labels
 from .raytracer import SHAPES, shading_layers
-from .store import DamagedStore, Store, info_path
-from .writer import Block, write_store
+from .writer import Block
 
 NAME = "room"
 IMAGE_SIZE = 64
@@ -42,34 +40,17 @@ def render(values: np.ndarray) -> np.ndarray:
     for scale, shape, orientation in np.unique(values[:, 3:], axis=0):
         rows = np.flatnonzero((values[:, 3:] == (scale, shape, orientation)).all(axis=1))
         layers = shading_layers(list(SHAPES)[shape], SCALES[scale], ORIENTATIONS[orientation], IMAGE_SIZE)
-        colours = np.concatenate([HUES[values[rows, :3]], np.broadcast_to(SKY, (len(rows), 1, 3))], axis=1)
+        sky = np.broadcast_to(SKY, (len(rows), 1, 3))
+        colours = np.concatenate([HUES[values[rows, :3]], sky], axis=1)  # of the floor, wall, object and sky
         pixels = layers.reshape(-1, 4) @ (255 * colours) + np.float32(0.5)
         images[rows] = pixels.reshape(-1, IMAGE_SIZE, IMAGE_SIZE, 3)
     return images
 
 
-def open_or_render() -> Store:
-    if not info_path(NAME).exists():
-        return _write(replace=False)
-    try:
-        store = Store(NAME)
-        store.labels  # noqa: B018 (reading them checks them)
-    except DamagedStore:
-        note(f"The store in {info_path(NAME).parent} is damaged; rendering it again")
-        return _write(replace=True)
-    return store
-
-
-def _write(replace: bool) -> Store:
-    labels = room_labels()
-    return write_store(
-        NAME, labels, _blocks(labels), image_size=IMAGE_SIZE, kind="curated", concepts=6, replace=replace
-    )
-
-
-def _blocks(labels: Labels) -> Iterator[Block]:
+def room_blocks(labels: Labels) -> Iterator[Block]:
+    """The images of both splits, a geometry at a time."""
     rows = np.concatenate([labels.train, labels.test])
-    geometry = rows % (len(SCALES) * len(SHAPES) * len(ORIENTATIONS))
-    for each in np.unique(geometry):
-        block = rows[geometry == each]
+    geometries = rows % (len(SCALES) * len(SHAPES) * len(ORIENTATIONS))
+    for geometry in np.unique(geometries):
+        block = rows[geometries == geometry]
         yield block, render(labels.values[block]), np.full(len(block), RENDERER_VERSION)

@@ -1,13 +1,13 @@
 """Reading an imported data set.
 
-`data/NAME/store.json` describes the store and names the folder beside it that holds `labels.npz` and
-two files of raw uint8 pixels, [images, size, size, 3]. Training images have a file to themselves, in a
-fixed random order with the `val` images last, so that a method can be handed a map of just those.
+`data/NAME/store.json` describes the store and names the folder beside it. That holds `labels.npz`, two
+files of raw uint8 pixels, [images, size, size, 3], and a checksum of each image. Training images have a
+file to themselves, in a fixed random order with the `val` images last, so that a method can be handed a
+map of just those.
 """
 
+import hashlib
 import json
-import mmap
-import zipfile
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -16,22 +16,30 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from ..counter import permutation
-from ..errors import InputError, NewerFormat, first_problem
+from ..errors import InputError, NewerFormat, RunError, first_problem
 from ..home import data_folder
+from .damage import damaged_store
+from .first_read import first_read_checksums
 from .labels import Factor, Labels, Split
+from .pixels import CHECKSUM_TYPE, Pixels
 
 STORE_FORMAT = 1
+LABELS_FILE, CHECKSUMS_FILE = "labels.npz", "pixels.checksums"
+TRAIN_FILE, TEST_FILE = "train.pixels", "test.pixels"
 
 # What the protocol tells every method about the images.
 Kind = Literal["curated", "faces", "other"]
 
 
 class StoreInfo(BaseModel, frozen=True):
+    """The content of `store.json`."""
+
     format: int = STORE_FORMAT
     name: str
     folder: str
-    fingerprint: str
+    fingerprint: str  # of the source; the same on every machine
     labels_digest: str
+    pixels_digest: str | None = None  # of the file of checksums, which the first release did not write
     partial: bool
     kind: Kind
     concepts: int | None
@@ -42,17 +50,23 @@ class StoreInfo(BaseModel, frozen=True):
     test_factors: tuple[str, ...] = ()  # set for a user's own data, which is a suite too
 
     def summary(self) -> str:
+        name = f"{self.name} (partial)" if self.partial else self.name
         return (
-            f"{self.name}{' (partial)' if self.partial else ''}: {self.train_images:,} training and "
-            f"{self.test_images:,} test images of {self.image_size} px, fingerprint {self.fingerprint[:12]}"
+            f"{name}: {self.train_images:,} training and {self.test_images:,} test images of "
+            f"{self.image_size} px, fingerprint {self.fingerprint[:12]}"
         )
+
+    def content_key(self, pixels_digest: str) -> str:
+        parts = self.fingerprint, self.labels_digest, self.image_size, self.kind, self.concepts, pixels_digest
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 def pixel_order(labels: Labels) -> np.ndarray:
     """The source row of each stored image: the training file's, then the test file's."""
     salt = labels.digest()
-    parts = np.setdiff1d(labels.train, labels.val), labels.val
-    return np.concatenate([*(rows[permutation(len(rows), "order", salt)] for rows in parts), labels.test])
+    train_without_val = np.setdiff1d(labels.train, labels.val)
+    shuffled = [rows[permutation(len(rows), "order", salt)] for rows in (train_without_val, labels.val)]
+    return np.concatenate([*shuffled, labels.test])
 
 
 def pixel_places(labels: Labels) -> np.ndarray:
@@ -71,82 +85,125 @@ def stored_names() -> list[str]:
     return sorted(path.parent.name for path in data_folder().glob("*/store.json"))
 
 
-class DamagedStore(InputError):
-    def __init__(self, name: str, path: Path, problem: str) -> None:
-        super().__init__(
-            f"The store of '{name}' is damaged: {path} {problem}. "
-            f"Run `fewdiv data remove {name}` and import it again."
-        )
-
-
 def read_info(name: str) -> StoreInfo:
     path = info_path(name)
     try:
         fields = json.loads(path.read_bytes())
         newer = fields["format"] > STORE_FORMAT
     except (ValueError, KeyError, TypeError):
-        raise DamagedStore(name, path, "is not a store's description") from None
+        raise damaged_store(path, "is not a store's description", name=name) from None
     if newer:
         raise NewerFormat(path, fields["format"])
     try:
         return StoreInfo.model_validate(fields)
     except ValidationError as error:
-        raise DamagedStore(name, path, f"has a bad {first_problem(error)}") from None
+        raise damaged_store(path, f"has a bad {first_problem(error)}", name=name) from None
+
+
+def is_own(name: str) -> bool:
+    """Whether a set that the user added is stored under this name. It may be the name of one of ours."""
+    try:
+        return bool(read_info(name).test_factors)
+    except (InputError, OSError):
+        return False
 
 
 class Store:
-    """An imported data set. Pixels are memory-mapped and never loaded whole."""
+    """An imported data set. Pixels are memory-mapped and never loaded whole.
+
+    Example:
+        store = Store("room")
+        images = store.images(store.labels.test[:8])  # uint8 [8, 64, 64, 3]
+    """
 
     def __init__(self, name: str) -> None:
         self.info = read_info(name)
         self.folder = data_folder() / name / self.info.folder
-        for part, count in (("train", self.info.train_images), ("test", self.info.test_images)):
-            path = self.folder / f"{part}.pixels"
+        self._counts = {
+            self.folder / TRAIN_FILE: self.info.train_images,
+            self.folder / TEST_FILE: self.info.test_images,
+        }
+        for path, count in self._counts.items():
             if not path.exists() or path.stat().st_size != count * self.info.image_size**2 * 3:
-                raise DamagedStore(name, path, "is missing or cut short")
+                raise damaged_store(path, "is missing or cut short")
 
     @cached_property
     def labels(self) -> Labels:
-        path = self.folder / "labels.npz"
+        self._require_in_place()
+        path = self.folder / LABELS_FILE
         try:
             with np.load(path, allow_pickle=False) as arrays:
                 labels = Labels(self.info.factors, **arrays)
-        except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile):
-            raise DamagedStore(self.info.name, path, "cannot be read") from None
-        if labels.digest() != self.info.labels_digest:
-            raise DamagedStore(self.info.name, path, "has changed since the import")
+            digest = labels.digest()
+        except PermissionError:
+            raise
+        except Exception:  # zip, zlib and NumPy's header parser have a dozen errors between them
+            raise damaged_store(path, "cannot be read") from None
+        if digest != self.info.labels_digest:
+            raise damaged_store(path, "has changed since it was written")
         return labels
+
+    @cached_property
+    def content_key(self) -> str:
+        """Names the labels and the very pixels that are served, for cache keys. It reads no image."""
+        pixels_digest = self.info.pixels_digest
+        if pixels_digest is None:
+            pixels_digest = hashlib.sha256(self.checksums).hexdigest()
+        return self.info.content_key(pixels_digest)
+
+    @cached_property
+    def checksums(self) -> bytes:
+        """Eight bytes for each stored image."""
+        self._require_in_place()
+        if self.info.pixels_digest is None:
+            return first_read_checksums(self._counts, self.info.image_size)
+        path = self.folder / CHECKSUMS_FILE
+        checksums = path.read_bytes() if path.exists() else b""
+        if hashlib.sha256(checksums).hexdigest() != self.info.pixels_digest:
+            raise damaged_store(path, "is missing or has changed since it was written")
+        return checksums
 
     def images(self, rows: np.ndarray) -> np.ndarray:
         """uint8 [*rows.shape, size, size, 3] for source rows of any split."""
-        places, size = self._places[rows], self.info.image_size
+        places = self._places[rows]
         if (places < 0).any():
             raise IndexError(f"Row {np.asarray(rows)[places < 0][0]} of {self.info.name} is in no split")
         train, test = self._files
-        images = np.empty((*places.shape, size, size, 3), np.uint8)
+        images = np.empty((*places.shape, *test.shape[1:]), np.uint8)
         in_train = places < len(train)
         images[in_train] = train[places[in_train]]
         images[~in_train] = test[places[~in_train] - len(train)]
         return images
 
-    def training_pixels(self, split: Split) -> tuple[np.ndarray, np.ndarray]:
+    def training_pixels(self, split: Split) -> tuple[Pixels, np.ndarray]:
         """The images that a fit for `split` may see, and their source rows."""
-        count = self.info.train_images - (len(self.labels.val) if split == "val" else 0)
-        return self._map("train", count), pixel_order(self.labels)[:count]
+        count = self.info.train_images
+        if split == "val":
+            count -= len(self.labels.val)
+        return self._pixels(TRAIN_FILE, 0, count), pixel_order(self.labels)[:count]
+
+    def __getstate__(self) -> dict:
+        """Leaves out what was read, so that a store is cheap to send to another process."""
+        return {"info": self.info, "folder": self.folder, "_counts": self._counts}
 
     @cached_property
     def _places(self) -> np.ndarray:
         return pixel_places(self.labels)
 
     @cached_property
-    def _files(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._map("train", self.info.train_images), self._map("test", self.info.test_images)
+    def _files(self) -> tuple[Pixels, Pixels]:
+        train = self._pixels(TRAIN_FILE, 0, self.info.train_images)
+        test = self._pixels(TEST_FILE, self.info.train_images, self.info.test_images)
+        return train, test
 
-    def _map(self, part: str, count: int) -> np.ndarray:
-        # Not np.memmap, which would carry the file's name, and so the way to the labels.
-        size = self.info.image_size
-        if count == 0:
-            return np.empty((0, size, size, 3), np.uint8)
-        with (self.folder / f"{part}.pixels").open("rb") as file:
-            mapped = mmap.mmap(file.fileno(), count * size * size * 3, access=mmap.ACCESS_READ)
-        return np.frombuffer(mapped, np.uint8).reshape(count, size, size, 3)
+    def _pixels(self, file: str, first_place: int, count: int) -> Pixels:
+        self._require_in_place()
+        checksums = np.frombuffer(self.checksums, CHECKSUM_TYPE)[first_place : first_place + count]
+        return Pixels(self.folder / file, self.info.image_size, checksums.tobytes())
+
+    def _require_in_place(self) -> None:
+        if not self.folder.exists():
+            raise RunError(
+                f"The data set '{self.info.name}' was replaced or removed while it was in use. "
+                "Run the same command again."
+            )

@@ -7,12 +7,16 @@ from urllib.parse import urlsplit
 
 import requests
 import urllib3
+from requests.structures import CaseInsensitiveDict
 
+from .. import __version__
 from ..files import explain_full_disk
 from ..progress import track
 
 HUB_PREFIX = "hf://datasets/"
 TIMEOUT_SECONDS = 30
+USER_AGENT = f"fewdiv/{__version__}"  # Zenodo refuses that of requests
+_WHOLE, _PART, _BEYOND_THE_END = 200, 206, 416
 _PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 
 
@@ -35,7 +39,7 @@ def resolve(source: str) -> Address:
     """Where a source's bytes are. A source is a URL, or `hf://datasets/OWNER/NAME/FILE`.
 
     huggingface-hub knows the user's endpoint and token and the file's checksum. The transfer is left to
-    `fetch`, because the library's own starts again from nothing after an interruption.
+    `fetch`, because `hf_hub_download` starts from nothing in a later command.
     """
     if not source.startswith(HUB_PREFIX):
         return Address(source)
@@ -46,15 +50,23 @@ def resolve(source: str) -> Address:
     owner, name, file = source.removeprefix(HUB_PREFIX).split("/", 2)
     url = hf_hub_url(f"{owner}/{name}", file, repo_type="dataset")
     try:
-        metadata = get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
+        metadata = get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS, user_agent=USER_AGENT)
     except OfflineModeIsEnabled:
         raise TransferError("HF_HUB_OFFLINE is set", passing=False) from None
     except Exception as error:  # its releases raise the errors of three different HTTP clients
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        raise (_refusal(status) if status else TransferError("no connection", passing=True)) from None
-    on_hub = urlsplit(metadata.location).netloc == urlsplit(url).netloc  # the token goes nowhere else
+        response = getattr(error, "response", None)
+        if response is None:
+            raise TransferError("no connection", passing=True) from None
+        raise _refusal(response.status_code) from None
+    headers = {}
+    if urlsplit(metadata.location).netloc == urlsplit(url).netloc:  # the token goes nowhere else
+        headers = build_hf_headers()
     sha256 = metadata.etag if re.fullmatch("[0-9a-f]{64}", metadata.etag or "") else None
-    return Address(metadata.location, build_hf_headers() if on_hub else {}, sha256)
+    return Address(metadata.location, headers, sha256)
+
+
+def bytes_in(part: Path) -> int:
+    return part.stat().st_size if part.exists() else 0
 
 
 def fetch(address: Address, part: Path, title: str) -> None:
@@ -62,40 +74,54 @@ def fetch(address: Address, part: Path, title: str) -> None:
     try:
         with explain_full_disk(part):
             _fetch(address, part, title)
-    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-        broke = isinstance(error, urllib3.exceptions.HTTPError)
-        problem = "the transfer broke off" if broke else f"no connection ({type(error).__name__})"
-        raise TransferError(problem, passing=True) from None
+    except urllib3.exceptions.HTTPError:
+        raise TransferError("the transfer broke off", passing=True) from None
+    except requests.RequestException as error:
+        raise TransferError(f"no connection ({type(error).__name__})", passing=True) from None
 
 
 def _fetch(address: Address, part: Path, title: str) -> None:
-    have, version = part.stat().st_size if part.exists() else 0, part.with_suffix(".version")
-    headers = address.headers | {"Accept-Encoding": "identity"}
-    if have:
-        headers["Range"] = f"bytes={have}-"
-        if version.exists() and (known := version.read_text()):  # so that a changed file is sent whole
-            headers["If-Range"] = known
+    start = bytes_in(part)
+    version_file = part.with_suffix(".version")
+    headers = CaseInsensitiveDict(address.headers)
+    headers["User-Agent"] = USER_AGENT
+    headers["Accept-Encoding"] = "identity"
+    if start:
+        headers["Range"] = f"bytes={start}-"
+        if bytes_in(version_file):  # so that a changed file is sent whole
+            headers["If-Range"] = version_file.read_text()
     with requests.get(address.url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
-        status, span = response.status_code, response.headers.get("Content-Range", "")
-        if status == 416 and span == f"bytes */{have}":
+        status = response.status_code
+        span = response.headers.get("Content-Range", "")
+        if status == _BEYOND_THE_END and span == f"bytes */{start}":
             return
-        if status == 416 or (status == 206 and not span.startswith(f"bytes {have}-")):
+        if status == _BEYOND_THE_END or (status == _PART and not span.startswith(f"bytes {start}-")):
             part.unlink(missing_ok=True)
             raise TransferError("it cannot go on from the part that is here", passing=True)
-        if status not in (200, 206):
+        if status == _PART:
+            length = span.rpartition("/")[2]
+        elif status == _WHOLE:
+            if start and response.headers.get("Content-Type", "").startswith("text/html"):
+                raise TransferError("it sent a web page", passing=False)  # which must not replace the part
+            start = 0
+            length = response.headers.get("Content-Length", "")
+        else:
             raise _refusal(status)
-        if response.headers.get("Content-Type", "").startswith("text/html") and have and status == 200:
-            raise TransferError("it sent a web page", passing=False)  # which must not replace the part
-        have = have if status == 206 else 0
-        length = span.rpartition("/")[2] if status == 206 else response.headers.get("Content-Length", "")
         total = int(length) if length.isdigit() else 0
-        with part.open("ab" if have else "wb") as file, track(title, total, have) as advance:
-            tag = response.headers.get("ETag", "W/")
-            version.write_text(response.headers.get("Last-Modified", "") if tag.startswith("W/") else tag)
+        with part.open("ab" if start else "wb") as file, track(title, total, start) as advance:
+            version_file.write_text(_version(response))
             for chunk in response.raw.stream(1 << 16, decode_content=False):
                 advance(file.write(chunk))
-    if part.stat().st_size < total:
+    if bytes_in(part) < total:
         raise TransferError("the transfer broke off", passing=True)
+
+
+def _version(response: requests.Response) -> str:
+    """What If-Range can name the file's version by: a strong ETag, or else its date."""
+    tag = response.headers.get("ETag")
+    if tag is None or tag.startswith("W/"):
+        return response.headers.get("Last-Modified", "")
+    return tag
 
 
 def _refusal(status: int) -> TransferError:

@@ -11,11 +11,23 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError, RunError
-from ..files import explain_full_disk, locked, write_atomically
+from ..files import explain_full_disk, locked, replacing, write_atomically
 from ..home import data_folder
 from ..progress import track
 from .labels import Labels
-from .store import Kind, Store, StoreInfo, info_path, pixel_places, read_info
+from .pixels import CHECKSUM_TYPE, pixel_checksums
+from .store import (
+    CHECKSUMS_FILE,
+    LABELS_FILE,
+    TEST_FILE,
+    TRAIN_FILE,
+    Kind,
+    Store,
+    StoreInfo,
+    info_path,
+    pixel_places,
+    read_info,
+)
 
 # Source rows, their uint8 images [n, size, size, 3], and a checksum of each image's source. Checksums are
 # of what cannot vary between machines (a JPEG's bytes, not its decoded pixels); the fingerprint is theirs.
@@ -33,8 +45,20 @@ def write_store(
     partial: bool = False,
     test_factors: tuple[str, ...] = (),
     replace: bool = True,
+    required_fingerprint: str | None = None,
+    exported_as: tuple[str, str] | None = None,
 ) -> Store:
-    """Stream `blocks`, in any order, into the store `name`. Rows in no split are passed over."""
+    """Stream `blocks`, in any order, into the store `name`. Rows in no split are passed over.
+
+    Args:
+        kind, concepts: what methods are told about the images.
+        partial: whether this is only a part of the data set.
+        test_factors: for a user's own data, the factors that its suite tests.
+        replace: if false, a store that is there already is returned as it is.
+        required_fingerprint: content with any other fingerprint is refused.
+        exported_as: the `fingerprint` and `content_key` of the store that the images come from. The new
+            store takes that fingerprint if its labels and pixels are the same.
+    """
     root = data_folder() / name
     with _store_lock(name):
         if not replace and info_path(name).exists():
@@ -45,15 +69,18 @@ def write_store(
                 _remove_unused(name)
                 folder.mkdir(parents=True)
                 require_space(root, (len(labels.train) + len(labels.test)) * image_size**2 * 3)
-                checksums = _write_pixels(name, folder, labels, blocks, image_size)
-                _write_labels(folder / "labels.npz", labels)
-            digest = labels.digest()
-            content = f"{digest} {image_size} {kind} {concepts}".encode() + checksums.tobytes()
+                source_checksums, checksums = _write_pixels(name, folder, labels, blocks, image_size)
+                write_atomically(folder / CHECKSUMS_FILE, checksums)
+                _write_labels(folder / LABELS_FILE, labels)
+            labels_digest = labels.digest()
+            content = f"{labels_digest} {image_size} {kind} {concepts}".encode() + source_checksums
+            pixels_digest = hashlib.sha256(checksums).hexdigest()
             info = StoreInfo(
                 name=name,
                 folder=folder.name,
                 fingerprint=hashlib.sha256(content).hexdigest(),
-                labels_digest=digest,
+                labels_digest=labels_digest,
+                pixels_digest=pixels_digest,
                 partial=partial,
                 kind=kind,
                 concepts=concepts,
@@ -63,6 +90,12 @@ def write_store(
                 factors=labels.factors,
                 test_factors=test_factors,
             )
+            if exported_as is not None:
+                fingerprint, content_key = exported_as
+                restored = info.model_copy(update={"fingerprint": fingerprint})
+                if restored.content_key(pixels_digest) == content_key:
+                    info = restored
+            _check_fingerprint(info, required_fingerprint)
             write_atomically(info_path(name), info.model_dump_json())
         except BaseException:
             shutil.rmtree(folder if info_path(name).exists() else root, ignore_errors=True)
@@ -71,7 +104,17 @@ def write_store(
         return Store(name)
 
 
+def _check_fingerprint(info: StoreInfo, required: str | None) -> None:
+    if required is not None and info.fingerprint != required:
+        raise InputError(
+            f"These are not the original files of {info.name}: their fingerprint is {info.fingerprint[:12]}, "
+            f"not {required[:12]}. An image is damaged, edited or saved anew. Get the original files, or "
+            f"run `fewdiv data get {info.name}`."
+        )
+
+
 def remove_store(name: str) -> None:
+    """Delete a store, whole or not."""
     root = data_folder() / name
     with _store_lock(name):
         if root.is_symlink():  # a store shared from elsewhere stays where it is
@@ -97,6 +140,7 @@ def _remove_unused(name: str) -> None:
 
 
 def require_space(folder: Path, needed: int) -> None:
+    """Raise unless the disk of `folder` has `needed` bytes free."""
     free = shutil.disk_usage(folder).free
     if free < needed:
         raise RunError(
@@ -105,37 +149,47 @@ def require_space(folder: Path, needed: int) -> None:
         )
 
 
-def _write_pixels(name: str, folder: Path, labels: Labels, blocks: Iterable[Block], size: int) -> np.ndarray:
-    places, boundary = pixel_places(labels), len(labels.train)
-    checksums = np.zeros(boundary + len(labels.test), "<u8")
-    written = np.zeros(len(checksums), bool)
+def _write_pixels(
+    name: str, folder: Path, labels: Labels, blocks: Iterable[Block], size: int
+) -> tuple[bytes, bytes]:
+    """Returns the checksums of the images' sources, and those of their stored pixels."""
+    places = pixel_places(labels)
+    train_count = len(labels.train)
+    count = train_count + len(labels.test)
+    source_checksums = np.zeros(count, CHECKSUM_TYPE)
+    stored_checksums = np.zeros(count, CHECKSUM_TYPE)
+    written = np.zeros(count, bool)
     # Plain writes, not a writable map: on a full disk those raise, where a map kills the process.
     with (
-        (folder / "train.pixels").open("wb") as train,
-        (folder / "test.pixels").open("wb") as test,
-        track(f"Storing {name}", len(written)) as advance,
+        (folder / TRAIN_FILE).open("wb") as train,
+        (folder / TEST_FILE).open("wb") as test,
+        track(f"Storing {name}", count) as advance,
     ):
-        for rows, images, sums in blocks:
+        for rows, images, checksums in blocks:
             if images.dtype != np.uint8 or images.shape != (len(rows), size, size, 3):
                 raise InputError(f"'{name}' needs uint8 RGB images of {size} px, not {images.shape[1:]}.")
+            images = np.ascontiguousarray(images)
             kept = np.flatnonzero(places[rows] >= 0)
-            targets = places[rows][kept]
-            for index, place in zip(kept.tolist(), targets.tolist(), strict=True):
-                file, slot = (train, place) if place < boundary else (test, place - boundary)
+            kept_places = places[rows][kept]
+            for index, place in zip(kept.tolist(), kept_places.tolist(), strict=True):
+                file, slot = (train, place) if place < train_count else (test, place - train_count)
                 file.seek(slot * size * size * 3)
-                file.write(np.ascontiguousarray(images[index]).data)
-            checksums[targets], written[targets] = sums[kept], True
+                file.write(images[index].data)
+            source_checksums[kept_places] = checksums[kept]
+            stored_checksums[kept_places] = pixel_checksums(images)[kept]
+            written[kept_places] = True
             advance(len(kept))
         for file in (train, test):  # on the disk before store.json says that they are
             file.flush()
             os.fsync(file.fileno())
     if not written.all():
         raise InputError(f"The files of '{name}' lack {(~written).sum():,} images. Get a whole copy.")
-    return checksums
+    return source_checksums.tobytes(), stored_checksums.tobytes()
 
 
 def _write_labels(path: Path, labels: Labels) -> None:
     arrays = {"values": labels.values, "train": labels.train, "val": labels.val, "test": labels.test}
     if labels.names is not None:
         arrays["names"] = np.asarray(labels.names, dtype=str)
-    np.savez_compressed(path, **arrays)  # type: ignore[arg-type]
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, **arrays)  # type: ignore[arg-type]

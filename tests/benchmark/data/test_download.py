@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 from helpers import run_cli
 
+import fewdiv
 from fewdiv.data import download
-from fewdiv.data.catalog import Download, catalog, download_folder
+from fewdiv.data.catalog import RENDERED, Download, catalog, download_folder
 from fewdiv.data.importer import reader_of
 from fewdiv.data.labels import Factor
 from fewdiv.data.readers import mpi3d
@@ -132,7 +133,26 @@ def test_get_shows_size_and_licence_and_downloads_once(site):
     assert "12.7 GB" in outcome.err
     assert "CC BY 4.0" in outcome.err
     assert_imported(download.get("mpi3d"))
-    assert len(site.requests) == 1
+    ((_, headers),) = site.requests
+    assert headers.get_all("User-Agent") == [f"fewdiv/{fewdiv.__version__}"]
+
+
+def test_data_that_is_here_needs_no_lock(site, home):
+    site.offer({"/a": ["whole"]})
+    download.get("mpi3d")
+    shutil.rmtree(home / "downloads")
+    download.get("mpi3d")
+    assert not (home / "downloads").exists()
+
+
+def test_one_failed_download_does_not_stop_the_others(site, monkeypatch):
+    gone = Download(name="images_background.zip", sources=(site.url + "/gone",))
+    monkeypatch.setitem(catalog(), "omniglot", catalog()["omniglot"].model_copy(update={"files": (gone,)}))
+    site.offer({"/a": ["whole"]})
+    outcome = run_cli("data", "get", "omniglot", "mpi3d")
+    assert outcome.code == 1
+    assert "HTTP status 404" in outcome.err and "Could not get omniglot." in outcome.err
+    assert "mpi3d: 24 training" in outcome.out
 
 
 def test_retries_back_off(site):
@@ -184,6 +204,16 @@ def test_another_file_stands_in(site):
     assert_imported(download.get("mpi3d"))
 
 
+def test_a_larger_stand_in_is_announced_and_needs_room_of_its_own(site, monkeypatch, capsys):
+    other = Download(name="mpi3d_toy.npz.gz", sources=(site.url + "/b",), download_gb=5.9)
+    site.offer({"/a": [404]}, otherwise=other)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=5 * 10**9))
+    with pytest.raises(RunError, match=r"needs 5\.90 GB"):
+        download.get("mpi3d")
+    assert "a download of 5.9 GB" in capsys.readouterr().err
+    assert [path for path, _ in site.requests] == ["/a"]
+
+
 def test_when_every_source_fails_the_message_says_what_to_do(site):
     pointer = b"version https://git-lfs.github.com/spec/v1"
     site.offer({"/page": [PAGE], "/lfs": [pointer], "/short": [site.content[:-99]], "/text": [b"Not found"]})
@@ -226,7 +256,7 @@ def test_hub_files_resume_and_meet_the_hubs_checksum(site, serve):
     assert not any(headers["Authorization"] for _, headers in storage.requests)
 
 
-@pytest.mark.parametrize("name", [name for name in catalog() if name != "room"])
+@pytest.mark.parametrize("name", [name for name in catalog() if name not in RENDERED])
 def test_every_data_set_has_sources_and_a_reader(name):
     assert callable(reader_of(name).read)
     assert catalog()[name].files

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fewdiv.data.blocks import array_blocks
+from fewdiv.data.inventory import inventory, remove_data
 from fewdiv.data.labels import Factor, equal_width_bins, grid_labels
 from fewdiv.data.parallel import parallel_map
 from fewdiv.data.store import Store
@@ -41,6 +42,16 @@ def test_what_a_killed_import_left_is_deleted_before_space_is_checked(home, monk
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
     with pytest.raises(RunError, match="too full"):
         write([IMAGES])
+
+
+def test_what_a_killed_import_left_is_listed_and_can_be_removed(home):
+    left = home / "data/tiny/pixels-killed"
+    left.mkdir(parents=True)
+    (left / "train.pixels").write_bytes(bytes(99))
+    status = inventory()[-1]
+    assert (status.name, status.state, status.disk_bytes) == ("tiny", "import begun", 99)
+    remove_data("tiny")
+    assert not left.parent.exists()
 
 
 def test_the_fingerprint_follows_the_pixels_and_not_the_blocks():

@@ -1,0 +1,50 @@
+"""The data sets that fewdiv renders itself, on first use."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ..progress import note
+from . import room
+from .damage import DamagedStore
+from .labels import Labels
+from .store import Store, info_path
+from .writer import Block, write_store
+
+
+@dataclass(frozen=True)
+class Renderer:
+    labels: Callable[[], Labels]
+    blocks: Callable[[Labels], Iterator[Block]]
+    image_size: int
+
+
+RENDERED = {
+    room.NAME: Renderer(room.room_labels, room.room_blocks, room.IMAGE_SIZE),
+}
+
+
+def open_or_render(name: str) -> Store:
+    """The store of a rendered set. One that cannot be opened is rendered again."""
+    if not info_path(name).exists():
+        return _render(name, replace=False)
+    try:
+        store = Store(name)
+        store.labels  # noqa: B018 (reading them checks them)
+    except DamagedStore:
+        note(f"The store in {info_path(name).parent} is damaged; rendering it again")
+        return _render(name, replace=True)
+    return store
+
+
+def _render(name: str, replace: bool) -> Store:
+    renderer = RENDERED[name]
+    labels = renderer.labels()
+    return write_store(
+        name,
+        labels,
+        renderer.blocks(labels),
+        image_size=renderer.image_size,
+        kind="curated",
+        concepts=len(labels.factors),
+        replace=replace,
+    )
