@@ -36,6 +36,7 @@ class DataSet(BaseModel, frozen=True, extra="forbid"):
     size: str  # of the download, in words
     licence: str
     shareable: bool = False  # whether the licence allows passing the images on
+    credit: str = ""  # its makers, for the card of an export
     fingerprint: str | None = None  # of a whole copy, where it is known; any other is refused
     once_free: bool = False  # an earlier release let users give this name to their own data
     download_gb: float = 0

@@ -83,7 +83,9 @@ def existing(path: Path | str) -> Path:
 
 def walk(folder: Path) -> Iterator[SourceFile]:
     """The files under a folder, shallow ones first. Links are followed, each folder once."""
-    queue, seen = [folder], {folder.resolve()}
+    queue = [folder]
+    seen = {folder.resolve()}
+    broken_links = []
     for current in queue:
         try:
             children = sorted(os.scandir(current), key=lambda child: child.name)
@@ -100,6 +102,10 @@ def walk(folder: Path) -> Iterator[SourceFile]:
             elif child.is_dir() and (real := Path(child.path).resolve()) not in seen:
                 seen.add(real)
                 queue.append(Path(child.path))
+            elif not os.path.exists(child.path):
+                broken_links.append(child.path)
+    if broken_links:
+        note(f"Passing over links that lead nowhere: {len(broken_links):,}, such as {broken_links[0]}")
 
 
 def _beside(path: Path) -> list[SourceFile]:

@@ -55,6 +55,7 @@ def _status(name: str) -> DataStatus:
         return replace(status, state="damaged", problem=str(error))
     return replace(
         status,
+        licence=store.info.terms or status.licence,
         state="partial" if store.info.partial else "ready",
         train_images=store.info.train_images,
         test_images=store.info.test_images,

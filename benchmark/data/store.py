@@ -48,6 +48,7 @@ class StoreInfo(BaseModel, frozen=True):
     test_images: int
     factors: tuple[Factor, ...]
     test_factors: tuple[str, ...] = ()  # set for a user's own data, which is a suite too
+    terms: str | None = None  # those of the export that it was restored from, to be passed on with it
 
     def summary(self) -> str:
         name = f"{self.name} (partial)" if self.partial else self.name

@@ -47,6 +47,7 @@ def write_store(
     replace: bool = True,
     required_fingerprint: str | None = None,
     exported_as: tuple[str, str] | None = None,
+    terms: str | None = None,
 ) -> Store:
     """Stream `blocks`, in any order, into the store `name`. Rows in no split are passed over.
 
@@ -58,6 +59,7 @@ def write_store(
         required_fingerprint: content with any other fingerprint is refused.
         exported_as: the `fingerprint` and `content_key` of the store that the images come from. The new
             store takes that fingerprint if its labels and pixels are the same.
+        terms: the terms of use that an export came with.
     """
     root = data_folder() / name
     with _store_lock(name):
@@ -89,6 +91,7 @@ def write_store(
                 test_images=len(labels.test),
                 factors=labels.factors,
                 test_factors=test_factors,
+                terms=terms,
             )
             if exported_as is not None:
                 fingerprint, content_key = exported_as
