@@ -36,6 +36,10 @@ class RunError(RuntimeError):
         self.trace = trace
 
 
+class Diverged(RunError):
+    """Training has left NaN or infinity in the weights."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one suggested."""
     names = sorted(known)

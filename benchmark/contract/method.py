@@ -1,7 +1,7 @@
 """What every method is."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -23,6 +23,7 @@ class Method:
     supervised: bool = False  # `fit` is given the training labels
     transductive: bool = False  # a query's prediction may depend on the other queries
     external_data: Sequence[str] = ()  # weights or data from elsewhere
+    precision: str = "float32"  # the number format that it really computes in, for the record
 
     Options: ClassVar[type] = BaseOptions
     # For each budget, the options that differ from the dataclass's defaults or the base class's preset.
@@ -66,6 +67,13 @@ class Method:
     def diversity(self) -> "Diversity | None":
         """Of the tasks that the fit was trained on, if it has any."""
         return None
+
+    def trainings(self, data: "TrainingData", run: "Run") -> Iterable[Any]:
+        """Each `toolkit.Training` that `fit` would run, newly built on `run.device`.
+
+        `--dry-run` and `fewdiv bench --only gpu` measure their memory and speed.
+        """
+        return ()
 
     def inspect(self, data: "TrainingData", run: "Run") -> dict[str, Tensor]:
         """Pictures for `fewdiv inspect`, by name: each a grid [rows, columns, 3, H, W] in [0, 1].
