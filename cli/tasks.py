@@ -38,32 +38,38 @@ def episodes(
     from fewdiv.tasks.episodes import suite_episodes
     from fewdiv.tasks.suites import get_suite
 
-    chosen, part = get_suite(suite), parse_split(split)
+    chosen = get_suite(suite)
+    part = parse_split(split)
     store = open_store(chosen.data_for(part))
     drawn = suite_episodes(
         chosen, store.labels, split=part, seed=seed, shots=shots, ways=ways, queries=queries, count=episodes
     )
+    shown = range(min(len(drawn), SHOWN_EPISODES))
     if png:
-        by_class = np.take_along_axis(drawn.support, drawn.support_labels.argsort(kind="stable"), axis=1)
-        save_grid(png, store.images(by_class[:SHOWN_EPISODES]), drawn.key.ways)
+        rows = np.stack([drawn.support_by_class(index).ravel() for index in shown])
+        save_grid(png, store.images(rows), drawn.key.ways)
         note(f"Wrote {png}")
+    records = drawn.records()
     if as_json:
-        print_json({"sha256": drawn.sha256, "episodes": drawn.records()})
+        print_json({"sha256": drawn.sha256, "episodes": records})
         return
     title = f"{suite} ({split}): {len(drawn):,} episodes, {drawn.key.ways}-way {shots}-shot, seed {seed}"
-    print_table(("episode", "task"), enumerate(e["task"] for e in drawn.records()[:SHOWN_EPISODES]), title)
+    print_table(("episode", "task"), [(index, records[index]["task"]) for index in shown], title)
     print(f"\nsha256: {drawn.sha256}")
 
 
 def only_job(
     method: str, suite: str, seed: int, settings: list[str] | None, **how: Any
 ) -> "tuple[Job, Setup]":
-    from fewdiv.runs.arguments import parse_settings
+    """The job that would fit one method for one suite. `how` holds more arguments of `make_plan`."""
+    from fewdiv.runs.arguments import parse_names, parse_settings
     from fewdiv.runs.planning import make_plan
+    from fewdiv.tasks.suites import select_suites
 
-    plan = make_plan(
-        [method], suite, seeds=seed, options=parse_settings(settings or []), shots=1, strict=True, **how
-    )
+    options = parse_settings(settings or [])
+    # Nothing is tested, so the test episodes should ask as little of the data as they can.
+    shots = max(chosen.fewest_shots for chosen, _ in select_suites(parse_names(suite)))
+    plan = make_plan([method], suite, seeds=seed, options=options, shots=shots, strict=True, **how)
     if len(plan.jobs) != 1:
         raise InputError("Name one method and one suite. `fewdiv list suites` shows them.")
     (job,) = plan.jobs
@@ -92,6 +98,8 @@ def inspect(
         )
     for name, grid in pictures.items():
         path = out / f"{setup.source.name}-{suite}-{name}.png"
-        cells = (grid.detach().clamp(0, 1) * 255).round().byte().movedim(2, -1).cpu().numpy()
-        save_grid(path, cells, setup.ways if name == "tasks" else 1)
+        pixels = (grid.detach().clamp(0, 1) * 255).round().byte()
+        cells = pixels.movedim(2, -1).cpu().numpy()
+        groups = setup.ways if name == "tasks" else 1
+        save_grid(path, cells, groups)
         print(path)

@@ -11,8 +11,6 @@ import numpy as np
 from fewdiv.results.result import Result
 from fewdiv.tasks.episodes import Episodes
 
-from .settings import Setting
-
 HASHES_FORMAT = 1
 HASHES_PATH = Path(__file__).with_name("episode_hashes.json")
 # Episodes hang on labels alone, so every whole copy of a data set has the same. A part goes by fingerprint.
@@ -22,6 +20,8 @@ GRIDS = ("room", "shapes3d", "mpi3d")
 
 
 class Expected(NamedTuple):
+    """The hashes of some episodes, and of their tasks."""
+
     episodes: str
     tasks: str
 
@@ -31,7 +31,8 @@ class Expected(NamedTuple):
 
 
 def tasks_digest(codes: np.ndarray, factors: list[tuple[str, int]]) -> str:
-    return hashlib.sha256(json.dumps([factors, codes.tolist()]).encode()).hexdigest()[:16]
+    text = json.dumps([factors, codes.tolist()])
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def hash_key(suite: str, version: int, copy: str, shots: int, seed: int) -> str:
@@ -49,9 +50,15 @@ def shipped_fingerprint(data: str) -> str | None:
 
 
 def shipped_expectation(result: Result) -> Expected | None:
-    if result.split != "test" or Setting.of(result).shape_changes:
+    """None unless the result is of the standard test episodes of one of fewdiv's suites."""
+    suite = result.declared_suite
+    if suite is None or result.split != "test":
+        return None
+    if (result.ways, result.queries, result.episodes) != (suite.ways, suite.queries, suite.episodes):
         return None
     copy = result.data_fingerprint if result.partial else WHOLE
     key = hash_key(result.suite, result.suite_version, copy, result.shots, result.seed)
     found = shipped_hashes()["episodes"].get(key)
-    return Expected(*found.split()) if found else None
+    if found is None:
+        return None
+    return Expected(*found.split())

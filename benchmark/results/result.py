@@ -3,22 +3,47 @@
 import json
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import numpy as np
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
-from ..data.labels import Split
+from ..data.labels import Factor, Split
+from ..data.store import info_path, read_info
 from ..errors import InputError, NewerFormat, first_problem
 from ..files import write_atomically
+from ..tasks.codes import Task, TaskCoding, TaskKind
 from ..tasks.episodes import EpisodeKey, check_shape
-from ..tasks.partitions import count_pair_tasks, pair_tasks
-from .packing import unpack
+from ..tasks.packing import pack, unpack
+from ..tasks.suites import Suite, custom_suite, custom_suite_names, declared_suites, derived_suite
+from .statistics import mean_and_ci95
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 RESULT_FORMAT = 2
-MAX_RESULT_BYTES = 4_000_000
+MAX_RESULT_BYTES = 12_000_000
 MAX_PREDICTIONS = 2_000_000
-_ADDED_IN_FORMAT_2 = {"revision", "revision_sha256", "inputs", "fitted_elsewhere", "precision", "reused"}
+_ADDED_IN_FORMAT_2 = {
+    "task_kind",
+    "own_data",
+    "revision",
+    "revision_sha256",
+    "inputs",
+    "fitted_elsewhere",
+    "precision",
+    "reused",
+}
+# fewdiv's suites when format 1 was written. In such a file any other name is that of a user's own set.
+_SUITES_OF_FORMAT_1 = {
+    *("room-object", "room-scene", "smallnorb", "shapes3d", "causal3d", "causal3d-lighting"),
+    *("mpi3d-easy", "mpi3d-hard", "celeba-hair", "celeba-primary", "celeba-random", "lfwa"),
+    *("omniglot", "mini-imagenet", "cifar-fs"),
+}
+_SUMMARY_FIELDS = (
+    *("method", "suite", "budget", "split", "partial", "ways", "shots", "queries", "seed", "episodes"),
+    *("accuracy", "ci95", "episodes_sha256"),
+)
 
 Budget = Literal["smoke", "quick", "long", "paper"]
 BUDGETS: tuple[Budget, ...] = get_args(Budget)
@@ -29,6 +54,8 @@ Seconds = Annotated[float, Field(ge=0)]
 
 
 class StoredModel(BaseModel):
+    """The fields of a JSON file. No value is converted, and no unknown field is let through."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
     def file_text(self) -> str:
@@ -46,10 +73,20 @@ class Diversity(StoredModel):
 
 
 class Result(StoredModel):
+    """One method on one suite, shot count and seed, with every prediction. `docs/formats.md` has the fields.
+
+    Example:
+        >>> (result,) = fewdiv.evaluate("pixel-ridge", "room-object-single")
+        >>> print(f"{result.accuracy:.1f} ± {result.ci95:.1f}")
+        >>> result.to_pandas().groupby("factors").accuracy.mean()
+    """
+
     format: int = RESULT_FORMAT
     method: Text
     suite: Text
     suite_version: int
+    task_kind: TaskKind = "pair"
+    own_data: bool = False  # format 1 lacks it, so ask `declared_suite`
     split: Split
     budget: Budget
     ways: int
@@ -100,8 +137,13 @@ class Result(StoredModel):
 
     @model_validator(mode="after")
     def _check_packed_fields(self) -> "Result":
-        check_shape(ways=self.ways, shots=self.shots, queries=self.queries, episodes=self.episodes)
-        check_shape(seed=self.seed)
+        check_shape(
+            ways=self.ways, shots=self.shots, queries=self.queries, episodes=self.episodes, seed=self.seed
+        )
+        if self.format == 1 and self.task_kind != "pair":
+            raise ValueError("field 'task_kind': format 1 has only the published kind of task")
+        if self.task_kind == "and" and self.ways != 2:
+            raise ValueError(f"field 'ways': an 'and' task has 2 classes, not {self.ways}")
         if self.episodes * self.ways * self.queries > MAX_PREDICTIONS:
             raise ValueError(f"field 'episodes': more than {MAX_PREDICTIONS:,} predictions")
         for field, read in (("predictions", self.predicted), ("tasks", self.task_codes)):
@@ -118,8 +160,38 @@ class Result(StoredModel):
 
     @property
     def episode_key(self) -> EpisodeKey:
-        shape = self.ways, self.shots, self.queries
-        return EpisodeKey.of(self.suite, self.suite_version, self.train_data, self.split, *shape, self.seed)
+        return EpisodeKey.of(
+            suite=self.suite,
+            version=self.suite_version,
+            train_data=self.train_data,
+            split=self.split,
+            ways=self.ways,
+            shots=self.shots,
+            queries=self.queries,
+            seed=self.seed,
+            task_kind=self.task_kind,
+        )
+
+    @property
+    def declared_suite(self) -> Suite | None:
+        """The suite of fewdiv's that this is a result of. None for a user's set, whatever its name."""
+        if self.own_data:
+            return None
+        if self.format == 1 and self.suite not in _SUITES_OF_FORMAT_1:
+            return None
+        return declared_suites().get(self.suite)
+
+    def find_suite(self) -> Suite | None:
+        """`declared_suite`, or else that of the user's set, if one of its name is stored here."""
+        if self.declared_suite:
+            return self.declared_suite
+        if self.data not in custom_suite_names():
+            return None
+        try:
+            suite = derived_suite(custom_suite(self.data), self.task_kind)
+        except InputError:  # the set was replaced by one with a single tested factor, or is damaged
+            return None
+        return suite if suite.name == self.suite else None
 
     def predicted(self) -> np.ndarray:
         """The class given to each query: [episodes, ways * queries]."""
@@ -131,55 +203,103 @@ class Result(StoredModel):
         return episode_accuracies(self.predicted(), self.episode_key)
 
     def task_codes(self) -> np.ndarray:
-        return unpack(self.tasks, self.episodes, task_count(self.factors, self.ways))
+        """Each episode's task as integers, which `fewdiv.tasks.codes` describes."""
+        return self._task_coding.unpack(self.tasks, self.episodes)
 
     def task_factors(self) -> list[tuple[str, ...]]:
         """The factors that each episode's classes differ in."""
         names = [name for name, _ in self.factors]
-        if len(names) == 1:
-            return [(names[0],)] * self.episodes
-        tasks = list(pair_tasks([size for _, size in self.factors], self.ways))
-        return [(names[tasks[code].i], names[tasks[code].j]) for code in self.task_codes()]
+        return [tuple(names[place] for place in task.factors) for task in self._decoded_tasks()]
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row an episode: `method`, `suite`, `shots`, `seed`, `episode`, `task`, `factors`, `accuracy`.
+
+        `factors` is a tuple of names, and `accuracy` is in percent. `task` is as `fewdiv episodes` prints it.
+        A result does not hold the levels' names, so without its data they are numbered: `shape=#2`.
+
+        Example:
+            >>> result.to_pandas().explode("factors").groupby("factors").accuracy.mean()
+        """
+        import pandas as pd
+
+        factors = self._named_factors()
+        columns = {
+            "method": self.method,
+            "suite": self.suite,
+            "shots": self.shots,
+            "seed": self.seed,
+            "episode": range(self.episodes),
+            "task": [task.name(factors) for task in self._decoded_tasks()],
+            "factors": self.task_factors(),
+            "accuracy": self.episode_accuracies(),
+        }
+        return pd.DataFrame(columns)
 
     def summary(self) -> dict[str, Any]:
         """What `fewdiv eval --json` prints."""
-        fields = "method suite budget split partial ways shots queries seed episodes accuracy ci95"
-        summary = {name: getattr(self, name) for name in [*fields.split(), "episodes_sha256"]}
-        return summary | {"path": self.path and str(self.path)}
+        summary = {name: getattr(self, name) for name in _SUMMARY_FIELDS}
+        summary["path"] = None if self.path is None else str(self.path)
+        return summary
 
     def file_text(self) -> str:
         later_fields = _ADDED_IN_FORMAT_2 if self.format == 1 else None
         return self.model_dump_json(indent=1, exclude=later_fields) + "\n"
 
     def save(self, path: Path) -> "Result":
+        """Write the file, and return a copy that knows its `path`."""
         write_atomically(path, self.file_text())
         return self.model_copy(update={"path": path})
 
+    @property
+    def _task_coding(self) -> TaskCoding:
+        return TaskCoding(self.task_kind, tuple(size for _, size in self.factors), self.ways)
+
+    def _decoded_tasks(self) -> list[Task]:
+        return self._task_coding.tasks(self.task_codes())
+
+    def _named_factors(self) -> list[Factor]:
+        if info_path(self.data).exists():
+            info = read_info(self.data)
+            if info.fingerprint == self.data_fingerprint:
+                stored = {factor.name: factor for factor in info.factors}
+                return [stored[name] for name, _ in self.factors]
+        return [Factor(name, tuple(f"#{level}" for level in range(size))) for name, size in self.factors]
+
 
 def task_count(factors: list[tuple[str, int]], ways: int) -> int:
-    """How many task codes there are."""
-    return 1 if len(factors) == 1 else count_pair_tasks([size for _, size in factors], ways)
+    """How many task codes the published kind has."""
+    return TaskCoding("pair", tuple(size for _, size in factors), ways).bound
 
 
-_query_labels = lru_cache(maxsize=256)(EpisodeKey.query_labels)
+# All methods meet the same episodes, and drawing the labels takes longer than reading a file.
+_query_labels = lru_cache(maxsize=512)(EpisodeKey.query_labels)
 
 
 def episode_accuracies(predicted: np.ndarray, key: EpisodeKey) -> np.ndarray:
-    return 100 * (predicted == _query_labels(key, len(predicted))).mean(axis=1)
+    """Percent for each row of `predicted`, [episodes, ways * queries]."""
+    correct = predicted == _query_labels(key, len(predicted))
+    return 100 * correct.mean(axis=1)
 
 
-def mean_and_ci95(values: np.ndarray) -> tuple[float, float | None]:
-    """The mean of independent values and half the width of its 95% Student interval."""
-    from scipy.special import stdtrit
-
-    count = len(values)
-    if count < 2:
-        return float(np.mean(values)), None
-    return float(np.mean(values)), float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / count**0.5)
+def score_fields(predicted: np.ndarray, key: EpisodeKey) -> dict[str, Any]:
+    """The fields of a `Result` that follow from its predictions."""
+    accuracy, ci95 = mean_and_ci95(episode_accuracies(predicted, key))
+    return {
+        "accuracy": round(accuracy, 10),
+        "ci95": None if ci95 is None else round(ci95, 10),
+        "predictions": pack(predicted, key.ways),
+    }
 
 
 def load_result(path: Path | str) -> Result:
-    """Read and validate a result file."""
+    """Read and validate a result file.
+
+    Args:
+        path: A `.json` file that `fewdiv eval` wrote, in this release or an earlier one.
+
+    Example:
+        >>> fewdiv.load_result("quick-2way-5shot-seed0-1a2b3c4d5e.json").accuracy
+    """
     path = Path(path)
     try:
         with path.open("rb") as file:

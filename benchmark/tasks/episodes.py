@@ -1,86 +1,43 @@
-"""Episodes, fixed by their key and the labels alone. A change here changes released suites."""
+"""A suite's episodes, fixed by their key and the labels alone. A change here changes released suites."""
 
+import bisect
 import hashlib
 import json
-from collections.abc import Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ..counter import distinct, draws, permutation
 from ..data.labels import Factor, Labels, Split
 from ..errors import InputError
-from .partitions import PairPartitions, Partitions, factor_partitions, pair_tasks
+from .codes import Task, TaskCoding, class_name
+from .drawing import Draw
+from .drawing import EpisodeKey as EpisodeKey
+from .drawing import draw_episodes as draw_episodes
+from .kinds import FactorPartitions
+from .partitions import Partitions, class_size, factor_partitions
 from .suites import Suite
 
-VAL_VERSION = 1
-
-
-@dataclass(frozen=True)
-class EpisodeKey:
-    name: str
-    version: int
-    split: str
-    ways: int
-    shots: int
-    queries: int
-    seed: int
-
-    @classmethod
-    def of(
-        cls, suite: str, version: int, train_data: str, split: Split, *shape_and_seed: int
-    ) -> "EpisodeKey":
-        """A suite's key for ways, shots, queries and seed. Suites on one training set share `val`."""
-        name, version = (suite, version) if split == "test" else (train_data, VAL_VERSION)
-        return cls(name, version, split, *shape_and_seed)
-
-    def query_labels(self, episodes: int) -> np.ndarray:
-        """[episodes, ways * queries]. They need no data, so a result can be rescored anywhere."""
-        return np.stack([_order(self, index, "query") // self.queries for index in range(episodes)])
-
-
-def _order(key: EpisodeKey, index: int, part: str) -> np.ndarray:
-    each = key.shots if part == "support" else key.queries
-    return permutation(key.ways * each, *astuple(key), index, part)
-
-
-@dataclass(frozen=True, eq=False)
-class Draw:
-    """Episodes as arrays of image indices and labels, one row an episode."""
-
-    partition: np.ndarray
-    support: np.ndarray
-    support_labels: np.ndarray
-    query: np.ndarray
-    query_labels: np.ndarray
-
-
-def draw_episodes(partitions: Partitions, key: EpisodeKey, indices: Iterable[int]) -> Draw:
-    """For each index: a partition, `ways` of its classes in random order, and distinct images of each."""
-    ways, shots, each = key.ways, key.shots, key.shots + key.queries
-    episodes = []
-    for index in indices:
-        numbers = draws(1 + ways + ways * each, *astuple(key), index, "images").tolist()
-        partition = numbers[0] % len(partitions)
-        chosen = np.empty((ways, each), np.int64)
-        for way, label in enumerate(distinct(partitions.classes(partition), numbers[1 : 1 + ways])):
-            members, start = partitions.members(partition, label), 1 + ways + way * each
-            chosen[way] = members[distinct(len(members), numbers[start : start + each])]
-        first, second = _order(key, index, "support"), _order(key, index, "query")
-        support, query = chosen[:, :shots].ravel()[first], chosen[:, shots:].ravel()[second]
-        episodes.append((partition, support, first // shots, query, second // key.queries))
-    return Draw(*(np.array(column) for column in zip(*episodes, strict=True)))
+LIMITS = {
+    "ways": (2, 1_000),
+    "shots": (1, 10_000),
+    "queries": (1, 1_000),
+    "episodes": (1, 100_000),
+    "seed": (0, 2**31 - 1),
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Episodes:
-    """A suite's episodes. `support` and `query` hold rows of `labels`; `tasks` holds task codes."""
+    """A suite's episodes, one a row of each array. `support` and `query` hold rows of `labels`."""
 
+    suite: Suite
     key: EpisodeKey
     labels: Labels
-    factors: tuple[Factor, ...]
-    tasks: np.ndarray
+    factors: tuple[Factor, ...]  # those that the tasks are about
+    tasks: np.ndarray  # their codes
+    labels_by_class: np.ndarray  # the label of each class, in the order in which the task names them
     support: np.ndarray
     support_labels: np.ndarray
     query: np.ndarray
@@ -94,10 +51,34 @@ class Episodes:
         """Each factor's name and number of levels, which give the task codes their meaning."""
         return [(factor.name, len(factor.levels)) for factor in self.factors]
 
+    def class_names(self, index: int) -> list[str]:
+        """What each label stands for in one episode, such as `shape=cube`, read from its support images."""
+        factors = self.task_factors(index)
+        names = []
+        for label in range(self.key.ways):
+            rows = self.support[index][self.support_labels[index] == label]
+            combinations = {tuple(levels) for levels in self.levels_of(rows, factors).tolist()}
+            names.append(class_name(factors, list(combinations)))
+        return names
+
+    def task_factors(self, index: int) -> list[Factor]:
+        """The factors that one episode's classes differ in."""
+        return [self.factors[place] for place in self._decoded_tasks[index].factors]
+
+    def levels_of(self, rows: np.ndarray, factors: list[Factor]) -> np.ndarray:
+        """The true levels of some images, [rows, factors]."""
+        columns = self.labels.columns([factor.name for factor in factors])
+        return self.labels.values[rows][:, columns]
+
+    def support_by_class(self, index: int) -> np.ndarray:
+        """One episode's support, [ways, shots], with the classes in the order of its task's name."""
+        support, labels = self.support[index], self.support_labels[index]
+        return np.stack([support[labels == label] for label in self.labels_by_class[index]])
+
     def records(self) -> list[dict]:
         """Each episode in plain values, with images named by file name or else by row."""
         columns = {
-            "task": self._task_names(),
+            "task": [task.name(self.factors) for task in self._decoded_tasks],
             "support": self.labels.image_names(self.support),
             "support_labels": self.support_labels.tolist(),
             "query": self.labels.image_names(self.query),
@@ -108,38 +89,35 @@ class Episodes:
     @cached_property
     def sha256(self) -> str:
         """The hash of `records()` as JSON with sorted keys and no spaces."""
-        return hashlib.sha256(
-            json.dumps(self.records(), sort_keys=True, separators=(",", ":")).encode()
-        ).hexdigest()
+        text = json.dumps(self.records(), sort_keys=True, separators=(",", ":"))
+        return hashlib.sha256(text.encode()).hexdigest()
 
-    def _task_names(self) -> list[str]:
-        if len(self.factors) == 1:
-            return [self.factors[0].name] * len(self)
-        tasks = list(pair_tasks([len(factor.levels) for factor in self.factors], self.key.ways))
-        names = []
-        for i, j, a, b in (tasks[code] for code in self.tasks):
-            first, second = self.factors[i], self.factors[j]
-            names.append(
-                " vs ".join(
-                    f"{first.name}={first.levels[a + k]},"
-                    f"{second.name}={second.levels[(b + k) % len(second.levels)]}"
-                    for k in range(self.key.ways)
-                )
-            )
-        return names
+    def result_fields(self) -> dict[str, Any]:
+        """The fields of a `Result` that say which episodes it is of."""
+        return {
+            "suite": self.suite.name,
+            "suite_version": self.suite.version,
+            "task_kind": self.suite.task_kind,
+            "own_data": self.suite.is_custom,
+            "split": self.key.split,
+            "ways": self.key.ways,
+            "shots": self.key.shots,
+            "queries": self.key.queries,
+            "seed": self.key.seed,
+            "episodes": len(self),
+            "episodes_sha256": self.sha256,
+            "factors": self.factor_sizes,
+            "tasks": self._coding.pack(self.tasks),
+        }
 
+    @property
+    def _coding(self) -> TaskCoding:
+        levels = tuple(len(factor.levels) for factor in self.factors)
+        return TaskCoding(self.key.task_kind, levels, self.key.ways)
 
-def _task_factors(suite: Suite, labels: Labels, split: Split) -> tuple[Factor, ...]:
-    """`val` uses all of them, so that it does not tell which are tested."""
-    if split == "val":
-        return labels.factors
-    return tuple(labels.factors[column] for column in labels.columns(suite.test_factors))
-
-
-def suite_partitions(suite: Suite, labels: Labels, split: Split, min_size: int, ways: int) -> Partitions:
-    """What a suite's episodes are drawn from. Images go by their place in the split."""
-    names = [factor.name for factor in _task_factors(suite, labels, split)]
-    return factor_partitions(labels, labels.rows(split), names, min_size, ways)
+    @cached_property
+    def _decoded_tasks(self) -> list[Task]:
+        return self._coding.tasks(self.tasks)
 
 
 def suite_episodes(
@@ -154,47 +132,92 @@ def suite_episodes(
     count: int | None = None,
 ) -> Episodes:
     """The first `count` episodes of a suite. `labels` are those of `suite.data_for(split)`."""
-    ways, queries, count = (
-        default if given is None else given
-        for given, default in ((ways, suite.ways), (queries, suite.queries), (count, suite.episodes))
-    )
+    ways = suite.ways if ways is None else ways
+    queries = suite.queries if queries is None else queries
+    count = suite.episodes if count is None else count
     check_shape(ways=ways, shots=shots, queries=queries, episodes=count, seed=seed)
-    factors, rows = _task_factors(suite, labels, split), labels.rows(split)
-    partitions = suite_partitions(suite, labels, split, shots + queries, ways)
+    if shots < suite.fewest_shots:
+        raise InputError(
+            f"{suite.name} needs {suite.fewest_shots} shots or more, to show both near misses. Raise --shots."
+        )
+    partitions = suite_partitions(suite, labels, split, class_size(suite.task_kind, shots, queries), ways)
     if not partitions:
         raise _no_tasks(suite, labels, split, ways, shots, queries)
-    key = EpisodeKey.of(suite.name, suite.version, suite.train_data, split, ways, shots, queries, seed)
+
+    key = EpisodeKey.of(
+        suite.name, suite.version, suite.train_data, split, ways, shots, queries, seed, suite.task_kind
+    )
     drawn = draw_episodes(partitions, key, range(count))
-    codes = np.array(partitions.codes if isinstance(partitions, PairPartitions) else [0])
-    support, query = rows[drawn.support], rows[drawn.query]
+    rows = labels.rows(split)
     return Episodes(
-        key, labels, factors, codes[drawn.partition], support, drawn.support_labels, query, drawn.query_labels
+        suite=suite,
+        key=key,
+        labels=labels,
+        factors=_split_factors(suite, labels, split),
+        tasks=_task_codes(partitions, drawn),
+        labels_by_class=drawn.classes.argsort(axis=1),
+        support=rows[drawn.support],
+        support_labels=drawn.support_labels,
+        query=rows[drawn.query],
+        query_labels=drawn.query_labels,
     )
 
 
-LIMITS = {
-    "ways": (2, 1_000),
-    "shots": (1, 10_000),
-    "queries": (1, 1_000),
-    "episodes": (1, 100_000),
-    "seed": (0, 2**31 - 1),
-}
+def suite_partitions(suite: Suite, labels: Labels, split: Split, min_size: int, ways: int) -> Partitions:
+    """What a suite's episodes are drawn from. Images go by their place in the split."""
+    names = [factor.name for factor in _split_factors(suite, labels, split)]
+    return factor_partitions(labels, labels.rows(split), names, min_size, ways, suite.task_kind)
 
 
 def check_shape(**values: int) -> None:
+    """Refuse ways, shots, queries, episodes or a seed outside `LIMITS`."""
     for name, value in values.items():
         low, high = LIMITS[name]
         if not isinstance(value, int | np.integer) or not low <= value <= high:
             raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
 
 
+def _split_factors(suite: Suite, labels: Labels, split: Split) -> tuple[Factor, ...]:
+    """`val` uses all of them, so that it does not tell which are tested."""
+    if split == "val":
+        return labels.factors
+    return tuple(labels.factors[column] for column in labels.columns(suite.test_factors))
+
+
+def _task_codes(partitions: Partitions, drawn: Draw) -> np.ndarray:
+    if not isinstance(partitions, FactorPartitions):  # the published kind with one factor has one task
+        return np.zeros_like(drawn.partition)
+    episodes = zip(drawn.partition.tolist(), drawn.classes, strict=True)
+    return np.array([partitions.code(partition, classes) for partition, classes in episodes])
+
+
 def _no_tasks(suite: Suite, labels: Labels, split: Split, ways: int, shots: int, queries: int) -> InputError:
-    every = suite_partitions(suite, labels, split, 1, ways)
-    sizes = (sorted(len(every.members(p, c)) for c in range(every.classes(p))) for p in range(len(every)))
-    most = max((each[-ways] for each in sizes), default=0)
-    if not most:
-        return InputError(f"The {split} split of {suite.name} has no task with {ways} classes. Lower --ways.")
-    return InputError(
-        f"{shots} shots and {queries} queries need {shots + queries} images a class, but the largest "
-        f"{ways}-way task in the {split} split of {suite.name} has {most}. Lower --shots or --queries."
-    )
+    def leaves_no_task(min_size: int) -> bool:
+        return not suite_partitions(suite, labels, split, min_size, ways)
+
+    needed = class_size(suite.task_kind, shots, queries)
+    largest = bisect.bisect_left(range(1, needed), True, key=leaves_no_task)
+    where = f"{split} split of {suite.name}"
+
+    if largest > 0:
+        why = "" if suite.task_kind == "pair" else " (a class may get twice its share of the queries)"
+        problem = (
+            f"{shots} shots and {queries} queries need {needed} images a class{why}, but the largest "
+            f"{ways}-way task in the {where} has {largest}. Lower --shots or --queries."
+        )
+    elif suite.task_kind == "and":
+        problem = (
+            f"The {where} has no task: no combination (a, b) of two factors has both near misses, "
+            "(a, b′) and (a′, b), among its images."
+        )
+    elif ways > 2:
+        problem = f"The {where} has no task with {ways} classes. Lower --ways."
+    else:
+        problem = f"The {where} has no task with 2 classes."
+
+    single = suite.base_name + "-single"
+    names = [factor.name for factor in _split_factors(suite, labels, split)]
+    size = class_size("single", shots, queries)
+    if factor_partitions(labels, labels.rows(split), names, size, ways, "single"):
+        problem += f" {single} has tasks of this shape."
+    return InputError(problem)

@@ -1,4 +1,7 @@
-"""Suites: which factors of which data are tested. Ours are declared in `suites.toml`."""
+"""Suites: which factors of which data are tested, by which kind of task. Ours are in `suites.toml`.
+
+A set that a user stored keeps its name, even if a later release gives that name to a suite or a group.
+"""
 
 import tomllib
 from collections.abc import Iterable
@@ -7,9 +10,27 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from ..data.catalog import catalog, name_taken
 from ..data.labels import Split
-from ..data.store import read_info, stored_names
+from ..data.store import is_own, read_info, stored_names
 from ..errors import InputError, unknown
+from .codes import TaskKind
+
+# Each name for several suites, and the `group` values that it gathers.
+GROUPS = {
+    "challenge": ("challenge",),
+    "builtin": ("builtin",),
+    "curated": ("curated",),
+    "faces": ("faces",),
+    "official": ("curated", "faces"),
+    "controls": ("controls",),
+    "all": ("builtin", "curated", "faces"),
+}
+# The group `challenge` is the -single and -and of these. That of our other suites is in the group `kinds`.
+CHALLENGE = ("room-object", "tabletop", "cards", "sprites", "cars3d")
+
+# The kinds that end a suite's name, and what they add to its description.
+DERIVED_KINDS: dict[TaskKind, str] = {"single": "one factor at a time", "and": "two factors together"}
 
 
 class Suite(BaseModel, frozen=True, extra="forbid"):
@@ -22,51 +43,94 @@ class Suite(BaseModel, frozen=True, extra="forbid"):
     test_factors: tuple[str, ...]
     # What `supervised-original` trains on; None means every factor that is not tested.
     train_factors: tuple[str, ...] | None = None
+    task_kind: TaskKind = "pair"
     ways: int = 2
     queries: int = 5
     episodes: int = 1000
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether it is of a user's own data."""
+        return self.group == "custom"
+
+    @property
+    def base_name(self) -> str:
+        """The suite of the published kind that this one is derived from, or its own name."""
+        if self.task_kind == "pair":
+            return self.name
+        return self.name.removesuffix(f"-{self.task_kind}")
+
+    @property
+    def fewest_shots(self) -> int:
+        return 2 if self.task_kind == "and" else 1
 
     def data_for(self, split: Split) -> str:
         """The data set that episodes of this split are drawn from."""
         return self.data if split == "test" else self.train_data
 
     def needs(self, split: Split) -> list[str]:
+        """The data sets that a run on this split reads."""
         return list(dict.fromkeys([self.train_data, self.data_for(split)]))
 
+    def name_clash(self) -> str | None:
+        """Why this suite of ours cannot run here, if a user's own set has the name of its data."""
+        if not self.is_custom and is_own(self.data):
+            return name_taken(self.data)
+        return None
 
-# Each name for several suites, and the `group` values that it gathers.
-GROUPS = {
-    "builtin": ("builtin",),
-    "curated": ("curated",),
-    "faces": ("faces",),
-    "official": ("curated", "faces"),
-    "controls": ("controls",),
-    "all": ("builtin", "curated", "faces"),
-}
+
+def derived_suite(base: Suite, kind: TaskKind) -> Suite:
+    """`base` with another kind of task."""
+    if kind == "pair":
+        return base
+    if kind not in _possible_kinds(base):
+        raise InputError(
+            f"{base.name}-{kind} needs two tested factors, and {base.name} has one. Use {base.name}-single."
+        )
+    if base.is_custom:
+        group = base.group
+    elif base.name in CHALLENGE:
+        group = "challenge"
+    else:
+        group = "kinds"
+    changes = {
+        "name": f"{base.name}-{kind}",
+        "group": group,
+        "description": f"{base.description}: {DERIVED_KINDS[kind]}",
+        "task_kind": kind,
+        "ways": 2 if kind == "and" else base.ways,
+    }
+    return base.model_copy(update=changes)
+
+
+def _possible_kinds(base: Suite) -> list[TaskKind]:
+    if len(base.test_factors) < 2:
+        return ["single"]
+    return list(DERIVED_KINDS)
+
+
+def _with_derived(bases: list[Suite]) -> list[Suite]:
+    return bases + [derived_suite(base, kind) for base in bases for kind in _possible_kinds(base)]
 
 
 @cache
 def declared_suites() -> dict[str, Suite]:
+    """All of ours by name: those of the published kind, and then their -single and -and."""
     declared = tomllib.loads(Path(__file__).with_name("suites.toml").read_text(encoding="utf-8"))
-    return {
-        name: Suite.model_validate({"name": name, "train_data": fields["data"], **fields})
+    bases = [
+        Suite.model_validate({"name": name, "train_data": fields["data"], **fields})
         for name, fields in declared.items()
-    }
+    ]
+    return {suite.name: suite for suite in _with_derived(bases)}
 
 
 def custom_suite_names() -> list[str]:
-    ours = {suite.data for suite in declared_suites().values()}
-    return [name for name in stored_names() if name not in ours]
+    """The sets that the user stored."""
+    return [name for name in stored_names() if name not in catalog() or is_own(name)]
 
 
-def get_suite(name: str) -> Suite:
-    if name in declared_suites():
-        return declared_suites()[name]
-    if name in GROUPS:
-        raise InputError(f"'{name}' is a group. Name one suite, such as {group_suites(name)[0].name}.")
-    if name not in custom_suite_names():
-        raise unknown("suite", name, [*declared_suites(), *custom_suite_names(), *GROUPS])
-    info = read_info(name)
+def custom_suite(name: str) -> Suite:
+    """The suite of one of `custom_suite_names()`."""
     return Suite(
         name=name,
         version=1,
@@ -74,8 +138,74 @@ def get_suite(name: str) -> Suite:
         description="Your own data",
         data=name,
         train_data=name,
-        test_factors=info.test_factors,
+        test_factors=read_info(name).test_factors,
     )
+
+
+def custom_suites() -> list[Suite]:
+    """Those of the user's sets, of every kind."""
+    return _with_derived([custom_suite(name) for name in custom_suite_names()])
+
+
+def listed_suites() -> list[Suite]:
+    """What `fewdiv list suites` shows: `challenge`, and every suite of the published kind."""
+    custom_names = custom_suite_names()
+    published = [suite for suite in declared_suites().values() if suite.task_kind == "pair"]
+    ours = [
+        suite
+        for suite in group_suites("challenge") + published
+        if suite.name not in custom_names and suite.data not in custom_names
+    ]
+    return ours + [custom_suite(name) for name in custom_names]
+
+
+def _split_name(name: str) -> tuple[str, TaskKind]:
+    """The base suite and the kind that a name spells."""
+    for kind in DERIVED_KINDS:
+        if name.endswith(f"-{kind}"):
+            return name.removesuffix(f"-{kind}"), kind
+    return name, "pair"
+
+
+def _is_declared_base(name: str) -> bool:
+    return name in declared_suites() and declared_suites()[name].task_kind == "pair"
+
+
+def get_suite(name: str) -> Suite:
+    custom_names = custom_suite_names()
+    if name in custom_names:
+        return custom_suite(name)
+    base, kind = _split_name(name)
+    if base in custom_names:
+        return derived_suite(custom_suite(base), kind)
+    if _is_declared_base(base):
+        return derived_suite(declared_suites()[base], kind)
+    if name in GROUPS:
+        raise InputError(f"'{name}' is a group. Name one suite, such as {group_suites(name)[0].name}.")
+    raise _unknown_suite(base, kind, custom_names)
+
+
+def _unknown_suite(base: str, kind: TaskKind, custom_names: list[str]) -> InputError:
+    """Lists only the suites of the kind that was asked for."""
+    names = {*filter(_is_declared_base, declared_suites()), *custom_names}
+    if kind == "pair":
+        return InputError(
+            f"{unknown('suite', base, {*names, *GROUPS})} A suite's name may also end in -single or -and."
+        )
+    return unknown("suite", f"{base}-{kind}", [f"{name}-{kind}" for name in names])
+
+
+def is_group(name: str) -> bool:
+    return name in GROUPS and name not in custom_suite_names()
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a new set cannot take this name, because it already stands for something else."""
+    custom_names = custom_suite_names()
+    if name in custom_names:
+        return False
+    base, _ = _split_name(name)
+    return name in catalog() or name in GROUPS or _is_declared_base(base) or base in custom_names
 
 
 def group_suites(group: str) -> list[Suite]:
@@ -88,7 +218,7 @@ def select_suites(names: Iterable[str | Suite]) -> list[tuple[Suite, bool]]:
     for name in names:
         if isinstance(name, Suite):
             chosen[name] = True
-        elif name in GROUPS:
+        elif is_group(name):
             for suite in group_suites(name):
                 chosen.setdefault(suite, False)
         else:

@@ -9,7 +9,7 @@ from fewdiv.counter import distinct, draws
 from fewdiv.data.labels import choose_val
 from fewdiv.data.room import room_labels
 from fewdiv.tasks.episodes import suite_episodes
-from fewdiv.tasks.suites import get_suite, group_suites
+from fewdiv.tasks.suites import get_suite
 
 LABELS = room_labels()
 OBJECT, SCENE = get_suite("room-object"), get_suite("room-scene")
@@ -97,7 +97,3 @@ def test_impossible_shapes_name_the_limit():
         suite_episodes(OBJECT, LABELS, shots=500)
     with pytest.raises(InputError, match="no task with 11 classes"):
         suite_episodes(OBJECT, LABELS, ways=11)
-
-
-def test_the_groups():
-    assert [len(group_suites(name)) for name in ("builtin", "official", "controls", "all")] == [2, 9, 3, 11]

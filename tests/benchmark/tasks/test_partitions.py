@@ -53,7 +53,7 @@ def test_small_clusters_and_partitions_with_too_few_are_dropped():
 
 @pytest.mark.parametrize(
     ("factors", "message"),
-    [(np.zeros((4, 2)), "integers"), (np.zeros(4, int), "shape"), (np.array([[900, 900]]), "limit")],
+    [(np.zeros((4, 2)), "integers"), (np.zeros(4, int), "shape"), (np.zeros((1, 700), int), "632 factors")],
 )
 def test_bad_factors_are_refused(factors, message):
     with pytest.raises(fewdiv.InputError, match=message):

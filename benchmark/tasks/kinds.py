@@ -1,0 +1,213 @@
+"""The partitions of each kind of task. A change here changes released suites.
+
+They hold the factors and not a label array each, and look only at the combinations of levels that occur,
+so their cost follows the number of images and not the number of levels.
+"""
+
+import bisect
+import itertools
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..counter import distinct
+from .codes import Combination, PairCodes, and_task, factor_pairs
+from .labelings import Partitions, large_classes
+
+_MAX_CACHED_ROWS = 32_000_000
+
+
+class FactorPartitions(Partitions):
+    """Made from `factors`, an integer array [images, factors] in which -1 marks a missing label."""
+
+    def __init__(self, factors: np.ndarray, levels: Sequence[int], min_size: int, ways: int) -> None:
+        self.images = len(factors)
+        self._levels = list(levels)
+        self._min_size = min_size
+        self._ways = ways
+        self._columns = np.ascontiguousarray(factors.T, dtype=np.min_scalar_type(-max(levels) - 1))
+        self._cached: dict[tuple[tuple[int, ...], Combination], np.ndarray] = {}
+        self._cached_rows = 0
+
+    @abstractmethod
+    def code(self, partition: int, classes: np.ndarray) -> int | list[int]:
+        """That of the task which sets these classes of a partition against each other."""
+
+    def suits(self, min_size: int, ways: int) -> bool:
+        """Whether every partition can give an episode of this shape."""
+        return self._min_size >= min_size and self._ways >= ways
+
+    def restricted(self, min_size: int, ways: int) -> Partitions:
+        if self.suits(min_size, ways):
+            return self
+        return type(self)(self._columns.T, self._levels, max(min_size, self._min_size), ways)
+
+    def cache_key(self) -> object:
+        return self.task_kind, self._columns, self._levels, self._min_size, self._ways
+
+    def _combinations(self, i: int, j: int) -> tuple[np.ndarray, np.ndarray]:
+        """Those of two factors that occur, as a * n_j + b and ascending, and how many images have each."""
+        first = self._columns[i].astype(np.int64)
+        second = self._columns[j]
+        labelled = (first >= 0) & (second >= 0)
+        return np.unique((first * self._levels[j] + second)[labelled], return_counts=True)
+
+    def _images_with(self, factors: tuple[int, ...], combination: Combination) -> np.ndarray:
+        if (factors, combination) in self._cached:
+            return self._cached[factors, combination]
+        i, j = factors
+        a, b = combination
+        rows = np.flatnonzero((self._columns[i] == a) & (self._columns[j] == b)).astype(np.int32)
+        if self._cached_rows < _MAX_CACHED_ROWS:
+            self._cached[factors, combination] = rows
+            self._cached_rows += len(rows)
+        return rows
+
+
+class PairPartitions(FactorPartitions):
+    """The published kind: the classes differ in two factors at once, at neighbouring levels."""
+
+    def __init__(self, factors: np.ndarray, levels: Sequence[int], min_size: int, ways: int) -> None:
+        super().__init__(factors, levels, min_size, ways)
+        self._numbering = PairCodes(self._levels, ways)
+        self._codes: list[int] = []
+        for (i, j), first_code in zip(self._numbering.pairs, self._numbering.first_codes, strict=True):
+            combinations, sizes = self._combinations(i, j)
+            large = combinations[sizes >= min_size]
+            # Keep the first classes whose every successor is large too.
+            a, b = np.divmod(large, levels[j])
+            for k in range(1, ways):
+                continues = np.isin((a + k) * levels[j] + (b + k) % levels[j], large)
+                a, b = a[continues], b[continues]
+            self._codes += (first_code + a * levels[j] + b).tolist()
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def classes(self, partition: int) -> int:
+        return self._ways
+
+    def members(self, partition: int, label: int) -> np.ndarray:
+        task = self._numbering.task(self._codes[partition])
+        return self._images_with(task.factors, task.classes[label][0])
+
+    def code(self, partition: int, classes: np.ndarray) -> int:
+        return self._codes[partition]
+
+    def restricted(self, min_size: int, ways: int) -> Partitions:
+        # The number of ways shapes these tasks, so building them again would give others.
+        if ways != self._ways and not self.suits(min_size, ways):
+            return Partitions.restricted(self, min_size, ways)
+        return super().restricted(min_size, ways)
+
+
+class SinglePartitions(FactorPartitions):
+    """A partition for each factor, whose classes are its levels."""
+
+    task_kind = "single"
+
+    def __init__(self, factors: np.ndarray, levels: Sequence[int], min_size: int, ways: int) -> None:
+        super().__init__(factors, levels, min_size, ways)
+        self._factors: list[int] = []
+        self._members: list[list[np.ndarray]] = []
+        for factor, column in enumerate(self._columns):
+            classes = large_classes(column, min_size)
+            if len(classes) >= ways:
+                self._factors.append(factor)
+                self._members.append(classes)
+
+    def __len__(self) -> int:
+        return len(self._factors)
+
+    def classes(self, partition: int) -> int:
+        return len(self._members[partition])
+
+    def members(self, partition: int, label: int) -> np.ndarray:
+        return self._members[partition][label]
+
+    def code(self, partition: int, classes: np.ndarray) -> list[int]:
+        factor = self._factors[partition]
+        examples = [self.members(partition, label)[0] for label in sorted(classes)]
+        return [factor, *self._columns[factor, examples].tolist()]
+
+
+class _AndTasks(NamedTuple):
+    """Those of the factors i and j. The arrays go by combination, of those large enough for a near miss."""
+
+    i: int
+    j: int
+    a: np.ndarray
+    b: np.ndarray
+    first_tasks: np.ndarray  # how many tasks have an earlier combination as their target
+    total: int
+
+    def code(self, place: int) -> list[int]:
+        target = np.searchsorted(self.first_tasks, place, side="right") - 1
+        a, b = self.a[target], self.b[target]
+        other_a = self.a[(self.b == b) & (self.a != a)]
+        other_b = self.b[(self.a == a) & (self.b != b)]
+        row, column = divmod(place - self.first_tasks[target], len(other_b))
+        return [self.i, self.j, int(a), int(b), int(other_a[row]), int(other_b[column])]
+
+
+class AndPartitions(FactorPartitions):
+    """Class 0 is a target (a, b) of two factors. Class 1 is its near misses, (a, b′) and (a′, b)."""
+
+    task_kind = "and"
+
+    def __init__(self, factors: np.ndarray, levels: Sequence[int], min_size: int, ways: int) -> None:
+        super().__init__(factors, levels, min_size, ways)
+        pairs = (self._tasks_of(i, j) for i, j in factor_pairs(len(levels)))
+        self._pairs = [pair for pair in pairs if pair.total > 0 and ways <= 2]
+        totals = (pair.total for pair in self._pairs)
+        *self._first_partitions, self._count = itertools.accumulate(totals, initial=0)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def classes(self, partition: int) -> int:
+        return 2
+
+    def members(self, partition: int, label: int) -> np.ndarray:
+        return np.sort(np.concatenate(self._parts(partition, label)))
+
+    def choose(self, number: int) -> int:
+        """Each pair of factors is as likely as any other, however many tasks it has."""
+        rest, pair = divmod(number, len(self._pairs))
+        return self._first_partitions[pair] + rest % self._pairs[pair].total
+
+    def sample(self, partition: int, label: int, numbers: list[int]) -> np.ndarray:
+        """The two near misses take turns, so any run of the images holds them as evenly as it can."""
+        parts = self._parts(partition, label)
+        # The top bit decides which goes first, and so has the odd image.
+        if numbers[0] >> 63:
+            parts.reverse()
+        images = np.empty(len(numbers), np.int32)
+        for turn, part in enumerate(parts):
+            turns = slice(turn, None, len(parts))
+            images[turns] = part[distinct(len(part), numbers[turns])]
+        return images
+
+    def code(self, partition: int, classes: np.ndarray) -> list[int]:
+        return self._code(partition)
+
+    def _code(self, partition: int) -> list[int]:
+        pair = bisect.bisect_right(self._first_partitions, partition) - 1
+        return self._pairs[pair].code(partition - self._first_partitions[pair])
+
+    def _parts(self, partition: int, label: int) -> list[np.ndarray]:
+        """The images of each combination in a class."""
+        task = and_task(*self._code(partition))
+        return [self._images_with(task.factors, combination) for combination in task.classes[label]]
+
+    def _tasks_of(self, i: int, j: int) -> _AndTasks:
+        combinations, sizes = self._combinations(i, j)
+        # A near miss supplies half of its class.
+        usable = 2 * sizes >= self._min_size
+        a, b = np.divmod(combinations[usable], self._levels[j])
+        choices_of_other_b = np.bincount(a)[a] - 1
+        choices_of_other_a = np.bincount(b)[b] - 1
+        tasks = np.where(sizes[usable] >= self._min_size, choices_of_other_a * choices_of_other_b, 0)
+        return _AndTasks(i, j, a, b, np.cumsum(tasks) - tasks, int(tasks.sum()))

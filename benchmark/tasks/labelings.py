@@ -1,0 +1,100 @@
+"""Partitions: ways to give some images a class. Episodes are drawn from them."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..counter import distinct
+from ..errors import InputError
+from .codes import TaskKind
+
+
+class Partitions(Sequence):
+    """A sequence of label arrays (-1 for "in no class"), each built only when it is asked for."""
+
+    images: int
+    task_kind: TaskKind = "pair"  # how episodes are drawn; clusters are drawn from as the published kind is
+
+    @abstractmethod
+    def classes(self, partition: int) -> int:
+        """How many classes a partition has."""
+
+    @abstractmethod
+    def members(self, partition: int, label: int) -> np.ndarray:
+        """The images of one class, ascending."""
+
+    def choose(self, number: int) -> int:
+        """The partition that a random 64-bit number picks."""
+        return number % len(self)
+
+    def sample(self, partition: int, label: int, numbers: list[int]) -> np.ndarray:
+        """A distinct image of one class for each random 64-bit number, until the class runs out."""
+        members = self.members(partition, label)
+        return members[distinct(len(members), numbers[: len(members)])]
+
+    def restricted(self, min_size: int, ways: int) -> "Partitions":
+        """Without the classes under `min_size`, and the partitions left with fewer than `ways`."""
+        return LabelPartitions(self, min_size, ways)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[partition] for partition in chosen]
+        labels = np.full(self.images, -1, np.int32)
+        for label in range(self.classes(chosen)):
+            labels[self.members(chosen, label)] = label
+        return labels
+
+
+class LabelPartitions(Partitions):
+    """Partitions given as label arrays, such as clusterings.
+
+    Classes under `min_size` are dropped, and so is a partition left with fewer than `ways`.
+    """
+
+    def __init__(self, labelings: Iterable[Any], min_size: int = 1, ways: int = 1) -> None:
+        self._members: list[list[np.ndarray]] = []
+        self.images = 0
+        for index, labeling in enumerate(labelings):
+            labels = label_array(labeling)
+            if index > 0 and len(labels) != self.images:
+                raise InputError(
+                    f"Partition {index} labels {len(labels):,} images and the first {self.images:,}. "
+                    "Give every image a label, with -1 for those in no class."
+                )
+            self.images = len(labels)
+            classes = large_classes(labels, min_size)
+            if len(classes) >= ways:
+                self._members.append(classes)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def classes(self, partition: int) -> int:
+        return len(self._members[partition])
+
+    def members(self, partition: int, label: int) -> np.ndarray:
+        return self._members[partition][label]
+
+
+def large_classes(labels: np.ndarray, min_size: int) -> list[np.ndarray]:
+    """The images of each class that has `min_size` or more, in the order of their labels."""
+    order = np.argsort(labels, kind="stable").astype(np.int32)
+    boundaries = np.flatnonzero(np.diff(labels[order])) + 1
+    classes = np.split(order, boundaries)
+    return [members for members in classes if len(members) >= max(min_size, 1) and labels[members[0]] >= 0]
+
+
+def label_array(labeling: Any) -> np.ndarray:
+    """One partition, from a list, an array or a tensor on any device."""
+    if hasattr(labeling, "cpu"):
+        labeling = labeling.cpu()
+    labels = np.asarray(labeling)
+    if labels.ndim != 1 or labels.dtype.kind not in "iub":
+        raise InputError(
+            "A partition is one integer label an image (-1 for none), "
+            f"not {labels.dtype} values of shape {labels.shape}."
+        )
+    return labels.astype(np.int64, copy=False)
