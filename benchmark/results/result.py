@@ -1,21 +1,21 @@
 """Result files: one method on one suite, shot count and seed. Needs neither torch nor data."""
 
-import json
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import numpy as np
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from ..data.labels import Factor, Split
 from ..data.store import info_path, read_info
-from ..errors import InputError, NewerFormat, first_problem
+from ..errors import InputError
 from ..files import write_atomically
 from ..tasks.codes import Task, TaskCoding, TaskKind
 from ..tasks.episodes import EpisodeKey, check_shape
 from ..tasks.packing import pack, unpack
 from ..tasks.suites import Suite, custom_suite, custom_suite_names, declared_suites, derived_suite
+from ..versioned import load_versioned
 from .statistics import mean_and_ci95
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ _ADDED_IN_FORMAT_2 = {
     "revision_sha256",
     "inputs",
     "fitted_elsewhere",
+    "handed_in",
     "precision",
     "reused",
 }
@@ -115,6 +116,7 @@ class Result(StoredModel):
     revision_sha256: Sha256 | None = None
     inputs: dict[Text, Text] = {}  # each file that the method read, with its hash, and each Hub commit
     fitted_elsewhere: bool = False  # so the benchmark saw neither its training data nor its seed
+    handed_in: bool = False  # an object or predictions given from Python or a file, which nobody can rerun
     precision: Text = "float32"
 
     code_sha256: Sha256
@@ -301,24 +303,12 @@ def load_result(path: Path | str) -> Result:
         >>> fewdiv.load_result("quick-2way-5shot-seed0-1a2b3c4d5e.json").accuracy
     """
     path = Path(path)
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_RESULT_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read the result file {path}: {error.strerror}.") from None
-    fix = "Restore the file, or delete it and run `fewdiv eval` again."
-    if len(raw) > MAX_RESULT_BYTES:
-        raise InputError(f"{path} is too large for a result file (limit {MAX_RESULT_BYTES:,} bytes). {fix}")
-    try:
-        fields = json.loads(raw)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}. {fix}") from None
-    version = fields.get("format") if isinstance(fields, dict) else None
-    if type(version) is not int or version < 1:
-        raise InputError(f"{path} is not a result file: field 'format' is missing or wrong. {fix}")
-    if version > RESULT_FORMAT:
-        raise NewerFormat(path, version)
-    try:
-        return Result.model_validate_json(json.dumps(fields)).model_copy(update={"path": path})
-    except ValidationError as error:
-        raise InputError(f"{path}: {first_problem(error)}. {fix}") from None
+    result = load_versioned(
+        path,
+        Result,
+        newest=RESULT_FORMAT,
+        kind="result file",
+        fix="Restore the file, or delete it and run `fewdiv eval` again.",
+        max_bytes=MAX_RESULT_BYTES,
+    )
+    return result.model_copy(update={"path": path})
