@@ -38,9 +38,8 @@ def _selection(suites: str, budgets: str, shots: str) -> "Selection":
     from fewdiv.leaderboard.board import Selection
     from fewdiv.runs.arguments import parse_names, parse_numbers
 
-    return Selection(
-        parse_names(suites), parse_names(budgets), parse_numbers(shots, "shots") if shots else ()
-    )
+    shot_counts = parse_numbers(shots, "shots") if shots else ()
+    return Selection(parse_names(suites), parse_names(budgets), shot_counts)
 
 
 def leaderboard(
@@ -70,7 +69,8 @@ def leaderboard(
     from fewdiv.leaderboard.sources import gather
     from fewdiv.runs.arguments import parse_names
 
-    views = parse_names(view) or (VIEWS if format == Format.html else DEFAULT_VIEWS)
+    default_views = VIEWS if format == Format.html else DEFAULT_VIEWS
+    views = parse_names(view) or default_views
     board = build_board(gather(paths or (), shipped), views, _selection(suite, budget, shots))
     if format == Format.html:
         from fewdiv.leaderboard.site.pages import write_site
@@ -81,8 +81,9 @@ def leaderboard(
     elif out.is_dir():
         raise InputError(f"{out} is a folder, and --format {format} writes one file. Give --out a file.")
     else:
-        # The mark tells a spreadsheet that the text is UTF-8.
-        write_atomically(out, "\ufeff" * (format == Format.csv) + _text(board.tables, format, styled=False))
+        # The byte-order mark tells a spreadsheet that the text is UTF-8.
+        encoding = "utf-8-sig" if format == Format.csv else "utf-8"
+        write_atomically(out, _text(board.tables, format, styled=False).encode(encoding))
         print(f"Wrote {out}")
     for line in board.notes:
         note(line)
@@ -91,13 +92,15 @@ def leaderboard(
 def _text(tables: "list[Table]", format: Format, styled: bool) -> str:
     from fewdiv.leaderboard.formats import latex, markdown, records, terminal
 
+    if format == Format.table:
+        return terminal.to_terminal(tables, styled)
     writers = {
         Format.markdown: markdown.to_markdown,
         Format.latex: latex.to_latex,
         Format.csv: records.to_csv,
         Format.json: records.to_json,
     }
-    return terminal.to_terminal(tables, styled) if format == Format.table else writers[format](tables)
+    return writers[format](tables)
 
 
 def compare(
@@ -112,11 +115,11 @@ def compare(
     json: flags.Json = False,
 ) -> None:
     """Test two methods against each other on the same episodes."""
-    from fewdiv.leaderboard.compare import compare
+    from fewdiv.leaderboard.compare import compare_sides
     from fewdiv.leaderboard.formats.records import LEADERBOARD_FORMAT
     from fewdiv.leaderboard.sources import gather
 
-    differences, notes = compare(a, b, gather(results or ()), _selection(suite, budget, shots))
+    differences, notes = compare_sides(a, b, gather(results or ()), _selection(suite, budget, shots))
     if json:
         print_json({"format": LEADERBOARD_FORMAT, "comparisons": [each.summary() for each in differences]})
     else:
@@ -125,8 +128,8 @@ def compare(
             print_table(headers, map(_comparison_row, rows), title)
             print()
         print(
-            "The difference is the first less the second, in points, with a 95% interval that covers\n"
-            "training and episodes; with one seed, episodes only. The effect size is Cohen's d on episodes."
+            "The difference is the first's accuracy minus the second's, in points. Its 95% interval covers\n"
+            "training and episodes, or with (ep.) episodes only. The effect size is Cohen's d on episodes."
         )
     for line in notes:
         note(line)
@@ -136,15 +139,19 @@ def _comparison_row(row: "Difference") -> list[str]:
     def shown(value: float | None, style: str) -> str:
         return "–" if value is None else format(value, style)
 
+    difference = f"{row.difference:+.2f} ± {shown(row.ci95, '.2f')}"
+    if row.gap.covers == "episodes":
+        difference += " (ep.)"
+    p_value = shown(row.p_value, ".3f")
+    if row.p_value is not None and row.p_value < 0.001:
+        p_value = "<0.001"
     return [
         row.suite,
         f"{row.accuracy_a:.2f}",
         f"{row.accuracy_b:.2f}",
-        f"{row.gap.mean:+.2f} ± {shown(row.gap.ci95, '.2f')}",
+        difference,
         ",".join(map(str, row.seeds)),
-        "<0.001"
-        if row.gap.p_value is not None and row.gap.p_value < 0.001
-        else shown(row.gap.p_value, ".3f"),
+        p_value,
         shown(row.effect_size, "+.2f"),
         row.verdict,
     ]

@@ -14,6 +14,7 @@ from fewdiv.progress import note
 from . import flags
 
 if TYPE_CHECKING:
+    from fewdiv.methods.check import Finding
     from fewdiv.results.result import Result
 
 
@@ -36,21 +37,29 @@ def check(
     settings: flags.Settings = None,
 ) -> None:
     """Test that a method keeps the contract, on a small data set."""
-    from fewdiv.methods.check import check_method
-    from fewdiv.methods.check_data import TRAIN_IMAGES
     from fewdiv.runs.arguments import parse_settings
 
-    note(f"Fitting {method} twice on {TRAIN_IMAGES} rendered images, with its smoke preset")
+    if failures := _run_checks(method, method, parse_settings(settings or ()), show_all=True):
+        raise RunError(f"{method} failed {len(failures)} check(s).", "".join(each.trace for each in failures))
+    print(f"{method} keeps the contract.")
+
+
+def _run_checks(name: str, method: str | Path, overrides: dict[str, str], show_all: bool) -> "list[Finding]":
+    """Print each check as it ends, or only those that fail. Returns the failures."""
+    from fewdiv.methods.check import check_method
+    from fewdiv.methods.check_data import TRAIN_IMAGES
+
+    note(f"Checking {name}: fitting it twice on {TRAIN_IMAGES} rendered images, with its smoke preset")
     failures = []
-    for finding in check_method(method, parse_settings(settings or ())):
+    for finding in check_method(method, overrides):
+        if finding.status == "failed":
+            failures.append(finding)
+        elif not show_all:
+            continue
         print(f"{finding.status:8}{finding.check}", flush=True)
         if finding.explanation:
             print(f"{'':8}{finding.explanation}")
-        if finding.status == "failed":
-            failures.append(finding)
-    if failures:
-        raise RunError(f"{method} failed {len(failures)} check(s).", "".join(each.trace for each in failures))
-    print(f"{method} keeps the contract.")
+    return failures
 
 
 def submit(
@@ -62,17 +71,25 @@ def submit(
         Path | None, typer.Option(help="Write the whole submission here, such as CHECKOUT/submissions/NAME.")
     ] = None,
 ) -> None:
-    """Gather a method's results into its submission folder, and say what a ranked entry still needs."""
-    from fewdiv.leaderboard.submit import find_submission, missing_for_rank, submit
+    """Check a method, gather its results into its submission, and say what a ranked entry still needs."""
+    from fewdiv.leaderboard.submit import choose_results, find_submission, missing_for_rank, write_submission
     from fewdiv.methods.registry import find_method
 
     submission = find_submission(method)
-    gathered = submit(submission, find_method(submission.folder).code_sha256, results or (), out)
-    folder = os.path.relpath(gathered.folder)
-    print(f"{folder} holds {sum(len(entry.results) for entry in gathered.entries)} result(s).")
-    for line in gathered.notes:
+    choice = choose_results(submission, find_method(submission.folder).code_sha256, results or (), out)
+    if failures := _run_checks(submission.name, submission.folder, {}, show_all=False):
+        raise RunError(
+            f"Nothing was submitted: {submission.name} failed {len(failures)} check(s), listed above, so its "
+            "results cannot be trusted. Mend it, and evaluate it again.",
+            "".join(each.trace for each in failures),
+        )
+    notes = choice.notes + write_submission(choice)
+
+    folder = os.path.relpath(choice.folder)
+    print(f"{folder} holds {len(choice.results)} result(s) of revision {submission.revision}.")
+    for line in notes:
         print(line)
-    missing = [line for entry in gathered.entries for line in missing_for_rank(entry)]
+    missing = [line for entry in choice.entries for line in missing_for_rank(entry)]
     print("Missing:" if missing else "Nothing is missing: it is ranked on every suite that it was run on.")
     for line in missing:
         print(f"  {line}")
@@ -104,9 +121,9 @@ def verify(
         raise InputError("--tolerance and --method are for a rerun. Add --rerun.")
     verdict = verify(path)
     _reject(path, verdict.problems)
-    count = len(verdict.results)
-    print(f"Verified {len(verdict.submissions)} submission(s) and {count} result(s).")
-    print(f"Scores match the predictions in all; episodes are confirmed in {count - len(verdict.unchecked)}.")
+    confirmed = len(verdict.results) - len(verdict.unchecked)
+    print(f"Verified {len(verdict.submissions)} submission(s) and {len(verdict.results)} result(s).")
+    print(f"Scores match the predictions in all; episodes are confirmed in {confirmed}.")
     for suite, count in Counter(result.suite for result in verdict.unchecked).items():
         print(f"Unchecked: the episodes of {count} result(s) on {suite}, whose data is not here.")
     if rerun:
@@ -118,16 +135,21 @@ def verify(
 def _rerun(
     path: Path, results: "list[Result]", method: str | None, device: str, tolerance: float | None
 ) -> None:
-    from fewdiv.leaderboard.rerun import can_rerun, rerun
+    from fewdiv.leaderboard.grouping import grouped
+    from fewdiv.leaderboard.rerun import rerun, why_not_rerun
 
-    possible, problems = [result for result in results if can_rerun(result)], []
-    for suite, count in Counter(result.suite for result in results if not can_rerun(result)).items():
-        print(f"Not rerun: {count} result(s) on {suite}, whose copy of the data is not here.")
+    by_obstacle = grouped(results, lambda result: why_not_rerun(result, method))
+    possible = by_obstacle.pop(None, [])
+    for obstacle, held_back in by_obstacle.items():
+        print(f"Not rerun: {len(held_back)} result(s) {obstacle}.")
     if not possible:
-        raise InputError(f"Nothing in {path} can be rerun here. `fewdiv data status` shows what data is.")
+        raise InputError(
+            f"Nothing in {path} can be rerun here, as listed above. `fewdiv data status` shows your data."
+        )
+    problems = []
     for each in rerun(possible, method, device, tolerance):
-        stored, rule = each.stored, "none" if each.tolerance is None else f"{each.tolerance:g} points"
-        rule += f" on average over {len(each.gaps)} seeds" * (len(each.gaps) > 1)
+        stored = each.stored
+        rule = "none" if each.tolerance is None else f"{each.tolerance:g} points{each.averaging}"
         print(
             f"{stored.method} on {stored.suite}, {stored.shots}-shot, {stored.budget}, seed {stored.seed}: "
             f"{stored.accuracy:.2f} stored, {each.again.accuracy:.2f} rerun, {each.agreement:.2f}% of "

@@ -2,7 +2,6 @@
 
 from fewdiv.results.result import Result
 from fewdiv.results.statistics import mean_and_ci95
-from fewdiv.tasks.suites import declared_suites
 
 from .episode_hashes import Expected, shipped_expectation, shipped_fingerprint, tasks_digest
 
@@ -14,14 +13,15 @@ DIVERSITY_RANGES = {"score": 1, "error": 1, "random_level": 1, "learnability": 1
 
 def result_problem(result: Result) -> str | None:
     """The first thing that is wrong, as a phrase that names the field."""
+    for check in (_suite_problem, _shipped_hash_problem, _score_problem, _options_problem, _impossible_field):
+        if problem := check(result):
+            return problem
+    return None
+
+
+def _shipped_hash_problem(result: Result) -> str | None:
     expected = shipped_expectation(result)
-    return (
-        _suite_problem(result)
-        or (episodes_problem(result, expected) if expected else None)
-        or _score_problem(result)
-        or _options_problem(result)
-        or _impossible_field(result)
-    )
+    return episodes_problem(result, expected) if expected else None
 
 
 def episodes_problem(result: Result, expected: Expected) -> str | None:
@@ -34,16 +34,22 @@ def episodes_problem(result: Result, expected: Expected) -> str | None:
 
 
 def _score_problem(result: Result) -> str | None:
-    rescored = mean_and_ci95(result.episode_accuracies())
-    for field, true in zip(("accuracy", "ci95"), rescored, strict=True):
-        stated = getattr(result, field)
-        if (stated is None) != (true is None) or abs((stated or 0) - (true or 0)) > _ROUNDING:
-            return f"field '{field}' is {stated}, but the stored predictions give {true and round(true, 6)}"
+    accuracy, ci95 = mean_and_ci95(result.episode_accuracies())
+    for field, stated, rescored in (("accuracy", result.accuracy, accuracy), ("ci95", result.ci95, ci95)):
+        if not _same_figure(stated, rescored):
+            shown = None if rescored is None else round(rescored, 6)
+            return f"field '{field}' is {stated}, but the stored predictions give {shown}"
     return None
 
 
+def _same_figure(a: float | None, b: float | None) -> bool:
+    if a is None or b is None:
+        return a == b
+    return abs(a - b) <= _ROUNDING
+
+
 def _suite_problem(result: Result) -> str | None:
-    suite = declared_suites().get(result.suite)
+    suite = result.declared_suite
     if suite is None:
         return None
     if result.suite_version > suite.version:

@@ -1,13 +1,14 @@
 """The leaderboard: the chosen views of the chosen results."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from fewdiv.errors import unknown
 from fewdiv.results.result import BUDGETS
-from fewdiv.tasks.suites import GROUPS, custom_suite_names, declared_suites, group_suites
+from fewdiv.tasks.suites import GROUPS, custom_suites, declared_suites, group_suites, is_group
 
-from .entries import Entry, build_entries
+from .entries import Entry, build_entries, with_runs_in
 from .ranking import ablation_tables, accuracy_tables
 from .reported import reported_correlations, reported_tables
 from .settings import Setting
@@ -28,30 +29,35 @@ class Selection:
     budgets: Sequence[str] = ()
     shots: Sequence[int] = ()
 
-    def has(self, suite: str, shots: int | None) -> bool:
-        members = [each.name for name in self.suites if name in GROUPS for each in group_suites(name)]
-        has_suite = not self.suites or suite in (*self.suites, *members)
-        return has_suite and (not self.shots or shots is None or shots in self.shots)
+    @cached_property
+    def _group_members(self) -> set[str]:
+        return {suite.name for name in self.suites if is_group(name) for suite in group_suites(name)}
+
+    def has(self, suite: str, shots: int | None, custom: bool = False) -> bool:
+        """`shots` is None for a figure that has none. A `custom` suite is in no group, whatever its name."""
+        if self.shots and shots is not None and shots not in self.shots:
+            return False
+        if not self.suites or suite in self.suites:
+            return True
+        return not custom and suite in self._group_members
 
     def _keeps(self, setting: Setting) -> bool:
-        return self.has(setting.suite, setting.shots) and setting.budget in (self.budgets or BUDGETS)
+        if self.budgets and setting.budget not in self.budgets:
+            return False
+        return self.has(setting.suite, setting.shots, setting.is_custom)
 
     def require_known(self, entries: Sequence[Entry]) -> None:
-        run = {setting.suite for entry in entries for setting in entry.runs}
-        _require("suite", self.suites, [*{*GROUPS, *declared_suites(), *custom_suite_names(), *run}])
+        with_results = {setting.suite for entry in entries for setting in entry.runs}
+        known = {*GROUPS, *declared_suites(), *with_results}
+        if not known.issuperset(self.suites):
+            _require("suite", self.suites, known | {suite.name for suite in custom_suites()})
         _require("budget", self.budgets, BUDGETS)
 
     def apply(self, entries: Sequence[Entry]) -> list[Entry]:
-        narrowed = [
-            replace(
-                entry, runs={setting: runs for setting, runs in entry.runs.items() if self._keeps(setting)}
-            )
-            for entry in entries
-        ]
-        return [entry for entry in narrowed if entry.runs]
+        return with_runs_in(entries, self._keeps)
 
 
-def _require(what: str, names: Sequence[str], known: Sequence[str]) -> None:
+def _require(what: str, names: Sequence[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
             raise unknown(what, name, known)
@@ -68,24 +74,30 @@ def build_board(
     sources: Sources, views: Sequence[str] = DEFAULT_VIEWS, selection: Selection | None = None
 ) -> Board:
     _require("view", views, [*VIEWS, "all"])
-    views, selection = VIEWS if "all" in views else views, selection or Selection()
+    if "all" in views:
+        views = VIEWS
+    selection = selection or Selection()
     entries, notes = build_entries(sources)
     selection.require_known(entries)
     entries = selection.apply(entries)
-    of_suites = [
-        each for each in sources.measurements if not each.trainer and selection.has(each.suite, None)
-    ]
-    makers: dict[str, Callable[[], list[Table]]] = {
-        "accuracy": lambda: accuracy_tables(entries),
-        "ablations": lambda: ablation_tables(entries),
-        "diversity": lambda: diversity_tables(entries, sources.measurements) + suite_tables(of_suites),
-        "diversity-accuracy": lambda: correlation_tables(entries),
-        "compute": lambda: compute_tables(entries),
-    }
-    tables = [table for view, make in makers.items() if view in views for table in make()]
+
+    tables = []
+    if "accuracy" in views:
+        tables += accuracy_tables(entries)
+    if "ablations" in views:
+        tables += ablation_tables(entries)
+    if "diversity" in views:
+        tables += diversity_tables(entries, sources.measurements)
+        of_suites = [each for each in sources.measurements if each.trainer is None]
+        tables += suite_tables([each for each in of_suites if selection.has(each.suite, None)])
+    if "diversity-accuracy" in views:
+        tables += correlation_tables(entries)
+    if "compute" in views:
+        tables += compute_tables(entries)
     if not tables and set(views) != {"reported"}:
         notes.append("There are no measured results to show. `fewdiv eval` makes some.")
     if "reported" in views:
         tables += reported_tables(selection.has)
-        tables += reported_correlations(selection.has) if "diversity-accuracy" in views else []
+        if "diversity-accuracy" in views:
+            tables += reported_correlations(selection.has)
     return Board(tables, entries, notes)

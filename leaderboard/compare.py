@@ -1,121 +1,255 @@
 """Two methods on the same episodes: the paired difference, its interval and its effect size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 from fewdiv.errors import InputError, unknown
-from fewdiv.results.statistics import Estimate, effect_size, estimate
+from fewdiv.results.result import Result
+from fewdiv.results.statistics import Estimate, effect_size
 
 from .board import Selection
-from .entries import Entry, build_entries, paired_seeds, variant_name
-from .ranking import like_settings, scopes
+from .entries import Entry, build_entries, current_revisions, paired_seeds, variant_name
+from .ranking import like_settings, paired_difference, scopes
 from .settings import Setting
 from .sources import Sources, load_given
+
+# A method as the leaderboard names it, a path to its results, or the results themselves.
+Side = str | Sequence[Result]
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A less B, in points of accuracy, over the seeds that both have."""
+    """A's accuracy minus B's, in points, over the seeds that both have."""
 
-    title: str
+    title: str  # of the leaderboard's table that holds the suite
     suite: str
     setting: Setting
     a: str
     b: str
+    names: tuple[str, str]  # what to call the sides: `a` and `b`, unless two folders hold the same method
     seeds: list[int]
     accuracy_a: float
     accuracy_b: float
     gap: Estimate
     effect_size: float | None
-    given: tuple[str, str] | None = None  # the sides as the user named them
+    fitted_elsewhere: list[str]  # those of `names` whose training the benchmark did not see
 
     @property
-    def names(self) -> tuple[str, str]:
-        """What to call the sides: two folders may hold the same method."""
-        return self.given if self.given and self.a == self.b else (self.a, self.b)
+    def difference(self) -> float:
+        return self.gap.mean
+
+    @property
+    def ci95(self) -> float | None:
+        """Half the width of the difference's 95% interval. `gap.covers` says what it covers."""
+        return self.gap.ci95
+
+    @property
+    def p_value(self) -> float | None:
+        return self.gap.p_value
 
     @property
     def verdict(self) -> str:
         if not self.gap.differs_from_zero:
             return "cannot tell"
-        winner = self.names[0 if self.gap.mean > 0 else 1]
+        winner = self.names[0] if self.gap.mean > 0 else self.names[1]
         if abs(self.gap.mean) < (self.gap.ci95_episodes or 0):
             return f"{winner} is ahead, within episode noise"
-        return f"{winner} is better" + " (these fits)" * (len(self.seeds) < 2)
+        if self.gap.covers == "episodes":
+            return f"{winner} is better (these fits)"
+        return f"{winner} is better"
 
-    def summary(self) -> dict:
+    def summary(self) -> dict[str, Any]:
         """What `fewdiv compare --json` prints."""
-        own = "suite a b seeds accuracy_a accuracy_b effect_size"
-        return (
-            {name: getattr(self, name) for name in own.split()}
-            | {name: getattr(self.setting, name) for name in ("budget", "split", "ways", "shots", "partial")}
-            | {"difference": self.gap.mean}
-            | {name: getattr(self.gap, name) for name in ("ci95", "ci95_episodes", "covers", "p_value")}
-        )
+        return {
+            "suite": self.suite,
+            "a": self.a,
+            "b": self.b,
+            "seeds": self.seeds,
+            "accuracy_a": self.accuracy_a,
+            "accuracy_b": self.accuracy_b,
+            "effect_size": self.effect_size,
+            "budget": self.setting.budget,
+            "split": self.setting.split,
+            "ways": self.setting.ways,
+            "shots": self.setting.shots,
+            "partial": self.setting.partial,
+            "difference": self.gap.mean,
+            "ci95": self.gap.ci95,
+            "ci95_episodes": self.gap.ci95_episodes,
+            "covers": self.gap.covers,
+            "p_value": self.gap.p_value,
+            "factors": [name for name, _ in self.setting.factors]
+            if self.suite == self.setting.suite
+            else None,
+            "fitted_elsewhere": self.fitted_elsewhere,
+        }
 
 
 def find_side(name: str, entries: Sequence[Entry], sources: Sources) -> list[Entry]:
     """The entries that a name stands for, or those at a path."""
     file, _, class_name = name.rpartition(":")
     wanted = class_name if file.endswith(".py") else name
-    if named := [entry for entry in entries if wanted in (entry.label, variant_name(entry.first))]:
-        return named
+    named = [entry for entry in entries if wanted in (entry.label, variant_name(entry.first))]
+    if named:
+        return _of_one_revision(named, sources)
     if name in sources.submissions and not any(entry.first.method == name for entry in entries):
         raise InputError(
             f"{name} has no results yet. `fewdiv eval --method {name} --suite builtin` makes some."
         )
     if not Path(name).exists():
-        if wanted == name and "[" not in name and Path(name).name != name:
+        looks_like_a_path = wanted == name and "[" not in name and Path(name).name != name
+        if looks_like_a_path:
             raise InputError(f"{name} does not exist. Give a folder or file of results, or a method's name.")
         raise unknown("method with results", wanted, {entry.label for entry in entries})
     found, _ = build_entries(Sources([], load_given([Path(name)]), sources.submissions))
-    if len(labels := sorted({entry.label for entry in found})) > 1:
+    if len(variants := _variants(found)) > 1:
         raise InputError(
-            f"{name} holds results of {', '.join(labels)}. Name one, and add `--results {name}`."
+            f"{name} holds results of {', '.join(variants)}. Name one, and add `--results {name}`."
         )
-    return found
+    return _of_one_revision(found, sources)
 
 
-def compare(a: str, b: str, sources: Sources, selection: Selection) -> tuple[list[Difference], list[str]]:
+def _variants(entries: Sequence[Entry]) -> list[str]:
+    return sorted({variant_name(entry.first) for entry in entries})
+
+
+def _of_one_revision(entries: list[Entry], sources: Sources) -> list[Entry]:
+    """Those of the method's current revision, or else of the highest."""
+    revisions = {entry.first.revision for entry in entries}
+    current = current_revisions(sources).get(entries[0].first.method)
+    chosen = current if current in revisions else max(revisions)
+    return [entry for entry in entries if entry.first.revision == chosen]
+
+
+def _entries_of_results(
+    name: str, results: Sequence[Result], sources: Sources
+) -> tuple[list[Entry], list[str]]:
+    found, notes = build_entries(Sources([], list(results), sources.submissions))
+    if not found:
+        raise InputError(f"{name} holds no results.")
+    if len(variants := _variants(found)) > 1:
+        raise InputError(f"{name} holds results of {', '.join(variants)}. Pass those of one method.")
+    return _of_one_revision(found, sources), notes
+
+
+def compare_sides(
+    a: Side, b: Side, sources: Sources, selection: Selection
+) -> tuple[list[Difference], list[str]]:
     """The differences in every setting that both were run in, and notes on what was left out."""
-    entries, notes = build_entries(sources)
-    sides = [find_side(name, entries, sources) for name in (a, b)]
-    notes = [note for note in notes if any(note.startswith(f"{side[0].label},") for side in sides)]
+    entries, all_notes = build_entries(sources)
+    names, sides, notes = [], [], []
+    for letter, side in (("a", a), ("b", b)):
+        if isinstance(side, str):
+            found = find_side(side, entries, sources)
+            about_it = (f"{variant_name(found[0].first)},", f"{found[0].label},")
+            side_notes = [note for note in all_notes if note.startswith(about_it)]
+        else:
+            found, side_notes = _entries_of_results(letter, side, sources)
+        names.append(side if isinstance(side, str) else letter)
+        sides.append(found)
+        notes += [note for note in side_notes if note not in notes]
     selection.require_known([*entries, *sides[0], *sides[1]])
-    firsts, seconds = map(selection.apply, sides)
+    entries_a, entries_b = map(selection.apply, sides)
+
     differences = []
-    for title, settings in like_settings([*firsts, *seconds]).items():
+    for title, settings in like_settings([*entries_a, *entries_b]).items():
         for column, scope in scopes(settings):
-            # A name can stand for a shipped entry and then the user's; the user's wins a tie.
-            pairs = [(x, y, paired_seeds(x, y, scope)) for x in firsts[::-1] for y in seconds[::-1]]
-            pairs = [pair for pair in pairs if pair[2] and (a == b or pair[0].runs != pair[1].runs)]
-            if pairs:
-                x, y, seeds = max(pairs, key=lambda pair: len(pair[2]))
-                found = _difference(title, column.title, scope, x, y, seeds)
-                differences.append(replace(found, given=(a, b)))
+            if pair := _best_pair(entries_a, entries_b, scope, with_itself=a == b):
+                differences.append(_difference(title, column.title, scope, *pair, (names[0], names[1])))
     if not differences:
-        raise InputError(
-            f"{a} and {b} share no episodes: they need the same suite, data, budget, shots and seed. "
-            f"{a} has {_describe(firsts)}; {b} has {_describe(seconds)}. Run `fewdiv eval` on both alike."
-        )
+        reason = _why_nothing_is_shared(names[0], entries_a, names[1], entries_b)
+        raise InputError(f"{names[0]} and {names[1]} share no episodes. {reason}")
+    for name in dict.fromkeys(name for each in differences for name in each.fitted_elsewhere):
+        notes.append(f"{name} was fitted outside fewdiv, so no interval here covers its training.")
     return differences, notes
 
 
+def _best_pair(
+    entries_a: Sequence[Entry], entries_b: Sequence[Entry], scope: list[Setting], with_itself: bool
+) -> tuple[Entry, Entry] | None:
+    """The two with the most seeds in common. Of a shipped entry and the user's, the user's wins a tie."""
+    pairs = []
+    for a, b in product(reversed(entries_a), reversed(entries_b)):
+        if paired_seeds(a, b, scope) and (with_itself or a.runs != b.runs):
+            pairs.append((a, b))
+    return max(pairs, key=lambda pair: len(paired_seeds(pair[0], pair[1], scope)), default=None)
+
+
 def _difference(
-    title: str, suite: str, scope: list[Setting], a: Entry, b: Entry, seeds: list[int]
+    title: str, suite: str, scope: list[Setting], a: Entry, b: Entry, given_names: tuple[str, str]
 ) -> Difference:
-    first, second = a.scores(scope, seeds), b.scores(scope, seeds)
-    gaps = first - second
-    accuracies = float(first.mean()), float(second.mean())
-    statistics = estimate(gaps, over_seeds=True), effect_size(gaps)
-    return Difference(title, suite, scope[0], a.label, b.label, seeds, *accuracies, *statistics)
+    seeds = paired_seeds(a, b, scope)
+    scores_a, scores_b = a.scores(scope, seeds), b.scores(scope, seeds)
+    names = given_names if a.label == b.label else (a.label, b.label)
+    return Difference(
+        title=title,
+        suite=suite,
+        setting=scope[0],
+        a=a.label,
+        b=b.label,
+        names=names,
+        seeds=seeds,
+        accuracy_a=float(scores_a.mean()),
+        accuracy_b=float(scores_b.mean()),
+        gap=paired_difference(a, b, scope, seeds),
+        effect_size=effect_size(scores_a - scores_b),
+        fitted_elsewhere=[name for name, entry in zip(names, (a, b), strict=True) if entry.fitted_elsewhere],
+    )
 
 
-def _describe(entries: Sequence[Entry]) -> str:
-    runs = [
-        f"{setting.suite} ({setting.conditions}, seeds {','.join(map(str, by_seed))})"
-        for entry in entries
-        for setting, by_seed in entry.runs.items()
-    ]
-    return ", ".join(runs[:3]) + f" and {len(runs) - 3} more" * (len(runs) > 3) if runs else "none selected"
+def _why_nothing_is_shared(
+    name_a: str, entries_a: Sequence[Entry], name_b: str, entries_b: Sequence[Entry]
+) -> str:
+    """What differs between the two sides' most alike runs."""
+    for name, entries in ((name_a, entries_a), (name_b, entries_b)):
+        if not entries:
+            return f"{name} has no results with the chosen --suite, --budget and --shots."
+    runs_a = [list(by_seed.values()) for entry in entries_a for by_seed in entry.runs.values()]
+    runs_b = [list(by_seed.values()) for entry in entries_b for by_seed in entry.runs.values()]
+    contrasts = [(a[0].suite, _contrast(a, b)) for a, b in product(runs_a, runs_b)]
+    suite, contrast = min(contrasts, key=lambda each: ("suite" in each[1], len(each[1])))
+    if not contrast:
+        return "Both stand for the very same results."
+    parts = [f"{what} ({a} for {name_a}, {b} for {name_b})" for what, (a, b) in contrast.items()]
+    where = "" if "suite" in contrast else f", on {suite},"
+    return f"Their closest runs{where} differ in {'; '.join(parts)}. Run `fewdiv eval` on both alike."
+
+
+def _contrast(a: Sequence[Result], b: Sequence[Result]) -> dict[str, tuple[object, object]]:
+    """By name, what differs between two lists of seeds that each share a setting."""
+    facts_a, facts_b = _facts(Setting.of(a[0])), _facts(Setting.of(b[0]))
+    contrast = {name: (facts_a[name], facts_b[name]) for name in facts_a if facts_a[name] != facts_b[name]}
+    if "suite" in contrast:
+        # These follow from the suite.
+        for name in ("suite version", "tested factors", "data"):
+            contrast.pop(name, None)
+    hashes_a = {result.seed: result.episodes_sha256 for result in a}
+    hashes_b = {result.seed: result.episodes_sha256 for result in b}
+    shared_seeds = sorted(hashes_a.keys() & hashes_b.keys())
+    if not shared_seeds:
+        contrast["seeds"] = ",".join(map(str, hashes_a)), ",".join(map(str, hashes_b))
+    elif not contrast and hashes_a[shared_seeds[0]] != hashes_b[shared_seeds[0]]:
+        contrast["the episodes' hash"] = hashes_a[shared_seeds[0]][:12], hashes_b[shared_seeds[0]][:12]
+    return contrast
+
+
+def _facts(setting: Setting) -> dict[str, object]:
+    copies = [f"{name} {fingerprint[:8]}" for name, fingerprint in setting.fingerprints.items()]
+    data = " and ".join(copies)
+    if setting.partial:
+        data = f"part of {data}"
+    return {
+        "suite": setting.distinct_name,
+        "suite version": setting.suite_version,
+        "tested factors": ", ".join(f"{name} of {levels} levels" for name, levels in setting.factors),
+        "data": data,
+        "budget": setting.budget,
+        "split": setting.split,
+        "ways": setting.ways,
+        "shots": setting.shots,
+        "queries": setting.queries,
+        "episodes": setting.episodes,
+    }

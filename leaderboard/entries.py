@@ -1,73 +1,92 @@
-"""Entries: the results of one version of a method, with one set of options, at one budget."""
+"""Entries: the results of one version of a method, with one set of overrides, at one budget."""
 
 import json
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fewdiv.methods.submission import Submission
 from fewdiv.results.result import Result
 
+from .grouping import grouped
 from .settings import RANKED_SEEDS, Setting
-from .sources import Sources, last_used
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
+from .sources import Sources
+from .versions import Version, has_mistakes, last_used, runs_not_repeated, split_versions, versions_to_show
 
 
 def assignments(overrides: dict) -> list[str]:
     """As they are given to `--set`."""
-    return [
-        f"{name}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
-        for name, value in sorted(overrides.items())
-    ]
+    texts = []
+    for name, value in sorted(overrides.items()):
+        text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+        texts.append(f"{name}={text}")
+    return texts
 
 
 def variant_name(result: Result) -> str:
-    name = (
-        f"{result.method}[{','.join(assignments(result.overrides))}]" if result.overrides else result.method
-    )
+    """The method's name, with any overrides in brackets: `dress[meta_steps=100]`."""
+    name = result.method
+    if result.overrides:
+        name += f"[{','.join(assignments(result.overrides))}]"
     return "".join(letter if letter.isprintable() else "\ufffd" for letter in name)
 
 
-def entry_key(result: Result) -> tuple[str, str, str]:
-    return variant_name(result), result.budget, result.split
+def eval_flags(result: Result, seeds: Iterable[int]) -> list[str]:
+    """The flags of `fewdiv eval`, but for the method, that run these seeds in the setting of `result`."""
+    flags: dict[str, object] = {
+        "suite": result.suite,
+        "budget": result.budget,
+        "shots": result.shots,
+        "seeds": ",".join(map(str, seeds)),
+    }
+    if result.split != "test":
+        flags["split"] = result.split
+    flags.update(Setting.of(result).shape_changes)
+    words = []
+    for flag, value in flags.items():
+        words += [f"--{flag}", str(value)]
+    for assignment in assignments(result.overrides):
+        words += ["--set", assignment]
+    return words
 
 
-def version_of(result: Result) -> tuple[str, str]:
-    return result.code_sha256, json.dumps(result.options, sort_keys=True)
+class EntryKey(NamedTuple):
+    """Results that agree in these share a row, if they are also of one version."""
 
+    variant: str
+    revision: int
+    budget: str
+    split: str
 
-def newest_version(results: Sequence[Result]) -> list[Result]:
-    """Those with the code and options of the one that was last used."""
-    newest = version_of(last_used(results))
-    return [result for result in results if version_of(result) == newest]
+    @classmethod
+    def of(cls, result: Result) -> "EntryKey":
+        return cls(variant_name(result), result.revision, result.budget, result.split)
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
+    """What one row shows, across all tables."""
+
     label: str
     runs: dict[Setting, dict[int, Result]]  # by seed
     submission: Submission | None
 
     @classmethod
-    def of(cls, results: Sequence[Result], submission: Submission | None, suffix: str = "") -> "Entry":
-        """`results` share their version. Of two runs of one seed, the later counts."""
+    def of(
+        cls, results: Sequence[Result], submission: Submission | None, remarks: Sequence[str] = ()
+    ) -> "Entry":
+        """`results` share their version. Of two runs of one seed, the last used counts."""
         runs: dict[Setting, dict[int, Result]] = defaultdict(dict)
-        for result in sorted(results, key=lambda result: (result.seed, result.created)):
+        for result in sorted(results, key=lambda result: (result.seed, last_used(result))):
             runs[Setting.of(result)][result.seed] = result
-        return cls(variant_name(results[0]) + suffix, dict(runs), submission)
+        label = variant_name(results[0])
+        if remarks:
+            label += f" ({', '.join(remarks)})"
+        return cls(label, dict(runs), submission)
 
     @property
     def results(self) -> list[Result]:
@@ -75,16 +94,21 @@ class Entry:
 
     @property
     def first(self) -> Result:
-        """Stands for all in what they share: method, code, options, budget and split."""
+        """Stands for all in what they share: method, revision, overrides, budget and split."""
         return self.results[0]
 
     @property
     def ablation_of(self) -> str | None:
         return self.submission.ablation_of if self.submission else None
 
+    @property
+    def fitted_elsewhere(self) -> bool:
+        return any(result.fitted_elsewhere for result in self.results)
+
     def seeds(self, settings: Sequence[Setting]) -> list[int]:
         """Those that were run in every one of `settings`."""
-        return sorted(set.intersection(*(set(self.runs.get(setting, ())) for setting in settings)))
+        seeds_by_setting = [set(self.runs.get(setting, ())) for setting in settings]
+        return sorted(set.intersection(*seeds_by_setting))
 
     def counted_seeds(self, settings: Sequence[Setting]) -> list[int]:
         """A ranked score ends at the first seed that is absent, so that lucky ones cannot be picked."""
@@ -94,7 +118,8 @@ class Entry:
         return [seed for place, seed in enumerate(seeds) if seed == place]
 
     def missing_seeds(self, settings: Sequence[Setting]) -> list[int]:
-        return sorted(set(RANKED_SEEDS.get(settings[0].budget, ())) - set(self.seeds(settings)))
+        needed = RANKED_SEEDS.get(settings[0].budget, ())
+        return sorted(set(needed) - set(self.seeds(settings)))
 
     def status(self, settings: Sequence[Setting]) -> str:
         if settings[0].why_unranked:
@@ -109,12 +134,18 @@ class Entry:
 
     def command(self, setting: Setting, seeds: Iterable[int]) -> str:
         """The shell command that runs these seeds."""
-        flags: dict[str, object] = {"method": self.first.method, "suite": setting.suite}
-        flags |= {"budget": setting.budget, "shots": setting.shots, "seeds": ",".join(map(str, seeds))}
-        flags |= ({} if setting.split == "test" else {"split": setting.split}) | setting.shape_changes
-        words = [word for flag, value in flags.items() for word in (f"--{flag}", str(value))]
-        words += [word for each in assignments(self.first.overrides) for word in ("--set", each)]
-        return shlex.join(["fewdiv", "eval", *words])
+        result = next(iter(self.runs[setting].values()))
+        return shlex.join(["fewdiv", "eval", "--method", result.method, *eval_flags(result, seeds)])
+
+
+def with_runs_in(entries: Sequence[Entry], keep: Callable[[Setting], bool]) -> list[Entry]:
+    """The entries with only their runs in settings to `keep`, less those that have none."""
+    narrowed = []
+    for entry in entries:
+        runs = {setting: by_seed for setting, by_seed in entry.runs.items() if keep(setting)}
+        if runs:
+            narrowed.append(replace(entry, runs=runs))
+    return narrowed
 
 
 def paired_seeds(a: Entry, b: Entry, settings: Sequence[Setting]) -> list[int]:
@@ -127,27 +158,76 @@ def paired_seeds(a: Entry, b: Entry, settings: Sequence[Setting]) -> list[int]:
 
 
 def build_entries(sources: Sources) -> tuple[list[Entry], list[str]]:
-    """The entries, and a note on whatever was left out.
-
-    A user's runs join a shipped entry if code and options agree, and else stand beside it.
-    """
-    shipped, own = grouped(sources.shipped, entry_key), grouped(sources.own, entry_key)
+    """The entries, and notes on whatever was left out. Each note starts with a method's name."""
+    shipped = grouped(sources.shipped, EntryKey.of)
+    own = grouped(sources.own, EntryKey.of)
+    revisions = current_revisions(sources)
     entries, notes = [], []
-    for key in sorted({*shipped, *own}):
-        found = [side[key] for side in (shipped, own) if key in side]
-        kept = [newest_version(results) for results in found]
-        if stale := sum(map(len, found)) - sum(map(len, kept)):
-            notes.append(f"{key[0]}, {key[1]} budget: left out {stale} result(s) of earlier code or options.")
-        versions = grouped((result for results in kept for result in results), version_of)
-        for results, suffix in zip(versions.values(), ("", " (yours)"), strict=False):
-            entries.append(Entry.of(results, sources.submissions.get(results[0].method), suffix))
+    for key in sorted({*shipped, *own}, key=lambda key: (key.variant, -key.revision, key)):
+        results = [*shipped.get(key, ()), *own.get(key, ())]
+        method = results[0].method
+        shipped_version = split_versions(shipped[key])[0] if key in shipped else None
+        own_versions = versions_to_show(own[key]) if key in own else []
+        rows = _rows(shipped_version, own_versions)
+        for version, remarks in rows:
+            if key.revision != revisions[method]:
+                remarks = [f"revision {key.revision}", *remarks]
+            entries.append(Entry.of(version.results, sources.submissions.get(method), remarks))
+
+        about = f"{key.variant}, {key.budget} budget"
+        if left_out := len(results) - sum(len(version.results) for version, _ in rows):
+            notes.append(f"{about}: left out {left_out} result(s) of earlier code, options or input files.")
+        if any(_EARLIER_FEWDIV in remarks for _, remarks in rows):
+            notes.append(f"{about}: {_how_to_join(*own_versions)}")
     for entry in entries:
-        ignored = {
-            seed for each in entry.runs for seed in {*entry.runs[each]} - {*entry.counted_seeds([each])}
-        }
-        if ignored:
+        if uncounted := _uncounted_seeds(entry):
             notes.append(
                 f"{entry.label}, {entry.first.budget} budget: a ranked score leaves out seed(s) "
-                f"{','.join(map(str, sorted(ignored)))} where an earlier seed was not run."
+                f"{','.join(map(str, uncounted))} where an earlier seed was not run."
             )
     return entries, notes
+
+
+def current_revisions(sources: Sources) -> dict[str, int]:
+    """By method: the revision that its submission declares, or else the highest that has results."""
+    revisions: dict[str, int] = {}
+    for result in [*sources.shipped, *sources.own]:
+        revisions[result.method] = max(result.revision, revisions.get(result.method, 1))
+    return revisions | {name: submission.revision for name, submission in sources.submissions.items()}
+
+
+_EARLIER_FEWDIV = "earlier fewdiv"
+
+
+def _rows(shipped: Version | None, own: list[Version]) -> list[tuple[Version, list[str]]]:
+    """Each row's version, and the remarks that tell it from the others.
+
+    A user's version joins the shipped one if they are the same, and else stands beside it.
+    """
+    rows: list[tuple[Version, list[str]]] = [(shipped, [])] if shipped else []
+    for version in own:
+        if shipped and shipped.is_same_as(version):
+            shipped.add(version.results)
+            continue
+        remarks = ["yours"] if shipped else []
+        if version is not own[0]:
+            remarks.append(_EARLIER_FEWDIV)
+        rows.append((version, remarks))
+    return rows
+
+
+def _how_to_join(latest: Version, earlier: Version) -> str:
+    apart = "the results of an earlier fewdiv have their own row, as nothing shows that the code is the same."
+    telling_runs = [result for result in runs_not_repeated(earlier, latest) if has_mistakes(result)]
+    if not telling_runs:
+        return f"{apart} Evaluate their suites and seeds again to replace them."
+    quickest = min(telling_runs, key=lambda result: result.fit_seconds + result.test_seconds)
+    flags = shlex.join(eval_flags(quickest, [quickest.seed]))
+    return f"{apart} Evaluate it with `{flags}`: if that repeats the earlier predictions, the rows join."
+
+
+def _uncounted_seeds(entry: Entry) -> list[int]:
+    uncounted: set[int] = set()
+    for setting, by_seed in entry.runs.items():
+        uncounted |= by_seed.keys() - entry.counted_seeds([setting])
+    return sorted(uncounted)

@@ -27,11 +27,12 @@ _MARKED = re.compile(r"(?<=<!-- headline -->\n).*?(?=<!-- /headline -->)", re.S)
 
 def headline() -> str:
     entries, _ = build_entries(Sources(gather().shipped, [], {}))
-    by_name = {(entry.label, str(entry.first.budget)): entry for entry in entries}
-    titles = [f"`{suite}`{' (part)' * suite.startswith('celeba')}" for suite in SUITES]
+    # Only a method's highest revision has its bare name as its label.
+    by_label = {(entry.label, str(entry.first.budget)): entry for entry in entries}
+    titles = [f"`{suite}` (part)" if suite.startswith("celeba") else f"`{suite}`" for suite in SUITES]
     lines = [["method", "budget", "uses", *titles], [":--"] * 3 + ["--:"] * len(SUITES)]
     for method, budget, remark in ROWS:
-        entry = by_name[method, budget]
+        entry = by_label[method, budget]
         marks = entry_row(entry, list(entry.runs), []).marks
         lines.append([f"`{method}`{marks}", budget, remark, *(_cell(entry, suite) for suite in SUITES)])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
@@ -50,4 +51,5 @@ def with_headline(readme: str) -> str:
 
 
 if __name__ == "__main__":
-    write_atomically(Path("README.md"), with_headline(Path("README.md").read_text(encoding="utf-8")))
+    path = Path("README.md")
+    write_atomically(path, with_headline(path.read_text(encoding="utf-8")))

@@ -5,51 +5,67 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fewdiv.results.statistics import Estimate, estimate
-from fewdiv.tasks.suites import declared_suites
 
-from .entries import Entry, grouped, paired_seeds
-from .settings import GROUP_TITLES, RANKED_SEEDS, Setting
+from .entries import Entry, paired_seeds
+from .grouping import grouped
+from .settings import RANKED_SEEDS, Setting, suites_of_group
 from .tables import Cell, Column, Row, Table
 
 OVERALL = "Overall"
+_STATUS_ORDER = ("ranked", "provisional", "variant", "unranked")
 
 
 def like_settings(entries: Sequence[Entry]) -> dict[str, list[Setting]]:
     """By title, the settings that can stand side by side in one table, a suite each."""
     uses = Counter(setting for entry in entries for setting in entry.runs)
+    ordered = sorted(uses, key=lambda setting: setting.order)
     tables = {}
-    for title, settings in grouped(sorted(uses, key=lambda setting: setting.order), _title).items():
-        layers: list[list[Setting]] = []
-        for setting in sorted(settings, key=lambda setting: -uses[setting]):
-            layer = next((each for each in layers if not any(_clash(setting, other) for other in each)), None)
-            if layer is None:
-                layers.append([setting])
-            else:
-                layer.append(setting)
-        for number, layer in enumerate(layers, 1):
-            name = title if len(layers) == 1 else f"{title}, data or suite version {number} of {len(layers)}"
-            tables[name] = sorted(layer, key=lambda setting: setting.order)
+    for title, settings in grouped(ordered, lambda setting: _title(setting, ordered)).items():
+        parts = _split_clashes(sorted(settings, key=lambda setting: -uses[setting]))
+        for number, part in enumerate(parts, 1):
+            name = title if len(parts) == 1 else f"{title}, data or suite version {number} of {len(parts)}"
+            tables[name] = sorted(part, key=lambda setting: setting.order)
     return tables
 
 
-def _title(setting: Setting) -> str:
-    name = f" {setting.suite}" * (setting.group == "custom")
-    return f"{GROUP_TITLES[setting.group]}{name}: {setting.conditions}"
+def _title(setting: Setting, settings: Sequence[Setting]) -> str:
+    return f"{setting.heading}{factor_remark(setting, settings)}: {setting.conditions}"
 
 
-def _copies(setting: Setting) -> dict[str, str]:
-    return {setting.train_data: setting.train_fingerprint, setting.data: setting.data_fingerprint}
+def factor_remark(setting: Setting, settings: Sequence[Setting]) -> str:
+    """Names a custom suite's factors, if another of its name among `settings` tests others."""
+    if not setting.is_custom:
+        return ""
+    for other in settings:
+        is_namesake = other.is_custom and (other.suite, other.split) == (setting.suite, setting.split)
+        if is_namesake and other.factor_names != setting.factor_names:
+            return f" (testing {setting.factor_names})"
+    return ""
+
+
+def _split_clashes(settings: list[Setting]) -> list[list[Setting]]:
+    """Put each setting in the first part where it clashes with none."""
+    parts: list[list[Setting]] = []
+    for setting in settings:
+        for part in parts:
+            if not any(_clash(setting, other) for other in part):
+                part.append(setting)
+                break
+        else:
+            parts.append([setting])
+    return parts
 
 
 def _clash(a: Setting, b: Setting) -> bool:
-    copies = _copies(b)
-    return a.suite == b.suite or any(copies.get(data, each) != each for data, each in _copies(a).items())
+    """A table holds a suite once, and one copy of each data set."""
+    shared_data = a.fingerprints.keys() & b.fingerprints.keys()
+    return a.suite == b.suite or any(a.fingerprints[data] != b.fingerprints[data] for data in shared_data)
 
 
 def _absent_suites(settings: list[Setting]) -> list[str]:
     """Of the group that `settings` are in."""
-    group, present = settings[0].group, {setting.suite for setting in settings}
-    return [name for name, suite in declared_suites().items() if suite.group == group and name not in present]
+    present = {setting.suite for setting in settings}
+    return [name for name in suites_of_group(settings[0].group) if name not in present]
 
 
 def scopes(settings: list[Setting]) -> list[tuple[Column, list[Setting]]]:
@@ -63,11 +79,27 @@ def scopes(settings: list[Setting]) -> list[tuple[Column, list[Setting]]]:
 
 def accuracy_of(entry: Entry, settings: Sequence[Setting]) -> Estimate:
     scores = entry.scores(settings, entry.counted_seeds(settings))
-    return estimate(scores, over_seeds=not entry.missing_seeds(settings))
+    # A seed says nothing of a training that the benchmark did not run.
+    covers_training = not entry.missing_seeds(settings) and not entry.fitted_elsewhere
+    return estimate(scores, over_seeds=covers_training)
 
 
 def accuracy_cell(entry: Entry, settings: Sequence[Setting]) -> Cell | None:
-    return Cell.of(accuracy_of(entry, settings), entry.status(settings)) if entry.seeds(settings) else None
+    if not entry.seeds(settings):
+        return None
+    return Cell.of(accuracy_of(entry, settings), entry.status(settings))
+
+
+def paired_difference(a: Entry, b: Entry, settings: Sequence[Setting], seeds: Sequence[int]) -> Estimate:
+    """A's accuracy minus B's, on the same episodes."""
+    differences = a.scores(settings, seeds) - b.scores(settings, seeds)
+    if a.fitted_elsewhere and b.fitted_elsewhere:
+        return estimate(differences, over_seeds=False)
+    found = estimate(differences, over_seeds=True)
+    if a.fitted_elsewhere or b.fitted_elsewhere:
+        # The seeds vary one side's training only, which is not enough to claim it.
+        return replace(found, covers="episodes")
+    return found
 
 
 def entry_row(entry: Entry, settings: Sequence[Setting], cells: list[Cell | None]) -> Row:
@@ -76,43 +108,54 @@ def entry_row(entry: Entry, settings: Sequence[Setting], cells: list[Cell | None
     results = [result for setting in present for result in entry.runs[setting].values()]
     if any(result.supervised for result in results):
         track = "supervised"
+    elif any(result.external_data for result in results):
+        track = "external-data"
     else:
-        track = "external-data" if any(result.external_data for result in results) else "label-free"
-    statuses = {entry.status([setting]) for setting in present}
-    status = "ranked" if "ranked" in statuses else statuses.pop()
+        track = "label-free"
+    status = min((entry.status([setting]) for setting in present), key=_STATUS_ORDER.index)
     transductive = any(result.transductive for result in results)
     return Row(entry.label, track, cells, transductive, status, entry=entry)
 
 
 def data_notes(settings: Sequence[Setting]) -> list[str]:
-    copies = {data: each for setting in settings for data, each in _copies(setting).items()}
-    versions = "/".join(str(version) for version in sorted({setting.suite_version for setting in settings}))
-    notes = [f"Suite version {versions}; data {', '.join(f'{d} {f[:8]}' for d, f in copies.items())}."]
+    fingerprints: dict[str, str] = {}
+    for setting in settings:
+        fingerprints |= setting.fingerprints
+    data = ", ".join(f"{name} {fingerprint[:8]}" for name, fingerprint in fingerprints.items())
+    versions = "/".join(map(str, sorted({setting.suite_version for setting in settings})))
+    notes = [f"Suite version {versions}; data {data}."]
     if settings[0].partial:
         notes.append("Run on a part of the data: not comparable with results on the whole.")
-    if settings[0].budget == "quick":
+    if settings[0].budget in ("quick", "long"):
         notes.append("A reduced training budget: not comparable with published numbers.")
     return notes
 
 
 def accuracy_table(view: str, title: str, settings: list[Setting], entries: Sequence[Entry]) -> Table:
+    """Of the entries that have results in any of `settings`."""
     columns = scopes(settings)
-    rows = {
-        entry: entry_row(entry, settings, [accuracy_cell(entry, scope) for _, scope in columns])
-        for entry in entries
-    }
-    for rivals in grouped(entries, lambda entry: rows[entry].track).values():
+    rows = {}
+    for entry in entries:
+        if any(setting in entry.runs for setting in settings):
+            cells = [accuracy_cell(entry, scope) for _, scope in columns]
+            rows[entry] = entry_row(entry, settings, cells)
+    for rivals in grouped(rows, lambda entry: rows[entry].track).values():
         for place, (_, scope) in enumerate(columns):
-            cells = {entry: rows[entry].cells[place] for entry in rivals}
-            ranked = {entry: cell for entry, cell in cells.items() if cell and cell.status == "ranked"}
+            ranked = _ranked_cells({entry: rows[entry].cells[place] for entry in rivals})
+            # Rounded, so that equal means tie whatever the order of their sums.
             means = {entry: round(float(cell.value), 9) for entry, cell in ranked.items()}
             for entry in _leaders(means, scope):
                 rows[entry].cells[place] = replace(ranked[entry], bold=True)
             if scope == settings:
                 for entry, mean in means.items():
-                    rows[entry] = replace(rows[entry], rank=1 + sum(other > mean for other in means.values()))
+                    ahead = [other for other in means.values() if other > mean]
+                    rows[entry] = replace(rows[entry], rank=len(ahead) + 1)
     notes = ["Accuracy in percent.", _ranking_rule(settings), *data_notes(settings)]
     return Table(view, title, [column for column, _ in columns], sorted(rows.values(), key=_row_order), notes)
+
+
+def _ranked_cells(cells: dict[Entry, Cell | None]) -> dict[Entry, Cell]:
+    return {entry: cell for entry, cell in cells.items() if cell and cell.status == "ranked"}
 
 
 def _ranking_rule(settings: list[Setting]) -> str:
@@ -128,32 +171,30 @@ def _leaders(means: dict[Entry, float], scope: list[Setting]) -> list[Entry]:
     """The best, and those that a paired test cannot tell from it."""
     if not means:
         return []
-    best = max(means, key=means.__getitem__)
+    best = max(means, key=lambda entry: means[entry])
+    return [entry for entry in means if not _beats(best, entry, scope)]
 
-    def beaten(entry: Entry) -> bool:
-        counted = {*best.counted_seeds(scope)} & {*entry.counted_seeds(scope)}
-        if not (seeds := [seed for seed in paired_seeds(best, entry, scope) if seed in counted]):
-            return False
-        gap = estimate(best.scores(scope, seeds) - entry.scores(scope, seeds), over_seeds=True)
-        return gap.mean > 0 and gap.differs_from_zero
 
-    return [entry for entry in means if not beaten(entry)]
+def _beats(a: Entry, b: Entry, scope: list[Setting]) -> bool:
+    counted = set(a.counted_seeds(scope)) & set(b.counted_seeds(scope))
+    seeds = [seed for seed in paired_seeds(a, b, scope) if seed in counted]
+    if not seeds:
+        return False
+    difference = paired_difference(a, b, scope, seeds)
+    return difference.mean > 0 and difference.differs_from_zero
 
 
 def _row_order(row: Row) -> tuple:
+    """By rank. Rows without one follow, by status, and then the fullest and best first."""
     values = [float(cell.value) for cell in row.cells if cell]
-    standing = ["ranked", "provisional", "variant", "unranked"].index(row.status)
+    standing = _STATUS_ORDER.index(row.status)
     return row.rank is None, row.rank, standing, -len(values), -sum(values), row.label
-
-
-def _present(entries: Sequence[Entry], settings: Sequence[Setting]) -> list[Entry]:
-    return [entry for entry in entries if any(setting in entry.runs for setting in settings)]
 
 
 def accuracy_tables(entries: Sequence[Entry]) -> list[Table]:
     methods = [entry for entry in entries if not entry.ablation_of]
     return [
-        accuracy_table("accuracy", title, settings, _present(methods, settings))
+        accuracy_table("accuracy", title, settings, methods)
         for title, settings in like_settings(methods).items()
     ]
 
@@ -162,10 +203,9 @@ def ablation_tables(entries: Sequence[Entry]) -> list[Table]:
     """Each method beside its ablations, on the suites that they were run on."""
     tables = []
     for parent, ablations in grouped(entries, lambda entry: entry.ablation_of).items():
-        if parent:
-            family = [entry for entry in entries if entry.first.method == parent or entry in ablations]
-            tables += [
-                accuracy_table("ablations", f"Ablations of {parent}. {title}", like, _present(family, like))
-                for title, like in like_settings(ablations).items()
-            ]
+        if not parent:
+            continue
+        family = [entry for entry in entries if entry.first.method == parent or entry in ablations]
+        for title, settings in like_settings(ablations).items():
+            tables.append(accuracy_table("ablations", f"Ablations of {parent}. {title}", settings, family))
     return tables

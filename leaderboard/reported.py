@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fewdiv.tasks.suites import declared_suites
 
-from .entries import grouped
+from .grouping import grouped
 from .settings import GROUP_TITLES
 from .tables import Cell, Column, Row, Table
 from .views import SCORE, correlation_table
@@ -57,15 +57,17 @@ def _table(title: str, numbers: list[Published], notes: list[str]) -> Table:
     return Table("reported", f"Reported. {title}", columns, rows, notes)
 
 
+def _accuracy_title(number: Published) -> str:
+    group = declared_suites()[number.suite].group
+    return f"{GROUP_TITLES[group]}: 2-way {number.shots}-shot"
+
+
 def reported_tables(wanted: Callable[[str, int | None], bool]) -> list[Table]:
     """Accuracy, ablations and diversity, on the suites and shots that are `wanted`."""
     numbers = [number for number in published() if wanted(number.suite, number.shots)]
     ablations = [number for number in numbers if number.method.startswith("dress-")]
     accuracies = [number for number in numbers if number.shots and number not in ablations]
-    by_title = grouped(
-        accuracies,
-        lambda each: f"{GROUP_TITLES[declared_suites()[each.suite].group]}: 2-way {each.shots}-shot",
-    )
+    by_title = grouped(accuracies, _accuracy_title)
     if ablations:
         ablated = {(number.suite, number.shots) for number in ablations}
         whole = [
@@ -79,15 +81,18 @@ def reported_tables(wanted: Callable[[str, int | None], bool]) -> list[Table]:
 
 
 def reported_correlations(wanted: Callable[[str, int | None], bool]) -> list[Table]:
-    cells = {number[:3]: replace(number.cell, margin=None, covers=None) for number in published()}
-    scored = [key for key in cells if key[2] is None and wanted(key[1], 5)]
-    return [
-        correlation_table(
-            "diversity-accuracy",
-            f"Reported. Diversity against accuracy on {suite}: 2-way 5-shot",
-            [Column(name, {"suite": suite, "shots": 5}) for name in (SCORE, "Accuracy")],
-            [_row(key[0], [cells[key], cells[key[0], suite, 5]]) for key in keys],
-            [CREDIT, "The correlation is fewdiv's, computed from the paper's numbers."],
-        )
-        for suite, keys in grouped(scored, lambda key: key[1]).items()
-    ]
+    """For each suite, the paper's diversities against its accuracies at 5 shots."""
+    numbers = [number for number in published() if wanted(number.suite, 5)]
+    accuracies = {(number.method, number.suite): number.cell for number in numbers if number.shots == 5}
+    diversities = [number for number in numbers if number.shots is None]
+    notes = [CREDIT, "The correlation is fewdiv's, computed from the paper's numbers."]
+    tables = []
+    for suite, of_suite in grouped(diversities, lambda number: number.suite).items():
+        rows = []
+        for number in of_suite:
+            cells = number.cell, accuracies[number.method, suite]
+            rows.append(_row(number.method, [replace(cell, margin=None, covers=None) for cell in cells]))
+        title = f"Reported. Diversity against accuracy on {suite}: 2-way 5-shot"
+        columns = [Column(name, {"suite": suite, "shots": 5}) for name in (SCORE, "Accuracy")]
+        tables.append(correlation_table("diversity-accuracy", title, columns, rows, notes))
+    return tables

@@ -10,13 +10,16 @@ from pathlib import Path
 from statistics import fmean
 
 import fewdiv
-from fewdiv.methods.submission import MANIFEST
+from fewdiv.methods.submission import read_submission, submission_folders
 from fewdiv.results.result import Result
 
 from .audit import DIVERSITY_RANGES
-from .entries import grouped, variant_name
+from .entries import EntryKey
+from .grouping import grouped
 from .settings import Setting
-from .verify import has_data
+from .sources import submission_holding
+from .verify import has_data, suite_of
+from .versions import first_conflict
 
 # Points of accuracy, on average over seeds: other arithmetic sends training along another path, much as
 # another seed does, so one honest fit can lie further off.
@@ -24,8 +27,8 @@ DEFAULT_TOLERANCE = 3.0
 # How far another fit's diversity may lie, as a share of each figure's range.
 DIVERSITY_TOLERANCE = 0.05
 
-_MUST_AGREE = "options", "supervised", "transductive", "external_data", "episodes_sha256"
-_MACHINE = "device", "threads", "fit_device", "fit_threads", "versions"
+_MUST_AGREE = "supervised", "transductive", "external_data", "fitted_elsewhere", "episodes_sha256"
+_MACHINE = "device", "threads", "fit_device", "fit_threads", "precision", "versions"
 
 
 @dataclass(frozen=True)
@@ -41,23 +44,33 @@ class Rerun:
         return float(100 * (self.stored.predicted() == self.again.predicted()).mean())
 
     @property
+    def averaging(self) -> str:
+        """The words that follow the tolerance, if it holds for a mean."""
+        return f" on average over {len(self.gaps)} seeds" if len(self.gaps) > 1 else ""
+
+    @property
     def problem(self) -> str | None:
-        for name in _MUST_AGREE:
-            if (stored := getattr(self.stored, name)) != (again := getattr(self.again, name)):
-                return f"field '{name}' is {stored!r}, but the rerun has {again!r}"
+        stored, again = self.stored, self.again
+        # Within a revision, a class may gain options that a stored result does not have.
+        for field in ("options", "inputs"):
+            was, now = getattr(stored, field), getattr(again, field)
+            name = first_conflict(was, now)
+            if name is not None:
+                return f"field '{field}' has {was[name]!r} for {name!r}, but the rerun has {now[name]!r}"
+        for field in _MUST_AGREE:
+            was, now = getattr(stored, field), getattr(again, field)
+            if was != now:
+                return f"field '{field}' is {was!r}, but the rerun has {now!r}"
         if self.tolerance is None and self.agreement < 100:
             return (
-                "field 'predictions' differs from the rerun's on the same kind of machine "
-                "(if it is another after all, give --tolerance)"
+                "field 'predictions' differs from the rerun's on the same kind of machine (if it is another "
+                "after all, give --tolerance; if the method has changed, it needs a new revision)"
             )
-        gaps = self.gaps or [abs(self.stored.accuracy - self.again.accuracy)]
+        gaps = self.gaps or [_gap(stored, again)]
         if self.tolerance is not None and fmean(gaps) > self.tolerance:
-            scope = f", on average over {len(gaps)} seeds" * (len(gaps) > 1)
-            return f"field 'accuracy' is more than {self.tolerance:g} points from the rerun's{scope}"
+            return f"field 'accuracy' is more than {self.tolerance:g} points from the rerun's{self.averaging}"
         if not self._diversity_agrees:
-            return (
-                f"field 'diversity' is {self.stored.diversity!r}, but the rerun has {self.again.diversity!r}"
-            )
+            return f"field 'diversity' is {stored.diversity!r}, but the rerun has {again.diversity!r}"
         return None
 
     @property
@@ -65,60 +78,80 @@ class Rerun:
         stored, again = self.stored.diversity, self.again.diversity
         if stored is None or again is None or self.tolerance is None:
             return stored == again
-        return all(
-            abs((getattr(stored, name) or 0) - (getattr(again, name) or 0)) <= DIVERSITY_TOLERANCE * highest
-            for name, highest in DIVERSITY_RANGES.items()
-        )
+        for name, highest in DIVERSITY_RANGES.items():
+            stored_figure = getattr(stored, name) or 0
+            new_figure = getattr(again, name) or 0
+            if abs(stored_figure - new_figure) > DIVERSITY_TOLERANCE * highest:
+                return False
+        return True
 
 
-def can_rerun(result: Result) -> bool:
-    copies = {(result.data, result.data_fingerprint), (result.train_data, result.train_fingerprint)}
-    return all(has_data(*copy) for copy in copies)
+def _gap(stored: Result, again: Result) -> float:
+    return abs(stored.accuracy - again.accuracy)
+
+
+def why_not_rerun(result: Result, method: str | None = None) -> str | None:
+    """Words that follow "results", or None if it can be rerun here. `method` takes its submission's place."""
+    folder = _submission_folder(result)
+    if method is None and folder is not None:
+        revision = read_submission(folder).revision
+        if revision != result.revision:
+            return f"of revision {result.revision} of {result.method}, whose code is at revision {revision}"
+    fingerprints = Setting.of(result).fingerprints
+    if not all(has_data(name, fingerprint) for name, fingerprint in fingerprints.items()):
+        return f"on {result.suite}, whose copy of the data is not here"
+    return None
 
 
 def rerun(
     results: Sequence[Result], method: str | None = None, device: str = "auto", tolerance: float | None = None
 ) -> Iterator[Rerun]:
     """Fits are shared among `results`, but none is taken from the user's cache or left in it."""
+    ordered = sorted(results, key=lambda result: (result.method, Setting.of(result), result.seed))
     with tempfile.TemporaryDirectory(prefix="fewdiv-rerun-") as folder:
-        ordered = sorted(results, key=lambda result: (result.method, Setting.of(result), result.seed))
-        for seeds in grouped(ordered, lambda result: (variant_name(result), Setting.of(result))).values():
-            yield from judge([(each, _run_again(each, method, device, folder)) for each in seeds], tolerance)
+        for seeds in grouped(ordered, lambda result: (EntryKey.of(result), Setting.of(result))).values():
+            pairs = [(stored, _run_again(stored, method, device, Path(folder))) for stored in seeds]
+            yield from judge(pairs, tolerance)
 
 
-def judge(seeds: Sequence[tuple[Result, Result]], tolerance: float | None = None) -> list[Rerun]:
+def judge(pairs: Sequence[tuple[Result, Result]], tolerance: float | None = None) -> list[Rerun]:
     """For one method's (stored, rerun) pairs in one setting, the rule that each must meet."""
     if tolerance is not None:
-        return [Rerun(*pair, tolerance) for pair in seeds]
-    gaps = [abs(stored.accuracy - again.accuracy) for stored, again in seeds if not _repeats(stored, again)]
-    return [
-        Rerun(*pair, None) if _repeats(*pair) else Rerun(*pair, DEFAULT_TOLERANCE, gaps) for pair in seeds
-    ]
+        return [Rerun(stored, again, tolerance) for stored, again in pairs]
+    gaps = [_gap(stored, again) for stored, again in pairs if not _same_arithmetic(stored, again)]
+    reruns = []
+    for stored, again in pairs:
+        if _same_arithmetic(stored, again):
+            reruns.append(Rerun(stored, again, tolerance=None))
+        else:
+            reruns.append(Rerun(stored, again, DEFAULT_TOLERANCE, gaps))
+    return reruns
 
 
-def _repeats(stored: Result, again: Result) -> bool:
-    """Whether the arithmetic is the same. A GPU does not repeat its own sums exactly."""
-    same = all(getattr(stored, name) == getattr(again, name) for name in _MACHINE)
-    return same and stored.device.startswith("cpu")
+def _same_arithmetic(stored: Result, again: Result) -> bool:
+    """A GPU does not repeat even its own sums exactly."""
+    same_machine = all(getattr(stored, name) == getattr(again, name) for name in _MACHINE)
+    return same_machine and stored.device.startswith("cpu")
 
 
-def _run_again(stored: Result, method: str | None, device: str, folder: str) -> Result:
-    same = "budget", "split", "shots", "ways", "queries", "episodes"
+def _run_again(stored: Result, method: str | None, device: str, folder: Path) -> Result:
     (again,) = fewdiv.evaluate(
-        method or _method_of(stored),
-        stored.suite,
+        method or _submission_folder(stored) or stored.method,
+        suite_of(stored) or stored.suite,
+        budget=stored.budget,
         seeds=stored.seed,
+        shots=stored.shots,
+        ways=stored.ways,
+        queries=stored.queries,
+        episodes=stored.episodes,
+        split=stored.split,
         options=stored.overrides,
         device=device,
-        out=Path(folder, "results"),
-        cache=Path(folder, "fits"),
-        **{name: getattr(stored, name) for name in same},
+        out=folder / "results",
+        cache=folder / "fits",
     )
     return again
 
 
-def _method_of(result: Result) -> Path | str:
-    """The submission that the file lies in, which may not be the one that its name finds."""
-    folders = result.path.resolve().parents if result.path else ()
-    own = (folder for folder in folders if folder.name == result.method and (folder / MANIFEST).is_file())
-    return next(own, result.method)
+def _submission_folder(result: Result) -> Path | None:
+    return submission_holding(result) or submission_folders().get(result.method)

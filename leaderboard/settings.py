@@ -8,6 +8,7 @@ from fewdiv.tasks.suites import Suite, declared_suites
 RANKED_SEEDS = {"paper": (0, 1, 2, 3), "long": (0, 1), "quick": (0, 1)}
 STANDARD_SHOTS = (5, 10)
 
+# In the order of their tables.
 GROUP_TITLES = {
     "challenge": "Challenge suites",
     "builtin": "Built-in suites",
@@ -15,12 +16,16 @@ GROUP_TITLES = {
     "faces": "Face suites",
     "extra": "Extra suites",
     "controls": "Control suites",
-    "kinds": "Suite",
-    "custom": "Custom suite",
+    "kinds": "Other kinds of task",
+    "custom": "Custom suites",
 }
+# A mean over the suites of these groups would say nothing, so each suite has its own table, with this title.
+_LONE_TITLES = {"extra": "Extra suite", "kinds": "Suite", "custom": "Custom suite"}
 
 
 class Setting(NamedTuple):
+    """What a result was tested on, but for the seed. Results of one setting share a column."""
+
     suite: str
     suite_version: int
     budget: str
@@ -34,24 +39,59 @@ class Setting(NamedTuple):
     train_data: str
     train_fingerprint: str
     partial: bool
+    factors: tuple[tuple[str, int], ...]  # each tested factor, with its number of levels
+    group: str  # "custom" for a user's own data, even under the name of one of our suites
 
     @classmethod
     def of(cls, result: Result) -> "Setting":
-        return cls(*(getattr(result, name) for name in cls._fields))
+        copied = {name: getattr(result, name) for name in cls._fields if name not in ("factors", "group")}
+        suite = result.declared_suite
+        return cls(**copied, factors=tuple(result.factors), group=suite.group if suite else "custom")
 
     @property
-    def group(self) -> str:
-        return declared_suites()[self.suite].group if self.suite in declared_suites() else "custom"
+    def is_custom(self) -> bool:
+        return self.group == "custom"
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether the suite has a table to itself, and no overall score."""
+        return self.group in _LONE_TITLES
+
+    @property
+    def heading(self) -> str:
+        """The words of a title that name the suites."""
+        if self.stands_alone:
+            return f"{_LONE_TITLES[self.group]} {self.suite}"
+        return GROUP_TITLES[self.group]
+
+    @property
+    def distinct_name(self) -> str:
+        """The suite's name, unless it is a user's and one of ours has that name too."""
+        if self.is_custom and self.suite in declared_suites():
+            return f"{self.suite} (custom)"
+        return self.suite
+
+    @property
+    def factor_names(self) -> str:
+        return ", ".join(name for name, _ in self.factors)
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """Of the data sets that it trains and tests on, by name."""
+        return {self.train_data: self.train_fingerprint, self.data: self.data_fingerprint}
 
     @property
     def shape_changes(self) -> dict[str, int]:
         """Where the run departs from its suite's ways, queries and episodes."""
-        suite = declared_suites().get(self.suite)
-        return {
-            name: getattr(self, name)
-            for name in ("ways", "queries", "episodes")
-            if getattr(self, name) != (getattr(suite, name) if suite else Suite.model_fields[name].default)
-        }
+        changes = {}
+        for name in ("ways", "queries", "episodes"):
+            if self.is_custom:
+                standard = Suite.model_fields[name].default
+            else:
+                standard = getattr(declared_suites()[self.suite], name)
+            if getattr(self, name) != standard:
+                changes[name] = getattr(self, name)
+        return changes
 
     @property
     def why_unranked(self) -> str:
@@ -66,14 +106,25 @@ class Setting(NamedTuple):
     def conditions(self) -> str:
         """The words of a title that follow the suites."""
         parts = [f"{self.ways}-way {self.shots}-shot", f"{self.budget} budget"]
-        parts += [f"{self.split} split"] * (self.split != "test")
+        if self.split != "test":
+            parts.append(f"{self.split} split")
         parts += [f"{value:,} {name}" for name, value in self.shape_changes.items() if name != "ways"]
-        return ", ".join(parts + ["partial data"] * self.partial)
+        if self.partial:
+            parts.append("partial data")
+        return ", ".join(parts)
 
     @property
     def order(self) -> tuple:
         """Sorts what can be ranked first, then by group, budget, shots and suite."""
-        names = list(declared_suites())
-        place = names.index(self.suite) if self.suite in names else len(names)
-        group = list(GROUP_TITLES).index(self.group)
-        return bool(self.why_unranked), group, self.partial, self.budget, self.shots, place, self
+        group_place = list(GROUP_TITLES).index(self.group)
+        suite_place = 0 if self.is_custom else list(declared_suites()).index(self.suite)
+        return bool(self.why_unranked), group_place, self.partial, self.budget, self.shots, suite_place, self
+
+
+def run_key(result: Result) -> tuple[Setting, int]:
+    """Equal for two results if one repeats the other's run."""
+    return Setting.of(result), result.seed
+
+
+def suites_of_group(group: str) -> list[str]:
+    return [name for name, suite in declared_suites().items() if suite.group == group]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from fewdiv.diversity.records import FOLDER, load_measurements, own_folder
+from fewdiv.diversity.records import load_measurements, own_folder
 from fewdiv.errors import InputError, unknown
 from fewdiv.files import safe_name, write_atomically
 from fewdiv.home import results_folder
@@ -19,18 +19,31 @@ from fewdiv.methods.submission import (
     submission_folders,
 )
 from fewdiv.results.result import Result
-from fewdiv.tasks.suites import declared_suites
 
-from .entries import Entry, grouped, newest_version
-from .settings import RANKED_SEEDS, STANDARD_SHOTS, Setting
-from .sources import REPLACED, RESULTS, json_files, load_given, load_sound
+from .entries import Entry
+from .grouping import grouped
+from .settings import RANKED_SEEDS, STANDARD_SHOTS, Setting, suites_of_group
+from .sources import MEASUREMENTS, RESULTS, json_files, load_checked, load_given
+from .versions import Version, format_1_twin, split_versions
+
+REPLACED = "replaced"  # in the user's results: what `fewdiv submit` displaced
 
 
 @dataclass(frozen=True)
-class Gathered:
-    folder: Path
-    entries: list[Entry]  # one a budget
+class Choice:
+    """The results that a submission is to hold."""
+
+    submission: Submission
+    folder: Path  # where the submission is written
+    present: list[Result]  # what that folder holds so far
+    entries: list[Entry]  # of the current revision, one a budget
+    other_revisions: list[Result]  # submitted before, and kept as they are
+    version_sha256: str | None  # of the results of the code as it is now; None if there are none
     notes: list[str]
+
+    @property
+    def results(self) -> list[Result]:
+        return [result for entry in self.entries for result in entry.results]
 
 
 def find_submission(method: str) -> Submission:
@@ -46,62 +59,109 @@ def find_submission(method: str) -> Submission:
     raise unknown("submission", method, folders)
 
 
-def submit(
-    submission: Submission, code: str, paths: Sequence[Path] = (), out: Path | None = None
-) -> Gathered:
-    """Copy the results that can be ranked, of one version at each budget.
+def choose_results(
+    submission: Submission, version_sha256: str, paths: Sequence[Path] = (), out: Path | None = None
+) -> Choice:
+    """The results that can be ranked, of one version at each budget. Nothing is written yet.
 
-    That is the one with the hash `code`, the method's as it is now, or failing that the newest.
+    That version is the one with `version_sha256`, the method's as it is now, or failing that the last used.
     """
     folder = out or _default_folder(submission)
     _require_free(folder, submission)
-    present = load_sound(json_files(folder / RESULTS))
-    own = load_given(paths) if paths else load_sound(json_files(results_folder()))
-    gathered_before = load_sound(json_files(submission.folder / RESULTS))
-    found = {result.path.resolve(): result for result in [*gathered_before, *present, *own] if result.path}
-    mine = [result for result in found.values() if result.method == submission.name]
-    by_flaw = grouped(mine, lambda each: "--set" if each.overrides else Setting.of(each).why_unranked)
-    sound = by_flaw.pop("", [])
-    notes = [f"Left out {len(each)} result(s) with {flaw}: never ranked." for flaw, each in by_flaw.items()]
-    if not sound:
+    present = load_checked(json_files(folder / RESULTS))
+    submitted = load_checked(json_files(submission.folder / RESULTS, folder / RESULTS))
+    own = load_given(paths) if paths else load_checked(json_files(results_folder()))
+    by_file = {result.path.resolve(): result for result in [*submitted, *own] if result.path}
+    found = [result for result in by_file.values() if result.method == submission.name]
+    other_revisions = [
+        result
+        for result in submitted
+        if result.method == submission.name and result.revision < submission.revision
+    ]
+
+    by_reason = grouped(found, lambda result: _why_left_out(result, submission))
+    rankable = by_reason.pop("", [])
+    notes = []
+    for reason, results in by_reason.items():
+        if left_out := [result for result in results if result not in other_revisions]:
+            notes.append(f"Left out {len(left_out)} result(s) {reason}.")
+    if not rankable:
         command = f"fewdiv eval --method {submission.name} --suite builtin --seeds 0-1"
         raise InputError(
             " ".join([f"{submission.name} has no results to submit.", *notes, f"Run `{command}`."])
         )
+
+    if all(result.version_sha256 != version_sha256 for result in submitted):
+        rankable, version_sha256 = _join_format_1(rankable, version_sha256)
     entries = []
-    for budget, results in sorted(grouped(sound, lambda result: result.budget).items()):
-        current = [result for result in results if result.code_sha256 == code]
-        chosen = newest_version(current or results)
-        entries.append(Entry.of(chosen, submission))
-        if len(chosen) < len(results):
-            notes.append(
-                f"Left out {len(results) - len(chosen)} {budget} result(s) of other code or options."
-            )
-        if not current:
+    has_current = False
+    for budget, results in sorted(grouped(rankable, lambda result: result.budget).items()):
+        versions = split_versions(results)
+        current = [version for version in versions if version.sha256 == version_sha256]
+        chosen = current[0] if current else versions[0]
+        entries.append(Entry.of([_as_submitted(result, chosen) for result in chosen.results], submission))
+        if stale := len(results) - len(chosen.results):
+            notes.append(f"Left out {stale} {budget} result(s) of other code, options or input files.")
+        if current:
+            has_current = True
+        else:
             notes.append(
                 f"Warning: the {budget} results are of other code than the method has now, or of another "
                 "version of Python or fewdiv. If you have changed the method, evaluate it again."
             )
     if not submission.authors:
         notes.append(f"{MANIFEST} names no authors.")
-    if folder.resolve() != submission.folder.resolve():
-        ignored = shutil.ignore_patterns(RESULTS, "__pycache__", ".*")
-        shutil.copytree(submission.folder, folder, ignore=ignored, dirs_exist_ok=True)
-    kept = [each for entry in entries for each in entry.results]
-    notes += _replace_results(folder / RESULTS, present, kept)
-    for measured in load_measurements(own_folder()):
-        if any(map(measured.describes, kept)):
-            measured.save(folder / FOLDER)
-    return Gathered(folder, entries, notes)
+    return Choice(
+        submission, folder, present, entries, other_revisions, version_sha256 if has_current else None, notes
+    )
+
+
+def _why_left_out(result: Result, submission: Submission) -> str:
+    """Empty if it can be submitted."""
+    if result.revision != submission.revision:
+        return f"of revision {result.revision}: {MANIFEST} declares revision {submission.revision}"
+    if result.overrides:
+        return "with --set: never ranked"
+    if reason := Setting.of(result).why_unranked:
+        return f"with {reason}: never ranked"
+    return ""
+
+
+def _join_format_1(results: list[Result], version_sha256: str) -> tuple[list[Result], str]:
+    """If a shared run shows format-1 results to be of the current code, that code takes on their hash."""
+    for same_budget in grouped(results, lambda result: result.budget).values():
+        versions = split_versions(same_budget)
+        current = next((version for version in versions if version.sha256 == version_sha256), None)
+        if current is None or current.is_format_1:
+            continue
+        if twin := format_1_twin(current, versions):
+            joined = [
+                result.model_copy(update={"revision_sha256": twin.sha256})
+                if result.version_sha256 == version_sha256
+                else result
+                for result in results
+            ]
+            return joined, twin.sha256
+    return results, version_sha256
+
+
+def _as_submitted(result: Result, version: Version) -> Result:
+    """It names its version, and not its last use, which would change the submission at every `eval`."""
+    changes: dict[str, object] = {"reused": None}
+    if result.version_sha256 != version.sha256:
+        changes["revision_sha256"] = version.sha256
+    return result.model_copy(update=changes)
 
 
 def _default_folder(submission: Submission) -> Path:
     """The submission's own, unless that is part of the installed package."""
     here = Path.cwd().resolve()
-    installed = submission.folder.parent == shipped_folder()
     package = shipped_folder().resolve().parent
-    in_checkout = (package / "pyproject.toml").is_file() and package in (here, *here.parents)
-    return here / "submissions" / submission.name if installed and not in_checkout else submission.folder
+    is_shipped = submission.folder.parent == shipped_folder()
+    in_checkout = (package / "pyproject.toml").is_file() and here.is_relative_to(package)
+    if is_shipped and not in_checkout:
+        return here / "submissions" / submission.name
+    return submission.folder
 
 
 def _require_free(folder: Path, submission: Submission) -> None:
@@ -113,30 +173,47 @@ def _require_free(folder: Path, submission: Submission) -> None:
         raise InputError(f"{folder} holds other files and no {MANIFEST}. Choose another folder with --out.")
 
 
+def write_submission(choice: Choice) -> list[str]:
+    """Copy the chosen results and their Task2Vec measurements. Returns notes on what they displaced."""
+    source, folder = choice.submission.folder, choice.folder
+    if folder.resolve() != source.resolve():
+        ignored = shutil.ignore_patterns(RESULTS, "__pycache__", ".*")
+        shutil.copytree(source, folder, ignore=ignored, dirs_exist_ok=True)
+    notes = _replace_results(folder / RESULTS, choice.present, [*choice.other_revisions, *choice.results])
+    for measurement in load_measurements(own_folder()):
+        if any(map(measurement.describes, choice.results)):
+            measurement.save(folder / MEASUREMENTS)
+    return notes
+
+
 def _file_name(result: Result) -> Path:
-    # The fingerprints keep apart runs on different copies of the data, which may all be submitted.
-    copy = hashlib.sha256(f"{result.data_fingerprint}{result.train_fingerprint}".encode()).hexdigest()[:8]
-    suite = safe_name(result.suite)
-    return Path(
-        result.budget, f"{suite}-v{result.suite_version}-{copy}-{result.shots}shot-seed{result.seed}.json"
-    )
+    """Runs on different copies of the data, or with different tested factors, may all be submitted."""
+    identity = result.data_fingerprint + result.train_fingerprint
+    if Setting.of(result).is_custom:
+        identity += repr(result.factors)
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
+    suite = f"{safe_name(result.suite)}-v{result.suite_version}"
+    name = f"{suite}-{digest}-{result.shots}shot-seed{result.seed}.json"
+    if result.revision > 1:
+        return Path(f"revision-{result.revision}", result.budget, name)
+    return Path(result.budget, name)
 
 
 def _replace_results(folder: Path, present: Sequence[Result], chosen: Sequence[Result]) -> list[str]:
     """Make `folder` hold `chosen` alone. Whatever that displaces is kept among the user's results."""
-    contents = {folder / _file_name(result): result.file_text() for result in chosen}
-    kept, archive, displaced = set(contents.values()), results_folder() / REPLACED, 0
+    texts = {folder / _file_name(result): result.file_text() for result in chosen}
+    archive = results_folder() / REPLACED
+    displaced = {result.file_text() for result in present} - set(texts.values())
+    for text in displaced:
+        write_atomically(archive / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.json", text)
+    for path, text in texts.items():
+        write_atomically(path, text)
     for result in present:
-        content = result.file_text()
-        if content not in kept:
-            write_atomically(archive / f"{hashlib.sha256(content.encode()).hexdigest()[:16]}.json", content)
-            displaced += 1
-    for path, content in contents.items():
-        write_atomically(path, content)
-    for result in present:
-        if result.path and result.path not in contents:
+        if result.path and result.path not in texts:
             result.path.unlink()
-    return [f"Moved {displaced} result(s) that these replace to {archive}."] if displaced else []
+    if displaced:
+        return [f"Moved {len(displaced)} result(s) that these replace to {archive}."]
+    return []
 
 
 def missing_for_rank(entry: Entry) -> Iterator[str]:
@@ -145,13 +222,14 @@ def missing_for_rank(entry: Entry) -> Iterator[str]:
         if seeds := entry.missing_seeds([setting]):
             yield f"{setting.suite}, {setting.conditions}, is provisional: {entry.command(setting, seeds)}"
     budget = entry.first.budget
-    ours = [setting for setting in entry.runs if setting.group != "custom" and not setting.partial]
-    for group, settings in grouped(ours, lambda setting: setting.group).items():
-        suites = [name for name, suite in declared_suites().items() if suite.group == group]
-        absent = set(product(suites, STANDARD_SHOTS)) - {(each.suite, each.shots) for each in settings}
+    in_groups = [setting for setting in entry.runs if not setting.stands_alone and not setting.partial]
+    for group, settings in grouped(in_groups, lambda setting: setting.group).items():
+        needed = set(product(suites_of_group(group), STANDARD_SHOTS))
+        absent = needed - {(setting.suite, setting.shots) for setting in settings}
         if absent:
-            names, shots = (",".join(map(str, sorted(set(part)))) for part in zip(*absent, strict=True))
+            suites = ",".join(sorted({suite for suite, _ in absent}))
+            shots = ",".join(map(str, sorted({count for _, count in absent})))
             yield (
                 f"The {group} tables need every suite at 5 and 10 shots: fewdiv eval --method {entry.label} "
-                f"--suite {names} --budget {budget} --shots {shots} --seeds 0-{RANKED_SEEDS[budget][-1]}"
+                f"--suite {suites} --budget {budget} --shots {shots} --seeds 0-{RANKED_SEEDS[budget][-1]}"
             )

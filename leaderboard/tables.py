@@ -1,13 +1,14 @@
 """Tables as every view makes them and every format shows them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from fewdiv.results.statistics import Estimate
 
 from .correlation import Correlation
-from .entries import Entry, grouped
+from .entries import Entry
+from .grouping import grouped
 from .settings import Setting
 
 TRACKS = {
@@ -18,6 +19,7 @@ TRACKS = {
     "suites": "Suites",
 }
 TRANSDUCTIVE_MARK = "†"
+ELSEWHERE_MARK = "‡"
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,18 @@ class Cell:
     status: str | None = None
     bold: bool = False
     digits: int = 1
-    margin_episodes: float | None = None
+    margin_episodes: float | None = None  # the margin over episodes only
 
     @classmethod
     def of(cls, estimate: Estimate, status: str | None = None) -> "Cell":
-        cell = cls(estimate.mean, estimate.ci95, estimate.covers, estimate.seeds, status)
-        return replace(cell, margin_episodes=estimate.ci95_episodes)
+        return cls(
+            value=estimate.mean,
+            margin=estimate.ci95,
+            covers=estimate.covers,
+            seeds=estimate.seeds,
+            status=status,
+            margin_episodes=estimate.ci95_episodes,
+        )
 
     @property
     def narrow_by_luck(self) -> bool:
@@ -67,20 +75,37 @@ class Row:
     entry: Entry | None = None
 
     @property
+    def fitted_elsewhere(self) -> bool:
+        return self.entry is not None and self.entry.fitted_elsewhere
+
+    @property
+    def revision(self) -> int | None:
+        return self.entry.first.revision if self.entry else None
+
+    @property
     def marks(self) -> str:
         """What follows the label."""
-        status = f" ({self.status})" if self.status in ("provisional", "variant") else ""
-        return f" {TRANSDUCTIVE_MARK}" * self.transductive + status
+        marks = ""
+        if self.transductive:
+            marks += f" {TRANSDUCTIVE_MARK}"
+        if self.fitted_elsewhere:
+            marks += f" {ELSEWHERE_MARK}"
+        if self.status in ("provisional", "variant"):
+            marks += f" ({self.status})"
+        return marks
 
 
 class Column(NamedTuple):
     title: str
-    facts: Mapping[str, object] = {}  # the fields of `Setting` that hold for the whole column
+    facts: Mapping[str, Any] = {}  # the fields of `Setting` that hold for the whole column
 
     @classmethod
     def of(cls, title: str, *settings: Setting) -> "Column":
-        values = dict(zip(Setting._fields, zip(*settings, strict=True), strict=True))
-        return cls(title, {name: each[0] for name, each in values.items() if len(set(each)) == 1})
+        facts = {}
+        for name, value in settings[0]._asdict().items():
+            if all(getattr(setting, name) == value for setting in settings):
+                facts[name] = value
+        return cls(title, facts)
 
 
 class Scatter(NamedTuple):
@@ -108,7 +133,11 @@ class Table:
 
     @property
     def headers(self) -> list[str]:
-        return ["Rank"] * self.has_ranks + [self.subject, *(column.title for column in self.columns)]
+        return self.with_rank("Rank", [self.subject, *(column.title for column in self.columns)])
+
+    def with_rank(self, rank: object, line: list) -> list:
+        """A line of the table, after `rank` if the table has a column of ranks."""
+        return [str(rank or ""), *line] if self.has_ranks else line
 
     @property
     def sections(self) -> dict[str, list[Row]]:
@@ -125,8 +154,10 @@ class Table:
         cells = [cell for row in self.rows for cell in row.cells if cell]
         covers = {cell.covers for cell in cells}
         statuses = {row.status for row in self.rows} | {cell.status for cell in cells}
-        lucky, bold = any(cell.narrow_by_luck for cell in cells), any(cell.bold for cell in cells)
+        lucky = any(cell.narrow_by_luck for cell in cells)
+        bold = any(cell.bold for cell in cells)
         weak = any(cell.bold and cell.seeds == 2 for cell in cells)
+        elsewhere = any(row.fitted_elsewhere for row in self.rows)
         meanings = {
             "(n): n seeds; the 95% interval covers training and episodes.": "seeds and episodes" in covers,
             "(n, ep.): n seeds; the 95% interval covers episodes only.": "episodes" in covers,
@@ -136,5 +167,6 @@ class Table:
             "Bold: a group's best ranked entry, and those that a 5% paired test cannot tell from it.": bold,
             "With two seeds that test can miss a large gap.": weak,
             f"{TRANSDUCTIVE_MARK} Transductive.": any(row.transductive for row in self.rows),
+            f"{ELSEWHERE_MARK} Fitted outside fewdiv, which cannot see what it trained on.": elsewhere,
         }
         return [*self.notes, *(meaning for meaning, used in meanings.items() if used)]

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from fewdiv.diversity.records import Measurement
 
-from .entries import grouped
+from .grouping import grouped
 from .tables import Cell, Column, Row, Table
 
 FLOOR_NOTE = (
@@ -19,51 +19,53 @@ def _cells(measured: Sequence[Measurement]) -> list[Cell | None]:
     """The score and the floor, as means over the measurements."""
     if not measured:
         return [None, None]
-
-    def mean(field: str) -> float:
-        return fmean(getattr(each, field) for each in measured)
-
+    score = fmean(each.score for each in measured)
+    score_margin = fmean(each.ci95 for each in measured)
+    floor = fmean(each.floor for each in measured)
+    floor_margin = fmean(each.floor_ci95 for each in measured)
     return [
-        Cell(mean(value), mean(margin), covers="tasks", digits=3)
-        for value, margin in (("score", "ci95"), ("floor", "floor_ci95"))
+        Cell(score, score_margin, covers="tasks", digits=3),
+        Cell(floor, floor_margin, covers="tasks", digits=3),
     ]
 
 
 def with_task2vec(table: Table, measured: Mapping[str, Sequence[Measurement]]) -> Table:
     """Two more columns for each recipe in use. `measured` goes by the rows' labels."""
-    labels = sorted({each.recipe.label for own in measured.values() for each in own})
-    columns, rows, notes = list(table.columns), table.rows, list(table.notes)
-    for number, label in enumerate(labels, 1):
-        mark = f" {number}" * (len(labels) > 1)
+    recipes = sorted({each.recipe.label for of_row in measured.values() for each in of_row})
+    if not recipes:
+        return table
+    columns = list(table.columns)
+    notes = list(table.notes)
+    cells = {row.label: list(row.cells) for row in table.rows}
+    for number, recipe in enumerate(recipes, 1):
+        mark = f" {number}" if len(recipes) > 1 else ""
         columns += [Column(f"Task2Vec{mark}"), Column(f"Floor{mark}")]
-        notes.append(f"Task2Vec{mark}: {label}; the mean of the seeds that were measured.")
-        cells = {
-            row: _cells([each for each in own if each.recipe.label == label]) for row, own in measured.items()
-        }
-        rows = [replace(row, cells=[*row.cells, *cells[row.label]]) for row in rows]
-    return replace(table, columns=columns, rows=rows, notes=notes + [FLOOR_NOTE] * bool(labels))
+        notes.append(f"Task2Vec{mark}: {recipe}; the mean of the seeds that were measured.")
+        for label, of_row in measured.items():
+            cells[label] += _cells([each for each in of_row if each.recipe.label == recipe])
+    rows = [replace(row, cells=cells[row.label]) for row in table.rows]
+    return replace(table, columns=columns, rows=rows, notes=[*notes, FLOOR_NOTE])
 
 
 def suite_tables(measured: Sequence[Measurement]) -> list[Table]:
     """A table for each recipe, split and number of ways."""
-    titles = ("Task2Vec", "Floor", "Images in both draws (%)", "Tasks")
-    by_title = grouped(
-        measured,
-        lambda each: f"Task2Vec of the suites' {each.split} tasks: {each.ways}-way, {each.recipe.label}",
-    )
+    columns = [Column(title) for title in ("Task2Vec", "Floor", "Images in both draws (%)", "Tasks")]
+    notes = [FLOOR_NOTE, "Images that both draws hold make the floor too low."]
     tables = []
-    for title, alike in sorted(by_title.items()):
+    for title, alike in sorted(grouped(measured, _suites_title).items()):
         rows = []
-        for label, same in sorted(grouped(alike, _suite_label).items()):
-            overlap, tasks = fmean(each.floor_overlap for each in same), sum(each.tasks for each in same)
-            rows.append(
-                Row(label, "suites", [*_cells(same), Cell(100 * overlap, digits=0), Cell(tasks, digits=0)])
-            )
-        notes = [FLOOR_NOTE, "Images that both draws hold make the floor too low."]
-        tables.append(Table("diversity", title, list(map(Column, titles)), rows, notes, subject="Suite"))
+        for label, of_suite in sorted(grouped(alike, _suite_label).items()):
+            overlap = Cell(100 * fmean(each.floor_overlap for each in of_suite), digits=0)
+            tasks = Cell(sum(each.tasks for each in of_suite), digits=0)
+            rows.append(Row(label, "suites", [*_cells(of_suite), overlap, tasks]))
+        tables.append(Table("diversity", title, columns, rows, notes, subject="Suite"))
     return tables
 
 
+def _suites_title(measured: Measurement) -> str:
+    return f"Task2Vec of the suites' {measured.split} tasks: {measured.ways}-way, {measured.recipe.label}"
+
+
 def _suite_label(measured: Measurement) -> str:
-    marks = f"v{measured.suite_version}, {'partial ' * measured.partial}data {measured.data_fingerprint[:8]}"
-    return f"{measured.suite} ({marks})"
+    data = "partial data" if measured.partial else "data"
+    return f"{measured.suite} (v{measured.suite_version}, {data} {measured.data_fingerprint[:8]})"

@@ -1,5 +1,6 @@
 """The views beyond accuracy: diversity, and accuracy against diversity or compute."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -8,8 +9,9 @@ from fewdiv.diversity.records import Measurement
 from fewdiv.results.result import Diversity, Result
 
 from .correlation import correlate
-from .entries import Entry, grouped
-from .ranking import accuracy_cell, accuracy_of, data_notes, entry_row, like_settings
+from .entries import Entry
+from .grouping import grouped
+from .ranking import accuracy_cell, accuracy_of, data_notes, entry_row, factor_remark, like_settings
 from .settings import Setting
 from .tables import Cell, Column, Row, Scatter, Table
 from .task2vec import with_task2vec
@@ -53,41 +55,68 @@ def diversity_tables(entries: Sequence[Entry], measurements: Sequence[Measuremen
     notes = ["Means over seeds; ± is a fit's standard error over pairs of partitions.", NOISE_NOTE]
     tables = []
     for title, pairs in grouped(fitted, lambda pair: _training_title(pair[0])).items():
+        all_settings = [setting for setting, _ in pairs]
+        settings_by_row: dict[tuple[Entry, str], list[Setting]] = defaultdict(list)
+        for setting, entry in pairs:
+            settings_by_row[entry, _fit_label(entry, setting, all_settings)].append(setting)
         rows, measured = [], {}
-        by_fit = grouped(pairs, lambda pair: (pair[1], pair[0].suite * pair[1].first.supervised))
-        for (entry, suite), shared in by_fit.items():
-            settings = [setting for setting, _ in shared]
-            results = [result for each in settings for result in entry.runs[each].values()]
-            fits = _diversities(results)
-            cells = [Cell(len(fits), digits=0), _mean(fits, "partitions", 0), _score(fits)]
-            cells += [_mean(fits, "random_level", 3), _mean(fits, "learnability", 1)]
-            label = f"{entry.label} for {suite}" if suite else entry.label
-            rows.append(replace(entry_row(entry, settings, cells), label=label, status=""))
+        for (entry, label), settings in settings_by_row.items():
+            results = [result for setting in settings for result in entry.runs[setting].values()]
+            row = entry_row(entry, settings, _diversity_cells(_diversities(results)))
+            rows.append(replace(row, label=label, status=""))
             measured[label] = [each for each in measurements if any(map(each.describes, results))]
         table = Table("diversity", title, columns, sorted(rows, key=lambda row: row.label), notes)
         tables.append(with_task2vec(table, measured))
     return tables
 
 
+def _fit_label(entry: Entry, setting: Setting, settings: Sequence[Setting]) -> str:
+    if not entry.first.supervised:
+        return entry.label
+    return f"{entry.label} for {setting.suite}{factor_remark(setting, settings)}"
+
+
+def _diversity_cells(fits: list[Diversity]) -> list[Cell | None]:
+    return [
+        Cell(len(fits), digits=0),
+        _mean(fits, "partitions", digits=0),
+        _score(fits),
+        _mean(fits, "random_level", digits=3),
+        _mean(fits, "learnability", digits=1),
+    ]
+
+
 def _training_title(setting: Setting) -> str:
     parts = [f"{setting.ways}-way", f"{setting.budget} budget"]
-    parts += [f"{setting.split} split"] * (setting.split != "test") + ["partial data"] * setting.partial
+    if setting.split != "test":
+        parts.append(f"{setting.split} split")
+    if setting.partial:
+        parts.append("partial data")
     return f"Task diversity on {setting.train_data} ({setting.train_fingerprint[:8]}): {', '.join(parts)}"
 
 
 def _by_setting(entries: Sequence[Entry]) -> Iterator[tuple[str, Setting, list[Entry]]]:
+    """Each setting with a title, and the entries that were run in it."""
+    all_settings = [setting for entry in entries for setting in entry.runs]
     for title, settings in like_settings(entries).items():
+        conditions = title.rpartition(": ")[2]
         for setting in settings:
+            suite = setting.distinct_name + factor_remark(setting, all_settings)
             present = [entry for entry in entries if setting in entry.runs]
-            yield f"{setting.suite}: {title.rpartition(': ')[2]}", setting, present
+            yield f"{suite}: {conditions}", setting, present
 
 
 def correlation_table(
     view: str, title: str, columns: list[Column], rows: list[Row], notes: list[str]
 ) -> Table:
     """The first column against the last."""
-    points = [(float(x.value), float(y.value)) for x, *_, y in (row.cells for row in rows) if x and y]
-    found = correlate([x for x, _ in points], [y for _, y in points])
+    xs, ys = [], []
+    for row in rows:
+        first, last = row.cells[0], row.cells[-1]
+        if first and last:
+            xs.append(float(first.value))
+            ys.append(float(last.value))
+    found = correlate(xs, ys)
     summary = "Too few methods, or too little spread, for a correlation."
     if found:
         summary = (
@@ -117,7 +146,8 @@ def correlation_tables(entries: Sequence[Entry]) -> list[Table]:
 
 
 def hardware(result: Result) -> str:
-    return f"{result.fit_device}, {result.fit_threads} thread{'s' * (result.fit_threads != 1)}"
+    threads = "1 thread" if result.fit_threads == 1 else f"{result.fit_threads} threads"
+    return f"{result.fit_device}, {threads}"
 
 
 def compute_tables(entries: Sequence[Entry]) -> list[Table]:
@@ -126,7 +156,8 @@ def compute_tables(entries: Sequence[Entry]) -> list[Table]:
         rows = []
         for entry in sorted(present, key=lambda entry: -accuracy_of(entry, [setting]).mean):
             results = list(entry.runs[setting].values())
-            fit, test = fmean(r.fit_seconds for r in results), fmean(r.test_seconds for r in results)
+            fit = fmean(result.fit_seconds for result in results)
+            test = fmean(result.test_seconds for result in results)
             machines = Cell("; ".join(sorted({hardware(result) for result in results})))
             cells = [accuracy_cell(entry, [setting]), Cell(fit), Cell(test), Cell(fit + test), machines]
             rows.append(entry_row(entry, [setting], cells))
@@ -135,7 +166,7 @@ def compute_tables(entries: Sequence[Entry]) -> list[Table]:
         ]
         notes = [
             "Wall-clock seconds a seed, as each run recorded them: they depend on the hardware and its load, "
-            "and leave out the training of external models.",
+            "and leave out any training outside fewdiv, such as that of external models.",
             *data_notes([setting]),
         ]
         title = f"Accuracy against compute on {title}"

@@ -9,16 +9,15 @@ import numpy as np
 from fewdiv.counter import derive_seed
 from fewdiv.data.room import room_labels
 from fewdiv.leaderboard.episode_hashes import shipped_fingerprint
-from fewdiv.results.packing import pack
-from fewdiv.results.result import Result, episode_accuracies, task_count
-from fewdiv.results.statistics import mean_and_ci95
-from fewdiv.tasks.episodes import suite_episodes
+from fewdiv.results.result import Result, score_fields
+from fewdiv.tasks.episodes import EpisodeKey, suite_episodes
 from fewdiv.tasks.suites import get_suite
 
 ROOM_SUITES = "room-object", "room-scene"
 AWKWARD = "=é_&%|<b>x</b>[red]$#中"
 
 _labels = cache(room_labels)
+_query_labels = cache(EpisodeKey.query_labels)
 
 
 @cache
@@ -32,31 +31,35 @@ def make_result(
     """Each query is right with probability `chance`. Methods share their luck, as real ones do."""
     episodes = room_episodes(on, seed, shots, split, count)
     right = np.random.default_rng(derive_seed(on, seed, shots)).random(episodes.query_labels.shape) < chance
-    name = fields.get("suite", on)
-    key = episodes.key.of(name, 1, fields.get("train_data", "room"), split, 2, shots, 5, seed)
-    truth = episodes.query_labels if name == on else key.query_labels(len(episodes))
-    predicted = np.where(right, truth, 1 - truth)
-    accuracy, ci95 = mean_and_ci95(episode_accuracies(predicted, key))
-    factors = episodes.factor_sizes
     fingerprint = shipped_fingerprint("room")
-    plain = {"method": method, "suite": on, "suite_version": 1, "split": split, "budget": "quick"}
-    plain |= {"ways": 2, "shots": shots, "queries": 5, "seed": seed, "episodes": len(episodes)}
-    plain |= {"accuracy": accuracy, "ci95": ci95, "episodes_sha256": episodes.sha256, "partial": False}
-    plain |= {"supervised": False, "transductive": False, "external_data": [], "code_sha256": "c" * 64}
-    plain |= {"options": {"steps": 10} | fields.get("overrides", {}), "overrides": {}}
-    plain |= {"data": "room", "data_fingerprint": fingerprint}
-    plain |= {"train_data": "room", "train_fingerprint": fingerprint}
-    plain |= {
+    plain = {
+        "method": method,
+        "budget": "quick",
+        "supervised": False,
+        "transductive": False,
+        "external_data": [],
+        "options": {"steps": 10} | fields.get("overrides", {}),
+        "overrides": {},
+        "data": "room",
+        "data_fingerprint": fingerprint,
+        "train_data": "room",
+        "train_fingerprint": fingerprint,
+        "partial": False,
+        "code_sha256": "c" * 64,
+        "versions": {"torch": "2"},
         "device": "cpu",
         "threads": 1,
         "fit_device": "cpu",
         "fit_threads": 1,
-        "versions": {"torch": "2"},
+        "fit_seconds": 10.0,
+        "test_seconds": 1.0,
+        "created": datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=day),
     }
-    plain |= {"fit_seconds": 10.0, "test_seconds": 1.0, "factors": factors, "predictions": pack(predicted, 2)}
-    plain["tasks"] = pack(episodes.tasks, task_count(factors, 2))
-    plain["created"] = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=day)
-    return Result(**plain | fields)
+    plain |= episodes.result_fields()
+    # `fields` may name another suite, whose queries have other labels.
+    key = Result.model_construct(**plain | fields).episode_key
+    truth = _query_labels(key, len(episodes))
+    return Result(**plain | score_fields(np.where(right, truth, 1 - truth), key) | fields)
 
 
 def elsewhere(suite, data, fingerprint="d", **fields):

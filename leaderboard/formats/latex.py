@@ -33,6 +33,7 @@ _SPECIAL = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "±": r"$\pm$",
     "−": "$-$",
     "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
 }
 _LETTERS = dict(zip("øØłŁıßæÆœŒ", ["o", "O", "l", "L", "i", "ss", "ae", "AE", "oe", "OE"], strict=True))
 _COMBINING = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327"
@@ -62,21 +63,22 @@ def to_latex(tables: Sequence[Table]) -> str:
 
 
 def _table(table: Table) -> str:
+    alignments = "".join(table.with_rank("r", ["l", "c" * len(table.columns)]))
     lines = [
         r"\begin{table}[!htbp]",
         r"\centering",
         rf"\caption{{{escape(table.title)}.}}",
         r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{{'r' * table.has_ranks}l{'c' * len(table.columns)}}}",
+        rf"\begin{{tabular}}{{{alignments}}}",
         r"\toprule",
         " & ".join(map(escape, table.headers)) + r" \\",
     ]
     for track, rows in table.sections.items():
         lines += [r"\midrule", rf"\multicolumn{{{len(table.headers)}}}{{l}}{{\textit{{{TRACKS[track]}}}}} \\"]
         for row in rows:
-            rank = [str(row.rank or "")] * table.has_ranks
-            lines.append(" & ".join([*rank, escape(row.label + row.marks), *map(_cell, row.cells)]) + r" \\")
+            line = table.with_rank(row.rank, [escape(row.label + row.marks), *map(_cell, row.cells)])
+            lines.append(" & ".join(line) + r" \\")
     legend = rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {escape(' '.join(table.legend))}}}"
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}", legend, r"\end{table}", ""])
 

@@ -16,13 +16,13 @@ def to_markdown(tables: Sequence[Table]) -> str:
 
 
 def _table(table: Table) -> str:
-    lines = [[escape(header) for header in table.headers]]
-    lines.append(["--:"] * table.has_ranks + [":--"] + ["--:"] * len(table.columns))
+    headers = [escape(header) for header in table.headers]
+    alignments = table.with_rank("--:", [":--"] + ["--:"] * len(table.columns))
+    lines = [headers, alignments]
     for track, rows in table.sections.items():
-        lines.append([""] * table.has_ranks + [f"*{TRACKS[track]}*"] + [""] * len(table.columns))
+        lines.append(table.with_rank("", [f"*{TRACKS[track]}*"] + [""] * len(table.columns)))
         for row in rows:
-            rank = [str(row.rank or "")] * table.has_ranks
-            lines.append([*rank, escape(row.label + row.marks), *map(_cell, row.cells)])
+            lines.append(table.with_rank(row.rank, [escape(row.label + row.marks), *map(_cell, row.cells)]))
     grid = "".join(f"| {' | '.join(line)} |\n" for line in lines)
     return f"### {escape(table.title)}\n\n{grid}\n{escape(' '.join(table.legend))}\n"
 
@@ -31,4 +31,6 @@ def _cell(cell: Cell | None) -> str:
     if cell is None:
         return "–"
     figure = escape(cell.figure)
-    return f"{f'**{figure}**' if cell.bold else figure} {cell.remark}".strip()
+    if cell.bold:
+        figure = f"**{figure}**"
+    return f"{figure} {cell.remark}".strip()

@@ -6,25 +6,34 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from ..tables import Table
+from ..tables import Cell, Column, Row, Table
 
 LEADERBOARD_FORMAT = 1
 
 _ROW_FIELDS = "track", "transductive", "rank"
 _CELL_FIELDS = "value", "margin", "margin_episodes", "covers", "seeds", "status", "bold"
 _SETTING_FIELDS = "suite", "suite_version", "budget", "split", "ways", "shots", "partial", "data_fingerprint"
+# After all others, so that a program that reads the CSV's columns by their place finds them where they were.
+_LATER_FIELDS = "revision", "fitted_elsewhere", "factors"
 
 
 def _records(table: Table) -> list[dict]:
-    return [
-        {"method": row.label, "column": column.title}
-        | {name: getattr(cell, name) for name in _CELL_FIELDS}
-        | {name: getattr(row, name) for name in _ROW_FIELDS}
-        | {name: column.facts.get(name) for name in _SETTING_FIELDS}
-        for row in table.ordered_rows
-        for column, cell in zip(table.columns, row.cells, strict=True)
-        if cell
-    ]
+    records = []
+    for row in table.ordered_rows:
+        for column, cell in zip(table.columns, row.cells, strict=True):
+            if cell:
+                records.append(_record(row, column, cell))
+    return records
+
+
+def _record(row: Row, column: Column, cell: Cell) -> dict:
+    record: dict[str, object] = {"method": row.label, "column": column.title}
+    record |= {name: getattr(cell, name) for name in _CELL_FIELDS}
+    record |= {name: getattr(row, name) for name in _ROW_FIELDS}
+    record |= {name: column.facts.get(name) for name in _SETTING_FIELDS}
+    factors = ", ".join(name for name, _ in column.facts.get("factors", ()))
+    record |= {"revision": row.revision, "fitted_elsewhere": row.fitted_elsewhere, "factors": factors or None}
+    return record
 
 
 def to_json(tables: Sequence[Table]) -> str:
@@ -33,7 +42,7 @@ def to_json(tables: Sequence[Table]) -> str:
             "view": table.view,
             "title": table.title,
             "notes": table.legend,
-            "correlation": table.correlation and asdict(table.correlation),
+            "correlation": asdict(table.correlation) if table.correlation else None,
             "cells": _records(table),
         }
         for table in tables
@@ -44,7 +53,7 @@ def to_json(tables: Sequence[Table]) -> str:
 def to_csv(tables: Sequence[Table]) -> str:
     text = io.StringIO()
     fields = ["view", "table", "method", "column", *_CELL_FIELDS, *_ROW_FIELDS, *_SETTING_FIELDS, "format"]
-    writer = csv.DictWriter(text, fields, lineterminator="\n")
+    writer = csv.DictWriter(text, [*fields, *_LATER_FIELDS], lineterminator="\n")
     writer.writeheader()
     for table in tables:
         for record in _records(table):
@@ -55,4 +64,6 @@ def to_csv(tables: Sequence[Table]) -> str:
 
 def _inert(value: object) -> object:
     """A spreadsheet would run text that starts like a formula; a leading quote stops it."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value

@@ -21,24 +21,31 @@ def to_terminal(tables: Sequence[Table], styled: bool = False) -> str:
     text = io.StringIO()
     console = Console(file=text, width=width, force_terminal=styled)
     for table in tables:
-        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-        # Figures wrap at their spaces before a name is cut, unless the names take most of the width.
-        short_names = max(len(row.label + row.marks) for row in table.rows) < 0.45 * width
-        for header in table.headers:
-            grid.add_column(Text(header), overflow="fold", no_wrap=short_names and header == table.subject)
-        for track, rows in table.sections.items():
-            grid.add_row(*[""] * table.has_ranks, Text(f"{TRACKS[track]}:", style="italic"))
-            for row in rows:
-                rank = [str(row.rank or "")] * table.has_ranks
-                grid.add_row(*rank, Text(f" {row.label}{row.marks}"), *map(_cell, row.cells))
         legend = " ".join(table.legend).replace("Bold:", "Starred:")
-        console.print(Text(table.title, style="bold"), grid)
+        console.print(Text(table.title, style="bold"), _grid(table, width))
         console.print(Text(textwrap.fill(legend, min(width, _NOTE_WIDTH)), style="dim"), end="\n\n")
     return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
+
+
+def _grid(table: Table, width: int) -> Grid:
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    # Figures wrap at their spaces before a name is cut, unless the names take most of the width.
+    short_names = max(len(row.label + row.marks) for row in table.rows) < 0.45 * width
+    for header in table.headers:
+        grid.add_column(Text(header), overflow="fold", no_wrap=short_names and header == table.subject)
+    for track, rows in table.sections.items():
+        grid.add_row(*table.with_rank("", [Text(f"{TRACKS[track]}:", style="italic")]))
+        for row in rows:
+            grid.add_row(
+                *table.with_rank(row.rank, [Text(f" {row.label}{row.marks}"), *map(_cell, row.cells)])
+            )
+    return grid
 
 
 def _cell(cell: Cell | None) -> Text:
     if cell is None:
         return Text("–")
-    # A star as well, since bold is lost in a pipe.
-    return Text(f"{cell.figure}{'*' * cell.bold} {cell.remark}".strip(), style="bold" if cell.bold else "")
+    if cell.bold:
+        # A star as well, since bold is lost in a pipe.
+        return Text(f"{cell.figure}* {cell.remark}".strip(), style="bold")
+    return Text(f"{cell.figure} {cell.remark}".strip())

@@ -16,8 +16,9 @@ from fewdiv.files import write_atomically
 from fewdiv.results.result import Result
 from fewdiv.tasks.suites import declared_suites
 
-from ..board import Board, Selection
-from ..entries import grouped
+from ..board import Board
+from ..entries import with_runs_in
+from ..grouping import grouped
 from ..ranking import ablation_tables, accuracy_cell, accuracy_tables
 from ..reported import reported_tables
 from ..settings import GROUP_TITLES
@@ -29,6 +30,7 @@ from .plots import scatter_svg
 # On every page, so that a later build replaces its own files and no others.
 MARK = '<meta name="generator" content="fewdiv">'
 
+_CONTENTS = "Methods and suites"
 _VIEW_PAGES = {
     "index.html": ("Leaderboard", ("accuracy",)),
     "ablations.html": ("Ablations", ("ablations",)),
@@ -41,7 +43,22 @@ _VIEW_PAGES = {
 def page_name(kind: str, name: str) -> str:
     """Safe in a URL and on a disk that ignores case, and different for different names."""
     plain = re.sub(r"[^a-z0-9_-]+", "-", name.lower())[:60]
-    return f"{kind}-{plain}{f'.{hashlib.sha256(name.encode()).hexdigest()[:8]}' * (plain != name)}.html"
+    if plain != name:
+        plain += "." + hashlib.sha256(name.encode()).hexdigest()[:8]
+    return f"{kind}-{plain}.html"
+
+
+def suite_page(suite: str, group: str | None) -> str:
+    """A user's set may have the name of one of our suites, and never shares its page."""
+    if group == "custom" and suite in declared_suites():
+        return page_name("custom-suite", suite)
+    return page_name("suite", suite)
+
+
+def suite_links(table: Table) -> dict[str, str]:
+    """The page of each suite in the table, by name."""
+    facts = [column.facts for column in table.columns if "suite" in column.facts]
+    return {each["suite"]: suite_page(each["suite"], each.get("group")) for each in facts}
 
 
 def factor_accuracies(results: Iterable[Result]) -> dict[str, tuple[int, float]]:
@@ -70,16 +87,25 @@ def write_site(board: Board, folder: Path) -> Path:
     return folder / "index.html"
 
 
-def _render(board: Board) -> dict[str, str]:
-    loader = FileSystemLoader(Path(__file__).parent)
+def _templates() -> Environment:
     templates = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    helpers = page_name, scatter_svg, accuracy_cell, factor_accuracies, hardware
+    helpers = page_name, suite_page, suite_links, scatter_svg, accuracy_cell, factor_accuracies, hardware
     templates.globals |= {helper.__name__: helper for helper in helpers}
-    menu = {name: title for name, (title, _) in _VIEW_PAGES.items()} | {"contents.html": "Methods and suites"}
+    menu = {name: title for name, (title, _) in _VIEW_PAGES.items()} | {"contents.html": _CONTENTS}
     templates.globals |= {"mark": MARK, "menu": menu, "tracks": TRACKS, "version": __version__}
     templates.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
+    return templates
+
+
+def _render(board: Board) -> dict[str, str]:
+    """Each page's HTML, by file name."""
+    templates = _templates()
     pages = {}
 
     def add(name: str, template: str, title: str, **values: object) -> None:
@@ -87,29 +113,35 @@ def _render(board: Board) -> dict[str, str]:
 
     for name, (title, views) in _VIEW_PAGES.items():
         add(name, "view", title, tables=[table for table in board.tables if table.view in views])
+
     methods = grouped(board.entries, lambda entry: entry.first.method)
     for method, entries in methods.items():
         add(page_name("method", method), "method", method, entries=entries, about=entries[0].submission)
-    groups = {name: suite.group for name, suite in declared_suites().items()}
-    groups |= {setting.suite: setting.group for entry in board.entries for setting in entry.runs}
-    for name in groups:
-        suite = declared_suites().get(name)
-        described = {"data": catalog()[suite.data], "examples": example_episodes(suite)} if suite else {}
-        add(
-            page_name("suite", name),
-            "suite",
-            name,
-            suite=suite,
-            tables=_suite_tables(board, name),
-            **described,
-        )
-    suites = grouped(groups, lambda name: GROUP_TITLES[groups[name]])
-    add("contents.html", "contents", menu["contents.html"], methods=methods, suites=suites)
+
+    links: dict[str, dict[str, str]] = {}  # by group's title and suite
+    for name, group in _suites_with_pages(board):
+        tables = _suite_tables(board, name, group)
+        if group == "custom":
+            add(suite_page(name, group), "suite", name, tables=tables, suite=None)
+        else:
+            suite = declared_suites()[name]
+            about = {"suite": suite, "data": catalog()[suite.data], "examples": example_episodes(suite)}
+            add(suite_page(name, group), "suite", name, tables=tables, **about)
+        links.setdefault(GROUP_TITLES[group], {})[name] = suite_page(name, group)
+    add("contents.html", "contents", _CONTENTS, methods=methods, suites=links)
     return pages
 
 
-def _suite_tables(board: Board, suite: str) -> list[Table]:
-    selection = Selection(suites=[suite])
-    entries = selection.apply(board.entries)
-    shown = any(table.view == "reported" for table in board.tables)
-    return [*accuracy_tables(entries), *ablation_tables(entries), *reported_tables(selection.has) * shown]
+def _suites_with_pages(board: Board) -> list[tuple[str, str]]:
+    """Each one's name and group. The many `-single` and `-and` outside the challenge need results."""
+    suites = [(name, suite.group) for name, suite in declared_suites().items() if suite.group != "kinds"]
+    suites += [(setting.suite, setting.group) for entry in board.entries for setting in entry.runs]
+    return sorted(dict.fromkeys(suites), key=lambda suite: list(GROUP_TITLES).index(suite[1]))
+
+
+def _suite_tables(board: Board, suite: str, group: str) -> list[Table]:
+    entries = with_runs_in(board.entries, lambda setting: (setting.suite, setting.group) == (suite, group))
+    tables = accuracy_tables(entries) + ablation_tables(entries)
+    if any(table.view == "reported" for table in board.tables):
+        tables += reported_tables(lambda name, shots: name == suite)
+    return tables

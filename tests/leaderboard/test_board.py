@@ -1,30 +1,15 @@
 import json
-import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from helpers import run_cli
+from leaderboard_cells import only_table, tables
 from scipy import stats
 from synthetic_results import edit, elsewhere, make_result, make_runs, save_all, write_submission
 
-from fewdiv.results.result import Diversity
-
-
-def tables(*arguments, view="accuracy"):
-    """By title, each table's cells by method and column."""
-    code, out, err = run_cli("leaderboard", "--format", "json", "--view", view, *arguments)
-    assert code == 0, err
-    return {
-        table["title"]: {(cell["method"], cell["column"]): cell for cell in table["cells"]}
-        for table in json.loads(out)["tables"]
-    }
-
-
-def only_table(*arguments, **view):
-    (cells,) = tables(*arguments, **view).values()
-    return cells
+from fewdiv.results.result import MAX_RESULT_BYTES, Diversity
 
 
 def test_bold_is_the_best_and_those_not_told_from_it(results):
@@ -115,29 +100,36 @@ def test_only_like_shares_a_table(results):
     assert sum("partial data" in title for title in found) == 5
 
 
-@pytest.mark.parametrize("change", [{"code_sha256": "e" * 64}, {"options": {"steps": 11}}])
-def test_only_the_newest_version_counts(results, change):
-    new = make_result("a", 0.6, day=1, **change)
-    save_all([*make_runs("a", [0.9, 0.9]), new], results)
-    (cell,) = only_table().values()
-    assert (cell["value"], cell["seeds"]) == (pytest.approx(new.accuracy), 1)
-    assert "left out 4 result(s) of earlier code" in run_cli("leaderboard").err
+def test_two_suites_of_one_name_never_share_a_column(results):
+    mine = elsewhere("mine", "mine")
+    seen, unseen = (
+        make_runs("a", [0.85, 0.85], ["room-object"], **mine),
+        make_result("a", 0.5, "room-scene", **mine),
+    )
+    save_all([*seen, unseen], results)
+    values = {title.partition(":")[0]: cells["a", "mine"]["value"] for title, cells in tables().items()}
+    assert values == {
+        "Custom suite mine (testing object_hue, scale, shape)": pytest.approx(85, abs=1),
+        "Custom suite mine (testing floor_hue, wall_hue, orientation)": pytest.approx(50, abs=1),
+    }
+    assert len(tables(view="compute")) == 2
 
 
-@pytest.mark.parametrize(
-    ("folder", "seconds_later", "counts"),
-    [("", 60, "old"), ("", 0.01, "edit"), ("replaced", 60, "edit"), ("idea/results", 60, "edit")],
-    ids=["reused", "copied together", "displaced by submit", "gathered by submit"],
-)
-def test_a_reverted_edit_stops_counting(results, folder, seconds_later, counts):
-    runs = {"old": make_result("a", 0.9), "edit": make_result("a", 0.6, day=1, code_sha256="e" * 64)}
-    write_submission(results / "idea")
-    (old,), (edited,) = save_all([runs["old"]], results / folder), save_all([runs["edit"]], results / "a")
-    now = runs["edit"].created.timestamp() + 1000
-    os.utime(edited, (now, now))
-    os.utime(old, (now + seconds_later,) * 2)
+def test_two_seeds_rank_the_long_budget(results):
+    save_all(make_runs("a", [0.7, 0.8], budget="long") + make_runs("b", [0.9], budget="long"), results)
+    cells = only_table("--budget", "long")
+    assert (cells["a", "Overall"]["rank"], cells["b", "Overall"]["status"]) == (1, "provisional")
+
+
+def test_a_method_fitted_elsewhere_says_so_and_claims_episodes_only(results):
+    runs = make_runs("a", [0.7, 0.8], ["room-object"], fitted_elsewhere=True, supervised=True)
+    save_all(runs, results)
     (cell,) = only_table().values()
-    assert cell["value"] == pytest.approx(runs[counts].accuracy)
+    assert (cell["fitted_elsewhere"], cell["track"], cell["covers"]) == (True, "supervised", "episodes")
+    assert cell["margin"] == pytest.approx(np.hypot(runs[0].ci95, runs[1].ci95) / 2, rel=0.01)
+    for format, mark in {"table": "a ‡", "markdown": "a ‡", "latex": r"a $^\ddagger$"}.items():
+        text = " ".join(run_cli("leaderboard", "--view", "accuracy", "--format", format).out.split())
+        assert mark in text and "Fitted outside fewdiv" in text and "covers training" not in text
 
 
 def test_a_picked_seed_does_not_raise_a_ranked_score(results):
@@ -167,14 +159,6 @@ def test_a_variant_stands_apart_and_unranked(results):
         "variant",
         False,
     )
-
-
-def test_own_results_join_shipped_ones_only_with_the_same_code(results, shipped):
-    for name in "ab":
-        save_all(make_runs(name, [0.7, 0.8], ["room-object"]), write_submission(shipped / name) / "results")
-    save_all([make_result("a", seed=2, day=1), make_result("b", day=1, code_sha256="e" * 64)], results)
-    assert {key[0]: cell["seeds"] for key, cell in only_table().items()} == {"a": 3, "b": 2, "b (yours)": 1}
-    assert {key[0]: cell["seeds"] for key, cell in only_table("--no-shipped").items()} == {"a": 1, "b": 1}
 
 
 def test_paths_replace_own_results(results, work):
@@ -227,7 +211,7 @@ def test_reported_numbers_stand_apart_with_credit(results):
         ({"format": 99}, "newer fewdiv"),
         ({"seed": "x"}, "'seed'"),
         ({"accuracy": 99.0}, "'accuracy'"),
-        ({"predictions": "A" * 5_000_000}, "too large"),
+        ({"predictions": "A" * MAX_RESULT_BYTES}, "too large"),
     ],
 )
 def test_a_bad_file_is_named(results, fields, named):

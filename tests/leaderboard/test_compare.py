@@ -57,12 +57,32 @@ def test_a_name_covers_shipped_and_own_results(results, shipped):
     assert [each["b"] for each in comparisons("mine", "base")] == ["base", "base (yours)"]
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"budget": "paper"}, {"episodes_sha256": "0" * 64}])
-def test_unlike_results_are_not_compared(results, change):
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"seed": 1}, "seeds (0 for a, 1 for b)"),
+        ({"budget": "paper"}, "budget (quick for a, paper for b)"),
+        ({"shots": 10}, "shots (5 for a, 10 for b)"),
+        ({"episodes_sha256": "0" * 64}, "the episodes' hash"),
+        ({"on": "room-scene"}, "tested factors (object_hue of 10 levels, "),
+        (elsewhere("mine", "mine", "e"), "data (mine dddddddd for a, mine eeeeeeee for b)"),
+        (elsewhere("other", "other"), "suite (mine for a, other for b)"),
+    ],
+)
+def test_unlike_results_are_not_compared_and_what_differs_is_named(results, change, named):
     fields = elsewhere("mine", "mine")
-    save_all([make_result("a", **fields), make_result("b", **fields | change)], results)
+    far = make_result("a", seed=3, budget="long")
+    save_all([far, make_result("a", **fields), make_result("b", **fields | change)], results)
     code, _, err = run_cli("compare", "a", "b")
-    assert code == 2 and "share no episodes" in err
+    assert code == 2 and "share no episodes" in err and f"differ in {named}" in err and ";" not in err
+
+
+def test_no_interval_claims_a_training_done_elsewhere(results):
+    save_all(make_runs("a", [0.9, 0.9], fitted_elsewhere=True) + make_runs("b", [0.7, 0.7]), results)
+    first = comparisons("a", "b")[0]
+    assert (first["covers"], first["fitted_elsewhere"]) == ("episodes", ["a"])
+    _, out, err = run_cli("compare", "a", "b")
+    assert "a is better (these fits)" in out and "a was fitted outside fewdiv" in err
 
 
 def test_unknown_methods(results, work):

@@ -1,12 +1,17 @@
+import re
+from pathlib import Path
+
 import pytest
 from helpers import run_cli
 from synthetic_results import edit, elsewhere, make_result, save_all
+from toy import Centroid, make_toy
 
 import fewdiv
 from fewdiv.leaderboard.rerun import Rerun, judge
+from fewdiv.leaderboard.rerun import rerun as rerun_results
 from fewdiv.methods.scaffold import scaffold
-from fewdiv.results.packing import pack
 from fewdiv.results.result import Diversity
+from fewdiv.tasks.packing import pack
 
 
 @pytest.fixture
@@ -59,6 +64,25 @@ def test_a_rerun_catches_a_hidden_override(result):
     edit(result.path, options=result.options | {"fit_images": 5})
     code, out, _ = rerun()
     assert code == 1 and "field 'options'" in out
+
+
+def test_a_rerun_goes_by_revision(result):
+    edit(result.path, options={}, code_sha256="e" * 64)
+    assert rerun().code == 0
+    manifest = Path("submissions/idea/submission.toml")
+    manifest.write_text(re.sub(r"(?m)^revision.*", "", manifest.read_text()) + "\nrevision = 2\n")
+    code, out, _ = rerun()
+    assert code == 2 and "Not rerun: 1 result(s) of revision 1 of idea, whose code is at revision 2" in out
+
+
+def test_a_suite_is_checked_and_rerun_with_the_factors_that_it_had(work, shipped):
+    make_toy()
+    fewdiv.evaluate(Centroid, "toy", episodes=20, out="runs")
+    make_toy(test_factors=("blue", "noise"), replace=True)
+    (path,) = work.glob("runs/*/*/*.json")
+    assert "confirmed in 1" in run_cli("verify", path).out
+    (again,) = rerun_results([fewdiv.load_result(path)], Centroid, "cpu")
+    assert (again.problem, again.agreement) == (None, 100)
 
 
 @pytest.mark.parametrize(

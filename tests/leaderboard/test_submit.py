@@ -1,6 +1,9 @@
+import re
+
 import pytest
 from helpers import run_cli
-from synthetic_results import elsewhere, make_result, make_runs, save_all
+from leaderboard_cells import seeds_by_row
+from synthetic_results import edit, elsewhere, make_result, make_runs, save_all
 
 from fewdiv.methods.registry import find_method
 from fewdiv.methods.scaffold import scaffold
@@ -8,12 +11,18 @@ from fewdiv.results.result import load_result
 
 
 @pytest.fixture
-def idea(work, results):
+def idea(work, results, monkeypatch):
+    """A submission that is taken to pass `check`, which would fit it twice at each `submit`."""
+    monkeypatch.setattr("fewdiv.methods.check.check_method", lambda method, overrides: [])
     return work / scaffold("idea")
 
 
+def current_code():
+    return {"code_sha256": find_method("idea").code_sha256}
+
+
 def held(folder):
-    return [load_result(path) for path in sorted(folder.rglob("*.json"))]
+    return [load_result(path) for path in sorted(folder.rglob("*.json")) if path.name != "smoke.json"]
 
 
 def test_gathers_what_can_be_ranked_and_says_what_is_missing(idea, results):
@@ -59,6 +68,60 @@ def test_copies_of_one_data_set_do_not_overwrite_each_other(idea, work):
     save_all(copies, work / "runs")
     run_cli("submit", "idea", "--results", "runs")
     assert len(held(idea)) == 2
+
+
+def test_suites_of_one_name_do_not_overwrite_each_other(idea, results):
+    save_all(make_runs("idea", [0.7], **elsewhere("mine", "mine")), results)
+    run_cli("submit", "idea")
+    assert len(held(idea)) == 2 and run_cli("verify", idea).code == 0
+
+
+def test_reusing_a_result_does_not_change_the_submission(idea, results):
+    (path,) = save_all([make_result("idea")], results)
+    run_cli("submit", "idea")
+    before = held(idea)
+    edit(path, reused="2027-01-01T00:00:00Z")
+    assert "Moved" not in run_cli("submit", "idea").out and held(idea) == before
+
+
+def test_a_new_revision_leaves_the_earlier_results_as_they_are(idea, results):
+    save_all([make_result("idea")], results)
+    run_cli("submit", "idea")
+    (earlier,) = held(idea)
+    manifest = idea / "submission.toml"
+    manifest.write_text(re.sub(r"(?m)^revision.*", "", manifest.read_text()) + "\nrevision = 2\n")
+    code, _, err = run_cli("submit", "idea")
+    assert code == 2 and "of revision 1: submission.toml declares revision 2" in err
+    save_all([make_result("idea", 0.8, revision=2, **current_code())], results)
+    assert "holds 1 result(s) of revision 2" in run_cli("submit", "idea").out
+    assert held(idea)[0] == earlier and held(idea)[1].revision == 2
+    assert run_cli("verify", idea).code == 0
+
+
+def test_format_1_results_that_a_new_run_repeats_are_submitted_with_it(idea, results):
+    save_all(make_runs("idea", [0.7, 0.8], ["room-object"], format=1), idea / "results")
+    new = [make_result("idea", seed=seed, day=1, **current_code()) for seed in (0, 2)]
+    save_all(new, results)
+    assert "Warning" not in run_cli("submit", "idea").out
+    assert [(result.seed, result.format) for result in held(idea)] == [(0, 2), (1, 1), (2, 2)]
+    assert run_cli("verify", idea).code == 0
+    assert seeds_by_row() == {"idea": 3}
+
+
+def test_a_method_that_fails_check_is_refused(work, results):
+    folder = work / scaffold("idea")
+    (folder / "method.py").write_text(
+        "import torch, fewdiv\n"
+        "class Idea(fewdiv.Method):\n"
+        "    def predict(self, support, labels, query):\n"
+        "        return torch.rand(*query.shape[:2], 2)\n"
+    )
+    save_all([make_result("idea")], results)
+    code, out, err = run_cli("submit", "idea")
+    assert (
+        code == 1 and "failed  nothing carries over between calls" in out and "Nothing was submitted" in err
+    )
+    assert not held(folder)
 
 
 def test_out_receives_the_whole_submission(idea, results, work):

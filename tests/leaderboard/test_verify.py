@@ -5,10 +5,6 @@ import pytest
 from helpers import run_cli
 from synthetic_results import edit, elsewhere, make_result, make_runs, save_all, write_submission
 
-from fewdiv.data.official_labels import labels_without_images
-from fewdiv.leaderboard.episode_hashes import WHOLE, shipped_fingerprint, shipped_hashes
-from fewdiv.leaderboard.make_episode_hashes import compute_hashes
-
 
 @pytest.fixture
 def files(work):
@@ -42,7 +38,9 @@ def test_a_sound_submission_passes_without_data_or_its_code(files, home):
         {"overrides": {"steps": 11}},
         {"overrides": {"steps": 10}},
         {"code_sha256": "e" * 64},
+        {"revision_sha256": "e" * 64},
         {"supervised": True},
+        {"fitted_elsewhere": True},
         {"transductive": True},
         {"external_data": ["ImageNet"]},
         {
@@ -139,7 +137,19 @@ def test_unreadable_input_exits_with_2(files, work):
         assert code == 2 and named in err
 
 
-def test_the_shipped_hashes_are_current(room):
-    assert shipped_fingerprint("room") == room.info.fingerprint
-    hashes = compute_hashes("shapes3d", WHOLE, labels_without_images("shapes3d"))
-    assert len(hashes) == 8 and hashes.items() <= shipped_hashes()["episodes"].items()
+def test_revisions_are_verified_apart(files, work):
+    folder = work / "submissions/idea"
+    save_all([make_result("idea", revision=2, code_sha256="e" * 64)], folder / "results")
+    assert "field 'revision' is 2" in rejection()
+    manifest = folder / "submission.toml"
+    manifest.write_text(manifest.read_text().replace("format = 1", "format = 2\nrevision = 2"))
+    assert run_cli("verify", folder).code == 0
+
+
+def test_one_revision_may_have_other_code_more_options_and_its_own_inputs(files):
+    edit(files[0], inputs={"hf:a/b": "1"})
+    edit(files[1], code_sha256="e" * 64, revision_sha256="c" * 64, options={"steps": 10, "added": 1})
+    edit(files[1], inputs={"hf:a/c": "2"}, precision="bfloat16")
+    assert run_cli("verify", "submissions").code == 0
+    edit(files[1], inputs={"hf:a/b": "2"})
+    assert "field 'inputs' differs" in rejection()

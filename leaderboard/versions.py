@@ -1,0 +1,165 @@
+"""Which of a method's results come from one version of it, and so may share a row.
+
+Results are of one version if they have the same revision and version hash, and no input file or option
+has two values among them. A name that only some have is no conflict: each seed may have a checkpoint of
+its own, and a class may gain an option.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
+
+from fewdiv.results.result import Result
+
+from .grouping import grouped
+from .settings import run_key
+
+
+def last_used(result: Result) -> datetime:
+    """When `fewdiv eval` last wrote or reused it. Unlike a file's modification time, this survives a copy."""
+    return result.reused or result.created
+
+
+def first_conflict(a: Mapping[str, object], b: Mapping[str, object]) -> str | None:
+    """The first name that has one value in `a` and another in `b`."""
+    return next((name for name in a if name in b and a[name] != b[name]), None)
+
+
+@dataclass(eq=False)
+class Version:
+    revision: int
+    sha256: str
+    results: list[Result] = field(default_factory=list)
+    # Of all its results together.
+    inputs: dict[str, object] = field(default_factory=dict)
+    options: dict[str, object] = field(default_factory=dict)
+
+    def add(self, results: Iterable[Result]) -> None:
+        for result in results:
+            self.results.append(result)
+            self.inputs.update(result.inputs)
+            self.options.update(result.options)
+
+    def conflicts_with(self, other: "Result | Version") -> bool:
+        input_name = first_conflict(self.inputs, other.inputs)
+        option_name = first_conflict(self.options, other.options)
+        return input_name is not None or option_name is not None
+
+    def is_same_as(self, other: "Version") -> bool:
+        return (self.revision, self.sha256) == (other.revision, other.sha256) and not self.conflicts_with(
+            other
+        )
+
+    @property
+    def is_format_1(self) -> bool:
+        """Format 1 hashed code in another way, so the same code has another hash in a new result."""
+        return all(result.format == 1 for result in self.results)
+
+    @property
+    def last_used(self) -> datetime:
+        return max(map(last_used, self.results))
+
+
+def split_versions(results: Sequence[Result]) -> list[Version]:
+    """The versions among the results of one method, budget and split, the last used first."""
+    # Once a run has shown that some code behaves like its revision, that code's earlier runs count too.
+    known = {
+        (each.revision, each.code_sha256): each.revision_sha256 for each in results if each.revision_sha256
+    }
+
+    def identity(result: Result) -> tuple[int, str]:
+        if result.revision_sha256:
+            return result.revision, result.revision_sha256
+        return result.revision, known.get((result.revision, result.code_sha256), result.code_sha256)
+
+    # The hashes settle a tie, so that the order of files never does.
+    newest_first = sorted(results, key=lambda each: (last_used(each), each.version_sha256), reverse=True)
+    versions = []
+    for (revision, sha256), remaining in grouped(newest_first, identity).items():
+        while remaining:
+            version = Version(revision, sha256)
+            remaining = _fill(version, remaining)
+            versions.append(version)
+    return sorted(versions, key=lambda version: version.last_used, reverse=True)
+
+
+def _fill(version: Version, newest_first: list[Result]) -> list[Result]:
+    """Add the newest result and all that agree with it. Returns the others."""
+    replaced = _replaced_inputs(newest_first)
+    others = []
+    for result in newest_first:
+        if version.conflicts_with(result) or replaced & result.inputs.items():
+            others.append(result)
+        else:
+            version.add([result])
+    return others
+
+
+def _replaced_inputs(newest_first: list[Result]) -> set[tuple[str, str]]:
+    """What a run once read, and its repeat did not: `epoch1.pt`, after `epoch2.pt` has taken its place."""
+    replaced: set[tuple[str, str]] = set()
+    for latest, *earlier in grouped(newest_first, run_key).values():
+        for result in earlier:
+            replaced |= result.inputs.items() - latest.inputs.items()
+    return replaced - newest_first[0].inputs.items()
+
+
+class Evidence(Enum):
+    """What the runs that two versions share say of them."""
+
+    SAME = auto()
+    DIFFERENT = auto()
+    NONE = auto()
+
+
+def has_mistakes(result: Result) -> bool:
+    """Any two good methods agree on a run without mistakes, so only other runs can show two to be one."""
+    return result.accuracy < 100
+
+
+def compare_runs(a: Version, b: Version) -> Evidence:
+    runs_of_a = grouped(a.results, lambda result: (run_key(result), result.episodes_sha256))
+    evidence = Evidence.NONE
+    for result in b.results:
+        repeats = runs_of_a.get((run_key(result), result.episodes_sha256))
+        if not repeats:
+            continue
+        if a.conflicts_with(b) or all(repeat.predictions != result.predictions for repeat in repeats):
+            return Evidence.DIFFERENT
+        if has_mistakes(result):
+            evidence = Evidence.SAME
+    return evidence
+
+
+def format_1_twin(version: Version, others: Sequence[Version]) -> Version | None:
+    """The first format-1 version among `others` that a shared run shows to be `version`."""
+    for other in others:
+        if other.is_format_1 and compare_runs(version, other) is Evidence.SAME:
+            return other
+    return None
+
+
+def runs_not_repeated(earlier: Version, later: Version) -> list[Result]:
+    repeated = set(map(run_key, later.results))
+    return [result for result in earlier.results if run_key(result) not in repeated]
+
+
+def versions_to_show(results: Sequence[Result]) -> list[Version]:
+    """Of a user's work in progress, the version that was last used.
+
+    The last format-1 version follows it for as long as nothing tells whether the two are the same code.
+    """
+    versions = split_versions(results)
+    for version in [each for each in versions if not each.is_format_1]:
+        if twin := format_1_twin(version, versions):
+            version.add(twin.results)
+            versions.remove(twin)
+    latest = max(versions, key=lambda version: version.last_used)
+    earlier = next((version for version in versions if version.is_format_1), None)
+    # Among format-1 results, the hashes tell the versions apart.
+    if earlier is None or any(result.format == 1 for result in latest.results):
+        return [latest]
+    if compare_runs(latest, earlier) is Evidence.DIFFERENT or not runs_not_repeated(earlier, latest):
+        return [latest]
+    return [latest, earlier]
