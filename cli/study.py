@@ -27,7 +27,8 @@ Shots = Annotated[int, Option(help="Support images a class, at test time.")]
 Jobs = Annotated[int, Option(help="Worker processes.")]
 
 OUT = Path("study")
-CONTRAST = {
+TASK2VEC_HEADERS = {"task2vec": "Task2Vec", "floor": "floor"}
+CONTRAST_HEADERS = {
     "adaptation_steps": "steps",
     "usl": "USL",
     "maml": "MAML",
@@ -35,7 +36,18 @@ CONTRAST = {
     "effect_size": "d",
     "verdict": "verdict",
 }
-_DIGITS = {"effect_size": 2, "hellinger": 3, "iou": 3, "task2vec": 3, "floor": 3}
+# Decimal places of the measured columns; the others are printed as they are.
+DIGITS = {
+    "usl": 1,
+    "maml": 1,
+    "bayes": 1,
+    "gap": 1,
+    "effect_size": 2,
+    "hellinger": 3,
+    "iou": 3,
+    "task2vec": 3,
+    "floor": 3,
+}
 
 
 @app.command()
@@ -58,17 +70,31 @@ def transfer(
     from fewdiv.runs.arguments import parse_settings
     from fewdiv.studies import transfer as study
 
-    how = {"budget": budget, "seeds": seeds, "shots": shots, "ways": ways, "episodes": episodes}
-    how |= {"split": split, "device": device}
-    sizes, options = _numbers(widths, int, "--widths 8,16,32"), parse_settings(settings or [])
-    marks = [split] * (split != "test") + [f"{ways}way"] * bool(ways)
-    _report(
-        study,
-        lambda: study.study(suite, sizes, out, options, jobs, **how),
-        {"width": "width", **CONTRAST},
-        out / "-".join(["transfer", suite, *marks, f"{shots}shot", budget]),
-        as_json,
-    )
+    network_widths = _numbers(widths, int, "--widths 8,16,32")
+    options = parse_settings(settings or [])
+    _check_folder(out)
+    with redirect_stdout(sys.stderr):
+        rows = study.study(
+            suite,
+            network_widths,
+            out,
+            options,
+            jobs,
+            budget=budget,
+            seeds=seeds,
+            shots=shots,
+            ways=ways,
+            episodes=episodes,
+            split=split,
+            device=device,
+        )
+    name = f"transfer-{suite}"
+    if split != "test":
+        name += f"-{split}"
+    if ways:
+        name += f"-{ways}way"
+    headers = {"width": "width", **CONTRAST_HEADERS}
+    _report(study, rows, headers, out, f"{name}-{shots}shot-{budget}", as_json)
 
 
 @app.command()
@@ -88,27 +114,30 @@ def diversity(
     out: Out = OUT,
     as_json: flags.Json = False,
 ) -> None:
-    """MAML less USL on room, as tasks are drawn from more and more factors."""
+    """MAML minus USL on room, as tasks are drawn from more and more factors."""
     from fewdiv.diversity.task2vec import Task2Vec
     from fewdiv.runs.arguments import parse_names, parse_settings
     from fewdiv.studies import factor_count as study
 
-    how = {
-        "budget": budget,
-        "seeds": seeds,
-        "shots": shots,
-        "episodes": episodes,
-        "device": device,
-    }
-    order, options = parse_names(factors) or study.ORDER, parse_settings(settings or [])
+    order = parse_names(factors) or study.ORDER
+    options = parse_settings(settings or [])
     task2vec = Task2Vec(weights=weights, preset="paper" if budget == "paper" else "quick", tasks=tasks)
-    _report(
-        study,
-        lambda: study.study(order, task2vec, out, options, jobs, **how),
-        {"factors": "factors", "iou": "1 - IoU", "task2vec": "Task2Vec", "floor": "floor", **CONTRAST},
-        out / f"diversity-{shots}shot-{budget}",
-        as_json,
-    )
+    _check_folder(out)
+    with redirect_stdout(sys.stderr):
+        rows = study.study(
+            order,
+            task2vec,
+            out,
+            options,
+            jobs,
+            budget=budget,
+            seeds=seeds,
+            shots=shots,
+            episodes=episodes,
+            device=device,
+        )
+    headers = {"factors": "factors", "iou": "1 - IoU", **TASK2VEC_HEADERS, **CONTRAST_HEADERS}
+    _report(study, rows, headers, out, f"diversity-{shots}shot-{budget}", as_json)
 
 
 @app.command()
@@ -122,53 +151,67 @@ def gaussian(
     """Task2Vec, USL and MAML on Gaussian classes, whose true diversity is known."""
     from fewdiv.studies.gaussian import study
 
-    measures = {"spread": "spread", "hellinger": "Hellinger", "task2vec": "Task2Vec", "floor": "floor"}
-    _report(
-        study,
-        lambda: study.study(_numbers(spreads, float, "--spreads 0.5,1,3"), budget, seed),
-        {**measures, "bayes": "Bayes", **CONTRAST},
-        out / f"gaussian-{budget}",
-        as_json,
-    )
+    _check_folder(out)
+    rows = study.study(_numbers(spreads, float, "--spreads 0.5,1,3"), budget, seed)
+    headers = {"spread": "spread", "hellinger": "Hellinger", **TASK2VEC_HEADERS}
+    headers |= {"bayes": "Bayes", **CONTRAST_HEADERS}
+    _report(study, rows, headers, out, f"gaussian-{budget}", as_json)
 
 
-def _numbers(text: str, kind: Callable[[str], T], example: str) -> list[T]:
+def _numbers(text: str, parse: Callable[[str], T], example: str) -> list[T]:
+    """The distinct numbers of a list with commas."""
     try:
-        return list(dict.fromkeys(map(kind, text.strip(", ").split(","))))
+        numbers = [parse(part) for part in text.strip(", ").split(",")]
     except ValueError:
         raise InputError(
             f"Cannot read '{text}' as a list of numbers. Write, for example, `{example}`."
         ) from None
+    return list(dict.fromkeys(numbers))
+
+
+def _check_folder(out: Path) -> None:
+    """Before the study, so that its work is not lost."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Name a folder with --out.")
 
 
 def _report(
     study: ModuleType,
-    run: Callable[[], list[dict[str, Any]]],
-    columns: dict[str, str],
-    stem: Path,
+    rows: list[dict[str, Any]],
+    headers: dict[str, str],
+    out: Path,
+    name: str,
     as_json: bool,
 ) -> None:
+    """Save the rows and their figure, and print the columns that have a header."""
     from fewdiv.progress import note
     from fewdiv.studies.output import save
 
-    if stem.parent.exists() and not stem.parent.is_dir():
-        raise InputError(f"{stem.parent} is a file. Name a folder with --out.")
-    with redirect_stdout(sys.stderr):
-        rows = run()
-    paths = save(stem.parent, stem.name, rows, study.plot(rows))
-    note(f"Wrote {' and '.join(map(str, paths))}")
-    if not all(row.get(f"{name}_converged", True) for row in rows for name in ("usl", "maml")):
+    table_path, picture_path = save(out, name, rows, study.plot(rows))
+    note(f"Wrote {table_path} and {picture_path}")
+    if not all(_has_converged(row) for row in rows):
         note("Warning: some validation scores were still rising. Raise max_checks with --set.")
     if as_json:
         print_json(rows)
         return
-    cells = [[_cell(row, name) for name in columns] for row in rows]
-    print_table(list(columns.values()), cells, study.title(rows[0]))
-    print(f"\n± is a 95% interval over {rows[0]['covers']}. d is USL less MAML, in standard deviations.")
+    cells = [[_cell(row, column) for column in headers] for row in rows]
+    print_table(list(headers.values()), cells, study.title(rows[0]))
+    print(f"\n± is a 95% interval over {rows[0]['covers']}. d is USL minus MAML, in standard deviations.")
 
 
-def _cell(row: dict[str, Any], name: str) -> str:
-    value, margin, digits = row[name], row.get(f"{name}_ci95"), _DIGITS.get(name, 1)
-    if not isinstance(value, float) or name == "spread":
-        return "" if value is None else str(value)
-    return f"{value:.{digits}f}" + ("" if margin is None else f" ± {margin:.{digits}f}")
+def _has_converged(row: dict[str, Any]) -> bool:
+    """The Gaussian study trains for a fixed time, and has neither column."""
+    return row.get("usl_converged", True) and row.get("maml_converged", True)
+
+
+def _cell(row: dict[str, Any], column: str) -> str:
+    value = row[column]
+    if value is None:
+        return ""
+    if column not in DIGITS:
+        return str(value)
+    digits = DIGITS[column]
+    margin = row.get(f"{column}_ci95")
+    if margin is None:
+        return f"{value:.{digits}f}"
+    return f"{value:.{digits}f} ± {margin:.{digits}f}"

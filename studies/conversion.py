@@ -4,6 +4,7 @@ The files have the true layout and size, but their images are `room`'s, each sta
 written to a temporary folder (26 GB with the store) and deleted afterwards.
 """
 
+import itertools
 import math
 import os
 import subprocess
@@ -26,7 +27,11 @@ from fewdiv.data.readers import mpi3d, shapes3d
 from fewdiv.data.store import Store
 from fewdiv.errors import RunError
 
-CHUNK = (15_000, 4, 4, 1)
+SIZE = 64
+# Shapes3D's file is compressed in chunks of this many images, by a square of pixels, by one channel.
+CHUNK_IMAGES = 15_000
+CHUNK_SIDE = 4
+CHECKED_IMAGES = 2000  # of each split
 
 
 def _backdrops(count: int) -> np.ndarray:
@@ -34,40 +39,53 @@ def _backdrops(count: int) -> np.ndarray:
     return room.render(room.room_labels().values[:count])
 
 
-def _stamp(images: np.ndarray, start: int) -> None:
-    images[:, 0, :4, 0] = np.arange(start, start + len(images), dtype="<u4").view(np.uint8).reshape(-1, 4)
+def _stamp(images: np.ndarray, first_row: int) -> None:
+    """Write each image's row number into the red of its first four pixels."""
+    rows = np.arange(first_row, first_row + len(images), dtype="<u4")
+    images[:, 0, :4, 0] = rows.view(np.uint8).reshape(-1, 4)
+
+
+def _read_stamps(images: np.ndarray) -> np.ndarray:
+    return images[:, 0, :4, 0].copy().view("<u4")[:, 0]
 
 
 def write_shapes3d(folder: Path) -> Path:
-    values, path = shapes3d.whole_labels().values, folder / "3dshapes.h5"
-    block = _backdrops(min(CHUNK[0], len(values)))
+    path = folder / "3dshapes.h5"
+    labels = shapes3d.whole_labels().values
+    block = _backdrops(min(CHUNK_IMAGES, len(labels)))
 
-    def deflated(top: int, left: int, channel: int) -> bytes:
-        return zlib.compress(block[:, top : top + 4, left : left + 4, channel].tobytes(), 4)
+    def compressed_chunk(top: int, left: int, channel: int) -> bytes:
+        pixels = block[:, top : top + CHUNK_SIDE, left : left + CHUNK_SIDE, channel]
+        return zlib.compress(pixels.tobytes(), level=4)
 
-    corners = [
-        (top, left, channel) for top in range(0, 64, 4) for left in range(0, 64, 4) for channel in range(3)
-    ]
-    chunks = {corner: deflated(*corner) for corner in corners}
+    edges = range(0, SIZE, CHUNK_SIDE)
+    chunks = {corner: compressed_chunk(*corner) for corner in itertools.product(edges, edges, range(3))}
     with h5py.File(path, "w") as file:
-        file["labels"] = values / 10
+        file["labels"] = labels / 10
         images = file.create_dataset(
-            "images", (len(values), 64, 64, 3), np.uint8, chunks=(len(block), *CHUNK[1:]), compression="gzip"
+            "images",
+            shape=(len(labels), SIZE, SIZE, 3),
+            dtype=np.uint8,
+            chunks=(len(block), CHUNK_SIDE, CHUNK_SIDE, 1),
+            compression="gzip",
         )
-        for start in range(0, len(values), len(block)):
+        for start in range(0, len(labels), len(block)):
             _stamp(block, start)
-            chunks[0, 0, 0] = deflated(0, 0, 0)
+            chunks[0, 0, 0] = compressed_chunk(0, 0, 0)  # the only one that the stamps change
             for corner, content in chunks.items():
                 images.id.write_direct_chunk((start, *corner), content)
     return path
 
 
 def write_mpi3d(folder: Path) -> Path:
-    levels, path = [len(factor.levels) for factor in mpi3d.GRID], folder / "mpi3d_toy.npz"
-    block, header = _backdrops(math.prod(levels[-2:])), {"descr": "|u1", "fortran_order": False}
+    path = folder / "mpi3d_toy.npz"
+    levels = [len(factor.levels) for factor in mpi3d.GRID]
+    count = math.prod(levels)
+    block = _backdrops(math.prod(levels[-2:]))
+    header = {"descr": "|u1", "fortran_order": False, "shape": (count, SIZE, SIZE, 3)}
     with zipfile.ZipFile(path, "w") as archive, archive.open("images.npy", "w", force_zip64=True) as file:
-        np.lib.format.write_array_header_1_0(file, header | {"shape": (math.prod(levels), 64, 64, 3)})
-        for start in range(0, math.prod(levels), len(block)):
+        np.lib.format.write_array_header_1_0(file, header)
+        for start in range(0, count, len(block)):
             _stamp(block, start)
             file.write(block.data)
     return path
@@ -78,8 +96,9 @@ WRITERS = {"shapes3d": write_shapes3d, "mpi3d": write_mpi3d}
 
 def check_stamps(store: Store) -> None:
     for rows in (store.labels.train, store.labels.test):
-        sample = rows[:: len(rows) // 2000 + 1]
-        if not np.array_equal(store.images(sample)[:, 0, :4, 0].copy().view("<u4")[:, 0], sample):
+        stride = len(rows) // CHECKED_IMAGES + 1
+        sample = rows[::stride]
+        if not np.array_equal(_read_stamps(store.images(sample)), sample):
             raise RunError(f"The store of {store.info.name} has images in the wrong rows.")
 
 

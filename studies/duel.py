@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fewdiv import InputError
+from fewdiv import InputError, Result
 from fewdiv.progress import note
 from fewdiv.runs.evaluation import run_plan
 from fewdiv.runs.planning import Plan, make_plan
@@ -15,16 +15,18 @@ from fewdiv.tasks.suites import Suite
 from . import converged
 from .verdict import contrast
 
-USL, MAMLS = "ConvergedUsl", {5: "ConvergedMaml5", 10: "ConvergedMaml10"}
+USL = "ConvergedUsl"
+MAML_BY_STEPS = {5: "ConvergedMaml5", 10: "ConvergedMaml10"}
+_SETTINGS = ("suite", "partial", "budget", "split", "ways", "shots", "episodes")
 
 
-def plan_duel(suite: Suite, out: Path, options: Mapping[str, Any], **how: Any) -> Plan:
-    """`how` has the arguments of `fewdiv.evaluate`. Planning refuses bad input, and trains nothing."""
-    if how.get("episodes") == 1:
+def plan_duel(suite: Suite, out: Path, options: Mapping[str, Any], **eval_arguments: Any) -> Plan:
+    """Planning refuses bad input, and trains nothing. `eval_arguments` are `fewdiv.evaluate`'s."""
+    if eval_arguments.get("episodes") == 1:
         raise InputError("A study's intervals need at least 2 episodes. Raise --episodes.")
     # By file, so that worker processes can load them.
-    methods = [f"{converged.__file__}:{name}" for name in (USL, *MAMLS.values())]
-    return make_plan(methods, [suite], options=options, out=out / "results", **how)
+    methods = [f"{converged.__file__}:{name}" for name in (USL, *MAML_BY_STEPS.values())]
+    return make_plan(methods, [suite], options=options, out=out / "results", **eval_arguments)
 
 
 def run_duel(plan: Plan, jobs: int = 1) -> list[dict[str, Any]]:
@@ -33,29 +35,33 @@ def run_duel(plan: Plan, jobs: int = 1) -> list[dict[str, Any]]:
     if error:
         raise error
     results.sort(key=lambda result: result.seed)
-    scores = {
-        name: np.array([result.episode_accuracies() for result in results if result.method == name])
-        for name in plan.sources
-    }
-    first = results[0]
-    setting = {
-        name: getattr(first, name) for name in ("suite", "partial", "budget", "split", "ways", "shots")
-    }
-    setting |= {"episodes": first.episodes, "seeds": len(scores[USL]), "width": first.options["width"]}
-    training = _training(plan, USL, "usl") | _training(plan, MAMLS[5], "maml")
-    return [
-        setting | {"adaptation_steps": steps} | contrast(scores[USL], scores[name]) | training
-        for steps, name in MAMLS.items()
-    ]
+    usl_accuracies = _accuracies(results, USL)
+
+    settings = {name: getattr(results[0], name) for name in _SETTINGS}
+    settings["seeds"] = len(usl_accuracies)
+    settings["width"] = results[0].options["width"]
+    usl_training = _training_columns(plan, USL, "usl")
+    maml_training = _training_columns(plan, MAML_BY_STEPS[5], "maml")
+
+    rows = []
+    for steps, method in MAML_BY_STEPS.items():
+        comparison = contrast(usl_accuracies, _accuracies(results, method))
+        rows.append({**settings, "adaptation_steps": steps, **comparison, **usl_training, **maml_training})
+    return rows
 
 
-def _training(plan: Plan, method: str, prefix: str) -> dict[str, Any]:
+def _accuracies(results: list[Result], method: str) -> np.ndarray:
+    """In percent, [seeds, episodes]."""
+    return np.array([result.episode_accuracies() for result in results if result.method == method])
+
+
+def _training_columns(plan: Plan, method: str, prefix: str) -> dict[str, Any]:
     """From the cached fits: the mean steps to the best score, and whether every seed's scores levelled."""
     setups = [job.setup(plan.sources[method]) for job in plan.jobs if job.method == method]
-    fits = [setup.fit.method.state_dict()["training"] for setup in setups]
-    if any(np.argmax(fit["scores"]) == 0 for fit in fits):
+    histories = [setup.fit.method.state_dict()["training"] for setup in setups]
+    if any(np.argmax(history["scores"]) == 0 for history in histories):
         note(f"Warning: {method} never beat its first check. Raise patience or lr with --set.")
     return {
-        f"{prefix}_steps": round(np.mean([fit["steps"] for fit in fits])),
-        f"{prefix}_converged": all(fit["converged"] for fit in fits),
+        f"{prefix}_steps": round(np.mean([history["steps"] for history in histories])),
+        f"{prefix}_converged": all(history["converged"] for history in histories),
     }

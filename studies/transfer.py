@@ -16,32 +16,49 @@ from .output import draw_learners, panels
 
 
 def study(
-    suite: str, widths: Sequence[int], out: Path, options: Mapping[str, Any], jobs: int = 1, **how: Any
+    suite_name: str,
+    widths: Sequence[int],
+    out: Path,
+    options: Mapping[str, Any],
+    jobs: int = 1,
+    **eval_arguments: Any,
 ) -> list[dict[str, Any]]:
-    """`how` has the arguments of `fewdiv.evaluate`."""
+    """A row for each width and number of adaptation steps. `eval_arguments` are `fewdiv.evaluate`'s."""
     if "width" in options:
         raise InputError("The study sets the option 'width' itself. Use --widths.")
-    plans = [plan_duel(get_suite(suite), out, {**options, "width": width}, **how) for width in sorted(widths)]
-    return [row | {"parameters": _parameters(row["width"])} for plan in plans for row in run_duel(plan, jobs)]
+    suite = get_suite(suite_name)
+    # Every width is planned first, so that a bad one is refused before any training.
+    plans = [plan_duel(suite, out, {**options, "width": width}, **eval_arguments) for width in sorted(widths)]
+    rows = []
+    for plan in plans:
+        for row in run_duel(plan, jobs):
+            rows.append({**row, "parameters": _count_parameters(row["width"])})
+    return rows
 
 
-def _parameters(width: int) -> int:
+def _count_parameters(width: int) -> int:
     """Of the four blocks, which both learners keep. They are the same at every image size."""
     network = Network(image_size=16, width=width, ways=2)
-    return sum(part.numel() for part in network.split(network.initial())[:BODY])
+    body_parameters = network.split(network.initial())[:BODY]
+    return sum(parameter.numel() for parameter in body_parameters)
 
 
 def title(row: dict[str, Any]) -> str:
-    marks = " (partial data)" * row["partial"] + f", {row['split']} split" * (row["split"] != "test")
-    return f"{row['suite']}{marks}: {row['ways']}-way {row['shots']}-shot, {row['budget']} budget"
+    tested = row["suite"]
+    if row["partial"]:
+        tested += " (partial data)"
+    if row["split"] != "test":
+        tested += f", {row['split']} split"
+    return f"{tested}: {row['ways']}-way {row['shots']}-shot, {row['budget']} budget"
 
 
 def plot(rows: list[dict[str, Any]]) -> Figure:
     table = pandas.DataFrame(rows)
     figure, (axes,) = panels(1, title(rows[0]))
     draw_learners(axes, table, "parameters")
-    sizes = table.drop_duplicates("width")
     axes.set(xscale="log", xlabel="parameters (width)")
-    axes.set_xticks(sizes.parameters, [f"{row.parameters:,}\n({row.width})" for row in sizes.itertuples()])
+    sizes = table.drop_duplicates("width")
+    tick_labels = [f"{size.parameters:,}\n({size.width})" for size in sizes.itertuples()]
+    axes.set_xticks(sizes.parameters, tick_labels)
     axes.minorticks_off()
     return figure

@@ -1,6 +1,6 @@
 """MAML and USL on one small network: 1 → 128 → 128 → head, with batch norm and ReLU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -9,12 +9,16 @@ from torch.nn import functional as F
 from fewdiv.baselines.usl import logistic_scores
 from fewdiv.progress import track
 
-from .classes import CLASSES, EXAMPLES, WAYS, Classes, Episodes
+from .classes import CLASSES, EXAMPLES, WAYS, GaussianClasses, GaussianEpisodes
 
 HIDDEN = 128
-RATE, INNER_RATE, INNER_STEPS = 0.001, 0.1, 5
-META_BATCH, BATCH = 8, 32
+LR = 0.001
+INNER_LR = 0.1
+INNER_STEPS = 5
+META_BATCH = 8
+USL_BATCH = 32
 EPISODES_AT_ONCE = 25
+BATCH_NORM_EPSILON = 1e-5  # torch's default
 
 
 def body() -> nn.Sequential:
@@ -29,87 +33,104 @@ def classifier(classes: int) -> nn.Sequential:
 
 
 def _per_task(network: nn.Module, tasks: int) -> list[Tensor]:
+    """The network's parameters, each with a first axis of tasks."""
     return [parameter.expand(tasks, *parameter.shape) for parameter in network.parameters()]
 
 
-def _features(parameters: list[Tensor], x: Tensor) -> Tensor:
+def _features(parameters: list[Tensor], values: Tensor) -> Tensor:
     """`body` for values [tasks, examples, 1], with parameters and batch statistics for each task."""
+    features = values
     for weight, scale, shift in (parameters[:3], parameters[3:6]):
-        x = x @ weight.mT
-        x = x - x.mean(1, keepdim=True)
-        gain = scale[:, None] * (x.square().mean(1, keepdim=True) + 1e-5).rsqrt()
-        x = F.relu(torch.addcmul(shift[:, None], x, gain))
-    return x
+        features = features @ weight.mT
+        centred = features - features.mean(1, keepdim=True)
+        variance = centred.square().mean(1, keepdim=True)
+        gain = scale[:, None] * (variance + BATCH_NORM_EPSILON).rsqrt()
+        features = F.relu(torch.addcmul(shift[:, None], centred, gain))
+    return features
 
 
-def _logits(parameters: list[Tensor], x: Tensor) -> Tensor:
-    return torch.baddbmm(parameters[7][:, None], _features(parameters, x), parameters[6].mT)
+def _logits(parameters: list[Tensor], values: Tensor) -> Tensor:
+    head_weight, head_bias = parameters[6:]
+    return torch.baddbmm(head_bias[:, None], _features(parameters, values), head_weight.mT)
 
 
 def _loss(logits: Tensor, labels: Tensor) -> Tensor:
     """Each task's mean, summed over tasks."""
-    return F.cross_entropy(logits.flatten(0, 1), labels.repeat(len(logits))) * len(logits)
+    tasks = len(logits)
+    return F.cross_entropy(logits.flatten(0, 1), labels.repeat(tasks)) * tasks
 
 
 def adapted_logits(
-    network: nn.Module, support: Tensor, labels: Tensor, query: Tensor, steps: int, second_order: bool
+    network: nn.Module, support: Tensor, support_labels: Tensor, query: Tensor, steps: int, second_order: bool
 ) -> Tensor:
+    """The queries' logits [tasks, queries, ways], after `steps` of SGD on each task's support."""
     parameters = _per_task(network, len(support))
     for _ in range(steps):
-        loss = _loss(_logits(parameters, support), labels)
+        loss = _loss(_logits(parameters, support), support_labels)
         gradients = torch.autograd.grad(loss, parameters, create_graph=second_order)
-        parameters = [each.sub(g, alpha=INNER_RATE) for each, g in zip(parameters, gradients, strict=True)]
+        parameters = [
+            parameter.sub(gradient, alpha=INNER_LR)
+            for parameter, gradient in zip(parameters, gradients, strict=True)
+        ]
     return _logits(parameters, query)
 
 
-def _trained(network: nn.Sequential, name: str, steps: int, loss: Callable[[], Tensor]) -> nn.Sequential:
-    optimizer = torch.optim.Adam(network.parameters(), RATE, fused=True)
+def _train(network: nn.Module, name: str, steps: int, batch_loss: Callable[[], Tensor]) -> None:
+    optimizer = torch.optim.Adam(network.parameters(), LR, fused=True)
     with track(name, steps) as advance:
         for _ in range(steps):
             optimizer.zero_grad()
-            loss().backward()
+            batch_loss().backward()
             optimizer.step()
             advance(1)
+
+
+def train_maml(classes: GaussianClasses, steps: int) -> nn.Sequential:
+    network = classifier(WAYS)
+
+    def batch_loss() -> Tensor:
+        episodes = classes.episodes(META_BATCH)
+        logits = adapted_logits(
+            network, episodes.support, episodes.support_labels, episodes.query, INNER_STEPS, second_order=True
+        )
+        return _loss(logits, episodes.query_labels) / META_BATCH
+
+    _train(network, "MAML", steps, batch_loss)
     return network
 
 
-def train_maml(classes: Classes, steps: int) -> nn.Sequential:
-    network = classifier(WAYS)
-
-    def loss() -> Tensor:
-        drawn = classes.episodes(META_BATCH)
-        logits = adapted_logits(network, drawn.support, drawn.labels, drawn.query, INNER_STEPS, True)
-        return _loss(logits, drawn.answers) / META_BATCH
-
-    return _trained(network, "MAML", steps, loss)
-
-
-def train_usl(classes: Classes, steps: int) -> nn.Sequential:
+def train_usl(classes: GaussianClasses, steps: int) -> nn.Sequential:
     network = classifier(CLASSES)
 
-    def loss() -> Tensor:
-        labels, places = torch.randint(CLASSES, (BATCH,)), torch.randint(EXAMPLES, (BATCH,))
-        return F.cross_entropy(network(classes.values[labels, places, None]), labels)
+    def batch_loss() -> Tensor:
+        labels = torch.randint(CLASSES, (USL_BATCH,))
+        examples = torch.randint(EXAMPLES, (USL_BATCH,))
+        return F.cross_entropy(network(classes.values[labels, examples, None]), labels)
 
-    return _trained(network, "USL", steps, loss)
-
-
-def _in_parts(episodes: Episodes, score: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    parts = zip(episodes.support.split(EPISODES_AT_ONCE), episodes.query.split(EPISODES_AT_ONCE), strict=True)
-    return torch.cat([score(*part).detach() for part in parts])
+    _train(network, "USL", steps, batch_loss)
+    return network
 
 
-def maml_scores(network: nn.Module, episodes: Episodes, steps: int) -> Tensor:
-    return _in_parts(
-        episodes,
-        lambda support, query: adapted_logits(network, support, episodes.labels, query, steps, False),
-    )
+def _in_batches(episodes: GaussianEpisodes) -> Iterator[tuple[Tensor, Tensor]]:
+    """The support and the queries of a few episodes at a time."""
+    return zip(episodes.support.split(EPISODES_AT_ONCE), episodes.query.split(EPISODES_AT_ONCE), strict=True)
+
+
+def maml_scores(network: nn.Module, episodes: GaussianEpisodes, steps: int) -> Tensor:
+    scores = []
+    for support, query in _in_batches(episodes):
+        logits = adapted_logits(network, support, episodes.support_labels, query, steps, second_order=False)
+        scores.append(logits.detach())
+    return torch.cat(scores)
 
 
 @torch.no_grad()
-def usl_scores(network: nn.Module, episodes: Episodes) -> Tensor:
-    def score(support: Tensor, query: Tensor) -> Tensor:
-        known, asked = (_features(_per_task(network, len(support)), values) for values in (support, query))
-        return logistic_scores(known, episodes.labels.expand(len(known), -1), asked)
-
-    return _in_parts(episodes, score)
+def usl_scores(network: nn.Module, episodes: GaussianEpisodes) -> Tensor:
+    scores = []
+    for support, query in _in_batches(episodes):
+        parameters = _per_task(network, len(support))
+        support_features = _features(parameters, support)
+        query_features = _features(parameters, query)
+        support_labels = episodes.support_labels.expand(len(support), -1)
+        scores.append(logistic_scores(support_features, support_labels, query_features))
+    return torch.cat(scores)

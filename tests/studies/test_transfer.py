@@ -12,7 +12,7 @@ from toy import make_toy
 
 import fewdiv
 from fewdiv.contract.run import uncached
-from fewdiv.studies.converged import FairOptions, Tasks, train_to_plateau
+from fewdiv.studies.converged import FairOptions, TrainingSplit, train_to_plateau
 from fewdiv.studies.verdict import contrast
 
 
@@ -50,11 +50,13 @@ def test_training_stops_at_a_plateau_and_keeps_the_best(tmp_path, scores, steps,
 @pytest.mark.parametrize("levels", [[30], [3, 2]])
 def test_validation_is_held_out(levels):
     labels = np.random.default_rng(0).integers(0, levels, (900, len(levels)))
-    tasks = Tasks(fewdiv.Run(), fewdiv.TrainingData(np.zeros((900, 1, 1, 3), np.uint8)), labels, levels)
+    tasks = TrainingSplit(
+        fewdiv.Run(), fewdiv.TrainingData(np.zeros((900, 1, 1, 3), np.uint8)), labels, levels
+    )
     trained, held = (
         np.flatnonzero((np.array(side[:]) >= 0).any(0)) for side in (tasks.training, tasks.validation)
     )
-    assert set(trained) == set(tasks.rows) and not set(trained) & set(held)
+    assert set(trained) == set(tasks.training_rows) and not set(trained) & set(held)
     assert (set(labels[trained, 0]) & set(labels[held, 0]) == set()) == (len(levels) == 1)
 
 
@@ -130,4 +132,4 @@ def test_seeds_that_agree_by_luck_do_not_narrow_the_interval():
 def test_one_factor_needs_classes_for_both_sides():
     data = fewdiv.TrainingData(np.zeros((300, 1, 1, 3), np.uint8))
     with pytest.raises(fewdiv.InputError, match="need 4 training classes, and there are 3"):
-        Tasks(fewdiv.Run(), data, np.arange(300)[:, None] % 3, [3])
+        TrainingSplit(fewdiv.Run(), data, np.arange(300)[:, None] % 3, [3])
