@@ -1,5 +1,7 @@
 """`fewdiv diversity`."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -14,7 +16,6 @@ if TYPE_CHECKING:
     from fewdiv.diversity.records import Measurement
 
 METRICS = ("iou", "task2vec")
-_TASK2VEC_FIELDS = {"recipe", "tasks", "score", "ci95", "floor", "floor_ci95", "floor_overlap"}
 
 
 def diversity(
@@ -39,11 +40,9 @@ def diversity(
     as_json: flags.Json = False,
 ) -> None:
     """Measure how diverse a suite's tasks are, or those that a partition method trains on."""
-    import sys
-    from contextlib import redirect_stdout
-
     from fewdiv.data.labels import parse_split
     from fewdiv.devices.choice import choose_device
+    from fewdiv.diversity.records import FIGURES
     from fewdiv.diversity.task2vec import Task2Vec
     from fewdiv.progress import note
     from fewdiv.runs.task_diversity import MethodTasks, SuiteTasks
@@ -53,56 +52,68 @@ def diversity(
         raise unknown("metric", metric, METRICS)
     if settings and not method:
         raise InputError("--set changes a method's options. Name one with --method.")
+
+    # A method's own prints must not get into the table or the JSON.
     with redirect_stdout(sys.stderr):
         subject: MethodTasks | SuiteTasks
         if method:
             job, setup = only_job(
                 method, suite, seed, settings, budget=budget, ways=ways, split=split, device=device
             )
-            subject = MethodTasks(setup, job.suites[0], job.split, budget)
-            method, title = job.method, f"{job.method} on {suite}, {budget} budget"
+            subject = MethodTasks(setup, job.suites[0], parse_split(split), budget)
+            method = job.method
+            title = f"{method} on {suite}, {budget} budget"
         else:
             subject = SuiteTasks(get_suite(suite), parse_split(split), ways, seed, choose_device(device))
             title = f"The {split} tasks of {suite}"
+
         if metric == "iou":
-            found = {"pairs": pairs} | subject.iou(pairs)
-            rows = _iou_rows(found, subject.ways)
+            figures = {"pairs": pairs, **subject.iou(pairs)}
+            rows = _iou_rows(figures, subject.ways)
         else:
-            measured = subject.task2vec(Task2Vec(probe, weights, preset, tasks, images))
-            note(f"Wrote {measured.save()}")
-            found = measured.model_dump(include=_TASK2VEC_FIELDS)
-            rows = _task2vec_rows(measured)
+            measurement = subject.task2vec(Task2Vec(probe, weights, preset, tasks, images))
+            path = measurement.save()
+            note(f"Wrote {path}")
+            figures = measurement.model_dump(include={"recipe", *FIGURES})
+            rows = _task2vec_rows(measurement)
+
     partial = subject.store.info.partial
     if as_json:
-        asked = {
+        request = {
             "method": method,
             "suite": suite,
-            "budget": method and budget,
+            "budget": budget if method else None,
             "seed": seed,
             "metric": metric,
         }
-        print_json(asked | {"partial": partial} | found)
+        print_json({**request, "partial": partial, **figures})
+        return
+    if partial:
+        title += " (partial data)"
+    print_table(("measure", "value"), rows, f"{title}, seed {seed}")
+
+
+def _iou_rows(figures: dict[str, Any], ways: int) -> list[tuple[str, object]]:
+    if figures["score"] is None:
+        score = "none: one partition"
+        random_level = "none"
     else:
-        print_table(("measure", "value"), rows, f"{title}{' (partial data)' * partial}, seed {seed}")
-
-
-def _iou_rows(found: dict[str, Any], ways: int) -> list[tuple[str, object]]:
-    score, random_level = "none: one partition", "none"
-    if found["score"] is not None:
-        score = f"{found['score']:.3f} ± {found['error']:.3f} (standard error)"
-        random_level = f"{found['random_level']:.3f}"
+        score = f"{figures['score']:.3f} ± {figures['error']:.3f} (standard error)"
+        random_level = f"{figures['random_level']:.3f}"
     return [
-        ("partitions", found["partitions"]),
+        ("partitions", figures["partitions"]),
         ("1 - IoU", score),
         ("1 - IoU of random partitions", random_level),
-        ("learnability", f"{found['learnability']:.1f}% (chance is {100 / ways:.0f}%)"),
+        ("learnability", f"{figures['learnability']:.1f}% (chance is {100 / ways:.0f}%)"),
     ]
 
 
-def _task2vec_rows(found: "Measurement") -> list[tuple[str, object]]:
+def _task2vec_rows(measurement: "Measurement") -> list[tuple[str, object]]:
+    score = f"{measurement.score:.3f} ± {measurement.ci95:.3f}"
+    floor = f"{measurement.floor:.3f} ± {measurement.floor_ci95:.3f}"
     return [
-        ("probe", found.recipe.label),
-        ("Task2Vec diversity", f"{found.score:.3f} ± {found.ci95:.3f} (95%, over {found.tasks} tasks)"),
-        ("noise floor", f"{found.floor:.3f} ± {found.floor_ci95:.3f} (two draws of one task)"),
-        ("images in both draws", f"{found.floor_overlap:.0%}"),
+        ("probe", measurement.recipe.label),
+        ("Task2Vec diversity", f"{score} (95%, over {measurement.tasks} tasks)"),
+        ("noise floor", f"{floor} (two draws of one task)"),
+        ("images in both draws", f"{measurement.floor_overlap:.0%}"),
     ]

@@ -14,24 +14,46 @@ from torch.nn import functional as F
 
 BATCH = 64
 CLASSES_AT_ONCE = 2  # each holds a gradient for every activation
-HEAD_STEPS, HEAD_RATE, HEAD_DECAY = 1560, 4e-4, 1e-4
+HEAD_STEPS = 1560
+HEAD_LR = 4e-4
+HEAD_WEIGHT_DECAY = 1e-4
 
-Norm = nn.BatchNorm1d | nn.BatchNorm2d
+BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d
 
 
-def _layers(probe: nn.Module) -> list[Any]:
-    return [module for module in probe.modules() if isinstance(module, nn.Conv2d | nn.Linear | Norm)]
+def embed_task(probe: nn.Module, inputs: Tensor, labels: Tensor, batches: int | None = None) -> Tensor:
+    """The embedding [filters]: exact, or from that many sampled `batches`.
+
+    `probe` is in training mode, and keeps its weights.
+    """
+    with torch.no_grad():
+        features = probe(inputs)
+    ways = int(labels.max()) + 1
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # the head's start is a part of the fixed probe
+        head = nn.Linear(features.shape[1], ways).to(features)
+    if batches:
+        fit_head(head, features, labels)
+        return sampled_fisher(probe, head, inputs, batches)
+
+    # The published random start makes the embedding depend on the order of the classes.
+    nn.init.zeros_(head.weight)
+    nn.init.zeros_(head.bias)
+    fit_head(head, features, labels)
+    return exact_fisher(probe, head, inputs)
 
 
 @torch.no_grad()
 def fit_head(head: nn.Linear, features: Tensor, labels: Tensor) -> None:
     """Adam on the cross-entropy, in batches drawn with replacement."""
-    optimizer = torch.optim.Adam(head.parameters(), HEAD_RATE, weight_decay=HEAD_DECAY, fused=True)
+    optimizer = torch.optim.Adam(head.parameters(), HEAD_LR, weight_decay=HEAD_WEIGHT_DECAY, fused=True)
     targets = F.one_hot(labels, head.out_features).to(features)
-    for rows in torch.randint(len(features), (HEAD_STEPS, BATCH)).to(features.device):
+    batches = torch.randint(len(features), (HEAD_STEPS, BATCH)).to(features.device)
+    for rows in batches:
         batch = features[rows]
-        error = (head(batch).softmax(-1) - targets[rows]) / BATCH
-        head.weight.grad, head.bias.grad = error.T @ batch, error.sum(0)
+        logit_gradients = (head(batch).softmax(-1) - targets[rows]) / BATCH
+        head.weight.grad = logit_gradients.T @ batch
+        head.bias.grad = logit_gradients.sum(0)
         optimizer.step()
 
 
@@ -40,13 +62,16 @@ def sampled_fisher(
     probe: nn.Module, head: nn.Module, inputs: Tensor, batches: int, batch_size: int = BATCH
 ) -> Tensor:
     """As published: squared gradients of batches whose labels are drawn from the model's own softmax."""
-    weights = [layer.weight for layer in _layers(probe)]
-    total = inputs.new_zeros(sum(map(len, weights)))
+    layers = _weighted_layers(probe)
+    weights = [layer.weight for layer in layers]
+    total = inputs.new_zeros(_count_filters(layers))
     for _ in range(batches):
-        logits = head(probe(inputs[torch.randint(len(inputs), (batch_size,))]))
-        drawn = torch.multinomial(logits.detach().softmax(-1), 1)[:, 0]
-        gradients = torch.autograd.grad(F.cross_entropy(logits, drawn), weights)
-        total += torch.cat([gradient.square().reshape(len(gradient), -1).mean(1) for gradient in gradients])
+        rows = torch.randint(len(inputs), (batch_size,))
+        logits = head(probe(inputs[rows]))
+        sampled_labels = torch.multinomial(logits.detach().softmax(-1), 1)[:, 0]
+        gradients = torch.autograd.grad(F.cross_entropy(logits, sampled_labels), weights)
+        by_filter = [gradient.square().reshape(len(gradient), -1).mean(1) for gradient in gradients]
+        total += torch.cat(by_filter)
     return total * batch_size / batches
 
 
@@ -56,48 +81,69 @@ def exact_fisher(probe: nn.Module, head: nn.Module, inputs: Tensor) -> Tensor:
 
     Batch norm is held at the statistics of `inputs`, so that each example has a gradient of its own.
     """
-    layers = _layers(probe)
-    with _frozen_statistics(probe, inputs), _recorded(layers) as seen:
-        log_chances = head(probe(inputs)).log_softmax(-1)
-    outputs, roots = [seen[layer][1] for layer in layers], (log_chances.detach() / 2).exp()
-    total = inputs.new_zeros(sum(len(layer.weight) for layer in layers))
-    for classes in (roots * log_chances).sum(0).split(CLASSES_AT_ONCE):
-        by_class = [torch.autograd.grad(weighted, outputs, retain_graph=True) for weighted in classes]
-        total += torch.cat(
-            [
-                _squared_gradients(layer, seen[layer][0], torch.stack(gradients, 1))
-                for layer, *gradients in zip(layers, *by_class, strict=True)
-            ]
-        )
+    layers = _weighted_layers(probe)
+    with _frozen_statistics(probe, inputs), _recorded(layers) as (layer_inputs, layer_outputs):
+        log_probabilities = head(probe(inputs)).log_softmax(-1)
+    outputs = [layer_outputs[layer] for layer in layers]
+    # Squaring the gradients turns these into the probabilities that weight each label.
+    root_probabilities = (log_probabilities.detach() / 2).exp()
+    class_objectives = (root_probabilities * log_probabilities).sum(0)
+
+    total = inputs.new_zeros(_count_filters(layers))
+    for objectives in class_objectives.split(CLASSES_AT_ONCE):
+        by_class = [torch.autograd.grad(objective, outputs, retain_graph=True) for objective in objectives]
+        by_filter = []
+        for index, layer in enumerate(layers):
+            output_gradients = torch.stack([gradients[index] for gradients in by_class], 1)
+            by_filter.append(_squared_gradients(layer, layer_inputs[layer], output_gradients))
+        total += torch.cat(by_filter)
     return total / len(inputs)
 
 
 @torch.no_grad()
-def _squared_gradients(layer: Any, x: Tensor, g: Tensor) -> Tensor:
-    """For each filter, from its input [examples, ...] and output gradients [examples, classes, ...]."""
-    examples, classes, filters = g.shape[:3]
-    g = g.reshape(examples, classes, filters, -1)
-    if isinstance(layer, Norm):
-        x = F.batch_norm(x, layer.running_mean, layer.running_var, eps=layer.eps)
-        return (g * x.reshape(examples, 1, filters, -1)).sum(-1).square().sum((0, 1))
+def _squared_gradients(layer: Any, inputs: Tensor, output_gradients: Tensor) -> Tensor:
+    """Each filter's mean squared weight gradient, summed over examples and classes.
+
+    `inputs` is [examples, ...] and `output_gradients` is [examples, classes, filters, ...].
+    """
+    examples, classes, filters = output_gradients.shape[:3]
+    gradients = output_gradients.reshape(examples, classes, filters, -1)
+    if isinstance(layer, BatchNorm):
+        standardised = F.batch_norm(inputs, layer.running_mean, layer.running_var, eps=layer.eps)
+        scale_gradients = (gradients * standardised.reshape(examples, 1, filters, -1)).sum(-1)
+        return scale_gradients.square().sum((0, 1))
+
     if isinstance(layer, nn.Linear):
-        x = x.unsqueeze(-1)
+        patches = inputs.unsqueeze(-1)
     else:
-        x = F.unfold(x, layer.kernel_size, layer.dilation, layer.padding, layer.stride)
-    length, places = x.shape[1:]
-    g = g.flatten(1, 2)
-    # |g xᵀ|² = g (xᵀx) gᵀ, which spares the deep layers their examples' large weight gradients.
-    squares = (g @ (x.mT @ x)) * g if places < length else (g @ x.mT).square()
-    return squares.sum(-1).view(-1, filters).sum(0).clamp_min(0) / length
+        patches = F.unfold(inputs, layer.kernel_size, layer.dilation, layer.padding, layer.stride)
+    weights_per_filter, positions = patches.shape[1:]
+    gradients = gradients.flatten(1, 2)
+    if positions < weights_per_filter:
+        # |g xᵀ|² = g (xᵀx) gᵀ, which spares the deep layers their examples' large weight gradients.
+        squares = (gradients @ (patches.mT @ patches)) * gradients
+    else:
+        squares = (gradients @ patches.mT).square()
+    by_filter = squares.sum(-1).view(-1, filters).sum(0)
+    return by_filter.clamp_min(0) / weights_per_filter
+
+
+def _weighted_layers(probe: nn.Module) -> list[Any]:
+    return [module for module in probe.modules() if isinstance(module, nn.Conv2d | nn.Linear | BatchNorm)]
+
+
+def _count_filters(layers: list[Any]) -> int:
+    return sum(len(layer.weight) for layer in layers)
 
 
 @contextmanager
 def _frozen_statistics(probe: nn.Module, inputs: Tensor) -> Iterator[None]:
-    norms = [layer for layer in _layers(probe) if isinstance(layer, Norm)]
-    with torch.no_grad(), _recorded(norms) as seen:
+    """Evaluation mode, with every batch norm's statistics set to those of `inputs`."""
+    norms = [layer for layer in _weighted_layers(probe) if isinstance(layer, BatchNorm)]
+    with torch.no_grad(), _recorded(norms) as (norm_inputs, _):
         probe(inputs)
     for norm in norms:
-        by_channel = seen[norm][0].movedim(1, -1).reshape(-1, norm.num_features)
+        by_channel = norm_inputs[norm].movedim(1, -1).reshape(-1, norm.num_features)
         norm.running_var, norm.running_mean = torch.var_mean(by_channel, 0, correction=0)
     probe.eval()
     try:
@@ -107,30 +153,18 @@ def _frozen_statistics(probe: nn.Module, inputs: Tensor) -> Iterator[None]:
 
 
 @contextmanager
-def _recorded(layers: list[Any]) -> Iterator[dict[nn.Module, tuple[Tensor, Tensor]]]:
-    """Each layer's input and output."""
-    seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}
-    hooks = [
-        layer.register_forward_hook(lambda module, given, output: seen.update({module: (given[0], output)}))
-        for layer in layers
-    ]
+def _recorded(layers: list[Any]) -> Iterator[tuple[dict[nn.Module, Tensor], dict[nn.Module, Tensor]]]:
+    """Two dicts, which a forward pass fills with each layer's input and its output."""
+    inputs: dict[nn.Module, Tensor] = {}
+    outputs: dict[nn.Module, Tensor] = {}
+
+    def record(layer: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> None:
+        inputs[layer] = arguments[0]
+        outputs[layer] = output
+
+    hooks = [layer.register_forward_hook(record) for layer in layers]
     try:
-        yield seen
+        yield inputs, outputs
     finally:
         for hook in hooks:
             hook.remove()
-
-
-def embed_task(probe: nn.Module, inputs: Tensor, labels: Tensor, batches: int | None = None) -> Tensor:
-    """Exact, or from that many sampled batches. `probe` is in training mode and keeps its weights."""
-    with torch.no_grad():
-        features = probe(inputs)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)  # the head's start is a part of the fixed probe
-        head = nn.Linear(features.shape[1], int(labels.max()) + 1).to(features)
-    if not batches:
-        # The published random start makes the embedding depend on the order of the classes.
-        nn.init.zeros_(head.weight)
-        nn.init.zeros_(head.bias)
-    fit_head(head, features, labels)
-    return sampled_fisher(probe, head, inputs, batches) if batches else exact_fisher(probe, head, inputs)

@@ -11,59 +11,17 @@ from ..errors import InputError
 from ..tasks.partitions import label_array
 
 MAX_TABLE_CELLS = 100_000_000
+# Labels up to this index a table as they are, which spares sorting the images.
+_MAX_DIRECT_LABEL = 1000
 
 
 @dataclass(frozen=True)
 class IouDiversity:
-    score: float
-    error: float  # the standard error that comes of sampling pairs
+    """What `iou_diversity` returns."""
+
+    score: float  # the mean distance, from 0 to 1
+    error: float  # the standard error that comes of sampling pairs; NaN for one pair
     pairs: int
-
-
-def partition_distance(a: Any, b: Any, *, optimal: bool = False) -> float:
-    """1 minus the mean IoU of matched classes. `a` and `b` label the same images, with -1 for no class.
-
-    Each class of `a` in turn takes the best free class of `b`; `optimal` finds the best matching instead.
-    """
-    overlap = _iou_table(label_array(a), label_array(b))
-    if optimal:
-        from scipy.optimize import linear_sum_assignment
-
-        total = overlap[linear_sum_assignment(overlap, maximize=True)].sum()
-    else:
-        total = 0.0
-        for row in overlap:
-            best = row.argmax()
-            if row[best] > 0:
-                total += row[best]
-                overlap[:, best] = 0
-    return float(1 - total / max(overlap.shape))
-
-
-def _iou_table(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    if len(a) != len(b):
-        raise InputError(f"Partitions must label the same images; these have {len(a):,} and {len(b):,}.")
-    a, b = _from_one(a), _from_one(b)
-    rows, columns = int(a.max()) + 1, int(b.max()) + 1
-    if rows * columns > MAX_TABLE_CELLS:
-        raise InputError(f"{rows - 1:,} by {columns - 1:,} classes are too many to match. Use fewer.")
-    a *= columns
-    a += b
-    table = np.bincount(a, minlength=rows * columns).reshape(rows, columns)
-    in_a, in_b = table.sum(1)[1:], table.sum(0)[1:]
-    both = table[1:, 1:][in_a > 0][:, in_b > 0]
-    return both / (in_a[in_a > 0, None] + in_b[in_b > 0] - both)
-
-
-def _from_one(labels: np.ndarray) -> np.ndarray:
-    """Small labels in the same order, with 0 for no class."""
-    if not len(labels) or labels.max() < 0:
-        raise InputError("A partition has no class. Label some images with 0 or more.")
-    shifted = np.maximum(labels, -1)
-    shifted += 1
-    if shifted.max() <= 1000:
-        return shifted
-    return np.unique(np.append(shifted, 0), return_inverse=True)[1][:-1]
 
 
 def iou_diversity(
@@ -74,21 +32,115 @@ def iou_diversity(
     optimal: bool = False,
     shuffled: bool = False,
 ) -> IouDiversity:
-    """The mean distance over random pairs of distinct partitions.
+    """The mean `partition_distance` over random pairs of distinct partitions.
 
-    `shuffled` deals the labels to the images at random: the level of noise with the same class sizes.
+    Args:
+        partitions: Two or more integer arrays that label the same images, with -1 for no class,
+            or what `attribute_partitions` returns.
+        pairs: How many pairs to draw.
+        seed: Decides the pairs.
+        optimal: Match classes in the best way, not greedily.
+        shuffled: Deal the labels to the images at random, which gives the level of noise with the same
+            class sizes.
+
+    Returns:
+        The `score`, its standard `error`, and the number of `pairs`.
+
+    Example:
+        >>> round(iou_diversity([[0, 0, 1, 1], [0, 1, 0, 1]]).score, 3)
+        0.667
     """
     if len(partitions) < 2:
         raise InputError(f"Diversity compares partitions, so it needs two or more, not {len(partitions)}.")
     if pairs < 1:
         raise InputError(f"pairs must be 1 or more, not {pairs}.")
-    distances, deal = [], None
-    for pair, numbers in enumerate(draws(2 * pairs, "pairs", seed).reshape(pairs, 2).tolist()):
-        a, b = (label_array(partitions[index]) for index in distinct(len(partitions), numbers))
+    distances = []
+    shuffle = None
+    random_numbers = draws(2 * pairs, "pairs", seed).reshape(pairs, 2).tolist()
+    for pair in range(pairs):
+        first, second = distinct(len(partitions), random_numbers[pair])
+        a = label_array(partitions[first])
+        b = label_array(partitions[second])
         if shuffled:
             # One shuffle, turned by a new offset for each pair, spares sorting the images each time.
-            deal = permutation(len(b), "shuffled", seed) if deal is None else deal
-            b = b[np.roll(deal, pair)]
+            if shuffle is None:
+                shuffle = permutation(len(b), "shuffled", seed)
+            b = b[np.roll(shuffle, pair)]
         distances.append(partition_distance(a, b, optimal=optimal))
     error = np.std(distances, ddof=1) / pairs**0.5 if pairs > 1 else np.nan
     return IouDiversity(float(np.mean(distances)), float(error), pairs)
+
+
+def partition_distance(a: Any, b: Any, *, optimal: bool = False) -> float:
+    """1 minus the mean intersection over union of two partitions' matched classes.
+
+    Args:
+        a: An integer label for each image, with -1 for no class.
+        b: Other labels for the same images.
+        optimal: Find the best matching. Otherwise each class of `a` in turn takes the best free class of `b`.
+
+    Returns:
+        A distance from 0, for equal classes, to 1.
+
+    Example:
+        >>> round(partition_distance([0, 0, 0, 1, 1, 1], [0, 0, 1, 1, 1, 1]), 3)  # 1 - (2/3 + 3/4) / 2
+        0.292
+    """
+    ious = _iou_table(label_array(a), label_array(b))
+    matched_sum = _optimal_sum(ious) if optimal else _greedy_sum(ious)
+    return float(1 - matched_sum / max(ious.shape))
+
+
+def _optimal_sum(ious: np.ndarray) -> float:
+    from scipy.optimize import linear_sum_assignment
+
+    rows, columns = linear_sum_assignment(ious, maximize=True)
+    return ious[rows, columns].sum()
+
+
+def _greedy_sum(ious: np.ndarray) -> float:
+    """Zeroes each column of `ious` as it is taken."""
+    total = 0.0
+    for row in ious:
+        best = row.argmax()
+        if row[best] > 0:
+            total += row[best]
+            ious[:, best] = 0
+    return total
+
+
+def _iou_table(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The intersection over union of each pair of classes: [classes of a, classes of b]."""
+    if len(a) != len(b):
+        raise InputError(f"Partitions must label the same images; these have {len(a):,} and {len(b):,}.")
+    a = _numbered_from_one(a)
+    b = _numbered_from_one(b)
+    rows = int(a.max()) + 1
+    columns = int(b.max()) + 1
+    if rows * columns > MAX_TABLE_CELLS:
+        raise InputError(f"{rows - 1:,} by {columns - 1:,} classes are too many to match. Use fewer.")
+    # Each image's cell of the table, computed in place: there may be millions.
+    cells = a
+    cells *= columns
+    cells += b
+    counts = np.bincount(cells, minlength=rows * columns).reshape(rows, columns)
+
+    # Row and column 0 are the images in no class, and a label that no image has is no class either.
+    sizes_a = counts.sum(1)[1:]
+    sizes_b = counts.sum(0)[1:]
+    intersections = counts[1:, 1:][sizes_a > 0][:, sizes_b > 0]
+    unions = sizes_a[sizes_a > 0, None] + sizes_b[sizes_b > 0] - intersections
+    return intersections / unions
+
+
+def _numbered_from_one(labels: np.ndarray) -> np.ndarray:
+    """A new array of small labels in the same order, with 0 for no class."""
+    if len(labels) == 0 or labels.max() < 0:
+        raise InputError("A partition has no class. Label some images with 0 or more.")
+    shifted = np.maximum(labels, -1)
+    shifted += 1
+    if shifted.max() <= _MAX_DIRECT_LABEL:
+        return shifted
+    # The extra 0 keeps that number for no class even if every image has one.
+    _, ranks = np.unique(np.append(shifted, 0), return_inverse=True)
+    return ranks[:-1]

@@ -19,19 +19,22 @@ from ..diversity.task2vec import Task2Vec
 from ..errors import InputError
 from ..methods.partition_method import PartitionMethod
 from ..tasks.episodes import EpisodeKey, check_shape, suite_episodes, suite_partitions
-from ..tasks.partitions import LabelPartitions, PairPartitions, Partitions
+from ..tasks.partitions import Partitions, class_size
 from ..tasks.suites import Suite
 from .fitting import Setup
 
-SHOTS = 5
+SHOTS = 5  # of the episodes that learnability is measured on
 
 
 class SuiteTasks:
     """The images of a suite's split, by their place in it, and the partitions that its episodes come from."""
 
     def __init__(self, suite: Suite, split: Split, ways: int | None, seed: int, device: torch.device) -> None:
-        self.suite, self.split, self.seed, self.device = suite, split, seed, device
+        self.suite = suite
+        self.split = split
         self.ways = suite.ways if ways is None else ways
+        self.seed = seed
+        self.device = device
         check_shape(ways=self.ways, seed=seed)
         self.store = open_store(suite.data_for(split))
         self._rows = self.store.labels.rows(split)
@@ -39,23 +42,26 @@ class SuiteTasks:
         suite_episodes(suite, self.store.labels, split=split, ways=ways, count=1)
 
     def images(self, places: np.ndarray, size: int) -> Tensor:
-        return to_images(to_device(self.store.images(self._rows[places]), self.device), size)
+        pixels = self.store.images(self._rows[places])
+        return to_images(to_device(pixels, self.device), size)
 
     def cache_key(self) -> object:
-        return self.store.info.fingerprint, self.split
+        return self.store.content_key, self.split
 
-    def partitions(self, min_size: int) -> Partitions:
+    def _partitions(self, min_size: int) -> Partitions:
         return suite_partitions(self.suite, self.store.labels, self.split, min_size, self.ways)
 
     def iou(self, pairs: int = PAIRS) -> dict[str, Any]:
         suite = self.suite
         key = EpisodeKey(suite.name, suite.version, self.split, self.ways, SHOTS, suite.queries, self.seed)
-        return measure(self, self.partitions(SHOTS + suite.queries), key, pairs)
+        partitions = self._partitions(class_size(suite.task_kind, SHOTS, suite.queries))
+        return measure(self, partitions, key, pairs)
 
-    def task2vec(self, how: Task2Vec) -> Measurement:
+    def task2vec(self, task2vec: Task2Vec) -> Measurement:
         prepare(self.device)
-        found = how.measure(Run(self.seed, self.device, self.ways), self, self.partitions(how.recipe.images))
-        return _measurement(self, None, found)
+        run = Run(self.seed, self.device, self.ways)
+        figures = task2vec.measure(run, self, self._partitions(task2vec.recipe.images))
+        return _measurement(self, None, figures)
 
 
 class MethodTasks:
@@ -66,8 +72,13 @@ class MethodTasks:
             raise InputError(
                 f"{setup.source.name} trains on no partitions, so it has no diversity. Try `--method dress`."
             )
-        self.setup, self.suite, self.split, self.budget = setup, suite, split, budget
-        self.store, self.ways, self.seed = setup.store, setup.ways, setup.seed
+        self.setup = setup
+        self.suite = suite
+        self.split = split
+        self.budget = budget
+        self.store = setup.store
+        self.ways = setup.ways
+        self.seed = setup.seed
 
     def _partitions(self) -> Partitions:
         return self.setup.as_in_fit(
@@ -78,29 +89,33 @@ class MethodTasks:
         key = self.setup.options.training_key(self.ways, self.seed)
         return measure(self.setup.data, self._partitions(), key, pairs)
 
-    def task2vec(self, how: Task2Vec) -> Measurement:
-        setup, partitions, size = self.setup, self._partitions(), how.recipe.images
-        if not (isinstance(partitions, PairPartitions) and partitions.suits(size, self.ways)):
-            partitions = LabelPartitions(partitions, size, self.ways)
-        run = Run(self.seed, setup.device, self.ways, setup.cache)
-        trainer = {
+    def task2vec(self, task2vec: Task2Vec) -> Measurement:
+        partitions = self._partitions().restricted(task2vec.recipe.images, self.ways)
+        run = Run(self.seed, self.setup.device, self.ways, self.setup.cache)
+        figures = task2vec.measure(run, self.setup.data.unlabelled(), partitions)
+        return _measurement(self, self._trainer(), figures)
+
+    def _trainer(self) -> Trainer:
+        setup = self.setup
+        fields = {
             "method": setup.source.name,
             "budget": self.budget,
             "supervised": bool(setup.method.supervised),
             "code_sha256": setup.code,
             "options": plain_options(setup.options),
         }
-        found = how.measure(run, setup.data.unlabelled(), partitions)
-        return _measurement(self, Trainer.model_validate(trainer), found)
+        return Trainer.model_validate(fields)
 
 
 def _measurement(
-    tasks: SuiteTasks | MethodTasks, trainer: Trainer | None, found: dict[str, Any]
+    tasks: SuiteTasks | MethodTasks, trainer: Trainer | None, figures: dict[str, Any]
 ) -> Measurement:
+    suite = tasks.suite
     info = tasks.store.info
     return Measurement(
-        suite=tasks.suite.name,
-        suite_version=tasks.suite.version,
+        suite=suite.name,
+        suite_version=suite.version,
+        test_factors=sorted(suite.test_factors) if suite.is_custom else [],
         split=tasks.split,
         ways=tasks.ways,
         seed=tasks.seed,
@@ -108,5 +123,5 @@ def _measurement(
         data=info.name,
         data_fingerprint=info.fingerprint,
         partial=info.partial,
-        **found,
+        **figures,
     )

@@ -164,7 +164,7 @@ def test_from_the_command_line_to_the_leaderboard(tmp_path, monkeypatch, light_t
     assert shown == {"supervised-all": trained["score"], "toy": own["score"]}
     assert run_cli("leaderboard", "--no-shipped", "--view", "diversity", "--format", "html").code == 0
 
-    next(own_folder().glob("toy-*")).write_text('{"format": 2}')
+    next(own_folder().glob("toy-*")).write_text('{"format": 99}')
     assert "newer fewdiv" in run_cli("leaderboard", "--no-shipped").err
 
 
