@@ -1,37 +1,117 @@
-"""Heads fitted to each episode's support features, all episodes at once, and differentiable.
+"""Heads fitted to each episode's support features, all episodes at once.
 
 Each takes support [E, S, D], one-hot targets [E, S, ways] and query [E, Q, D], and gives scores
-[E, Q, ways]. No query's scores depend on another query.
+[E, Q, ways]. No query's scores depend on another query. All but `knn_scores` are differentiable.
 """
+
+import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+MAX_LOGISTIC_STEPS = 2000
 
 
 def one_hot(labels: Tensor, ways: int | None = None, dtype: torch.dtype = torch.float32) -> Tensor:
-    classes = torch.arange(ways or int(labels.max()) + 1, device=labels.device)
+    """The targets [..., ways] that the heads take. `ways` defaults to the largest label plus one.
+
+    >>> one_hot(torch.tensor([[0, 1]])).tolist()
+    [[[1.0, 0.0], [0.0, 1.0]]]
+    """
+    if ways is None:
+        ways = int(labels.max()) + 1
+    classes = torch.arange(ways, device=labels.device)
     return (labels.unsqueeze(-1) == classes).to(dtype)
 
 
+def class_means(support: Tensor, targets: Tensor) -> Tensor:
+    """[E, ways, D]."""
+    shares = targets / targets.sum(1, keepdim=True)
+    return shares.mT @ support
+
+
 def centroid_scores(support: Tensor, targets: Tensor, query: Tensor) -> Tensor:
-    """Minus the squared distance to each class mean, less the part that is the same for all classes."""
+    """Minus the squared distance to each class mean, less the part that is the same for all classes.
+
+    >>> support, query = torch.tensor([[[0.0], [4.0]]]), torch.tensor([[[3.0]]])
+    >>> centroid_scores(support, torch.eye(2)[None], query).argmax(-1).item()
+    1
+    """
     centre = support.mean(1, keepdim=True)
-    means = (targets / targets.sum(1, keepdim=True)).mT @ (support - centre)
+    means = class_means(support - centre, targets)
     return 2 * (query - centre) @ means.mT - means.square().sum(-1).unsqueeze(1)
+
+
+def cosine_scores(support: Tensor, targets: Tensor, query: Tensor) -> Tensor:
+    """The cosine between the query and each class's mean of unit-length features."""
+    means = class_means(F.normalize(support, dim=-1), targets)
+    return F.normalize(query, dim=-1) @ F.normalize(means, dim=-1).mT
+
+
+def knn_scores(support: Tensor, targets: Tensor, query: Tensor, neighbours: int | None = None) -> Tensor:
+    """The votes of the nearest support features. A tie goes to the class with the nearer one.
+
+    `neighbours` defaults to the number of shots.
+    """
+    _, images, ways = targets.shape
+    if neighbours is None:
+        neighbours = images // ways
+    centre = support.mean(1, keepdim=True)
+    distances = torch.cdist(query - centre, support - centre)
+    ranks = distances.argsort(dim=-1, stable=True).argsort(dim=-1)
+    votes = (ranks < neighbours).to(targets.dtype) @ targets
+    # [E, Q, ways]: the rank of each class's nearest feature, which counts for less than one vote.
+    first_ranks = torch.where(targets[:, None] > 0, ranks[..., None], images).amin(2)
+    return votes - first_ranks / (images + 1)
 
 
 def ridge_scores(support: Tensor, targets: Tensor, query: Tensor, penalty: float = 0.1) -> Tensor:
     """Ridge regression with an intercept, solved in its dual.
 
     `penalty` is relative to the mean squared norm of the centred support, so the features' scale is free.
+
+    >>> support, query = torch.tensor([[[0.0], [4.0]]]), torch.tensor([[[2.0]]])
+    >>> ridge_scores(support, torch.eye(2)[None], query, penalty=0.3).tolist()
+    [[[0.5, 0.5]]]
     """
-    centre, prior = support.mean(1, keepdim=True), targets.mean(1, keepdim=True)
-    support, query = support - centre, query - centre
+    centre = support.mean(1, keepdim=True)
+    prior = targets.mean(1, keepdim=True)
+    support = support - centre
+    query = query - centre
     gram = support @ support.mT
-    ridge = penalty * gram.diagonal(dim1=1, dim2=2).mean(1, keepdim=True).clamp_min(1e-12)
+    ridge = penalty * _mean_diagonal(gram)
     system = gram + torch.diag_embed(ridge.expand(-1, gram.shape[1]))
     # solve_ex, because solve checks for errors on the host and so waits for the GPU.
-    return query @ support.mT @ torch.linalg.solve_ex(system, targets - prior)[0] + prior
+    coefficients = torch.linalg.solve_ex(system, targets - prior).result
+    return query @ support.mT @ coefficients + prior
+
+
+def logistic_scores(support: Tensor, targets: Tensor, query: Tensor, penalty: float = 0.1) -> Tensor:
+    """The logits of multinomial logistic regression, by Nesterov's method on one coefficient an image.
+
+    The support is centred and scaled to a mean squared norm of 1, and gets a constant feature of 1. The loss
+    is the summed cross-entropy, plus `penalty` / 2 times the squared norm of the weights.
+    """
+    centre = support.mean(1, keepdim=True)
+    support = support - centre
+    query = query - centre
+    gram = support @ support.mT
+    scale = _mean_diagonal(gram)[..., None]
+    support_kernel = gram / scale + 1
+    query_kernel = query @ support.mT / scale + 1
+
+    # No eigenvalue of the kernel exceeds S, and none of softmax's Hessian exceeds 1/2.
+    curvature = support.shape[1] / 2 + penalty
+    root_condition = math.sqrt(curvature / penalty)
+    momentum = (root_condition - 1) / (root_condition + 1)
+    coefficients = previous = torch.zeros_like(targets)
+    for _ in range(min(math.ceil(15 * root_condition), MAX_LOGISTIC_STEPS)):
+        ahead = coefficients + momentum * (coefficients - previous)
+        gradient = (support_kernel @ ahead).softmax(-1) - targets + penalty * ahead
+        previous = coefficients
+        coefficients = ahead - gradient / curvature
+    return query_kernel @ coefficients
 
 
 def adapted_linear_scores(
@@ -39,6 +119,13 @@ def adapted_linear_scores(
 ) -> Tensor:
     """A linear layer, [E, ways, D] and [E, 1, ways], after full-batch SGD on the cross-entropy."""
     for _ in range(steps):
-        error = ((support @ weight.mT + bias).softmax(-1) - targets) * (rate / targets.shape[1])
-        weight, bias = weight - error.mT @ support, bias - error.sum(1, keepdim=True)
+        probabilities = (support @ weight.mT + bias).softmax(-1)
+        error = (probabilities - targets) * (rate / targets.shape[1])
+        weight = weight - error.mT @ support
+        bias = bias - error.sum(1, keepdim=True)
     return query @ weight.mT + bias
+
+
+def _mean_diagonal(gram: Tensor) -> Tensor:
+    """[E, 1], and never 0."""
+    return gram.diagonal(dim1=1, dim2=2).mean(1, keepdim=True).clamp_min(1e-12)
