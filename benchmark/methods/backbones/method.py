@@ -1,0 +1,142 @@
+"""A frozen pretrained model as a feature method."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from ...contract.method import Method
+from ...contract.options import MAX_IMAGE_SIZE, Count, Rate
+from ...contract.run import Run
+from ...contract.training_data import TrainingData
+from ...progress import track
+from ...toolkit.choose import choose_scores
+from ...toolkit.heads import one_hot
+from ..feature_method import FeatureMethod, HeadOptions
+from .address import ModelAddress, parse_address
+from .axes import principal_axes, project
+from .encoder import Encoder, chosen_precision
+
+Power = Annotated[float, Field(ge=0, le=100)]
+IMAGES_AT_ONCE = 128
+
+
+@dataclass(kw_only=True)
+class BackboneOptions(HeadOptions):
+    # The side that the whole image is given at; None resizes and crops it as the model's processor does.
+    image_size: Annotated[int, Field(ge=32, le=MAX_IMAGE_SIZE)] | None = None
+    layer: Count | None = None  # use only this block or stage, counted from 1
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto is bfloat16 where the hardware has it
+    penalty: Rate = 1.0  # of ridge, logistic and choose, relative to the spread of the support features
+    sharpness: Power = 3.0  # choose: how far the support moves the groups' weights
+    depth: Power = 1.0  # choose: a layer's prior weight is its relative depth to this power
+    components: Annotated[int, Field(ge=1, le=256)] = 48  # choose: principal components of each group
+    axis_images: Annotated[int, Field(ge=2, le=10_000)] = 512  # choose: training images that give those
+
+
+class Backbone(FeatureMethod):
+    """A frozen pretrained vision model, with a head fitted to each episode.
+
+    `choose` is Facet's head over regions of several layers. The other heads take the model's own features.
+    One pass gives both, so trying another head embeds nothing again.
+    """
+
+    address: ClassVar[ModelAddress]
+    Options = BackboneOptions
+    head_options = (*FeatureMethod.head_options, "sharpness", "depth")
+    presets = {
+        "smoke": {"image_size": 32, "precision": "float32", "components": 8, "axis_images": 64},
+        "quick": {"image_size": 112},
+    }
+
+    # What `fit` learns: for each layer of `choose`, its groups' means and axes; and each group's depth.
+    projections: list[tuple[Tensor, Tensor]]
+    depths: Tensor
+
+    @property
+    def external_data(self) -> list[str]:  # type: ignore[override]
+        if self.address.is_folder:
+            return [f"pretrained weights from the folder {Path(self.address.name).name} (frozen)"]
+        return [f"{self.address.name} (frozen pretrained weights)"]
+
+    @property
+    def precision(self) -> str:  # type: ignore[override]
+        return chosen_precision(self.options.precision, self.device)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(**self._encoder_settings(), device=self.device)
+
+    def fit(self, data: TrainingData, run: Run) -> None:
+        images = min(self.options.axis_images, len(data))
+        state = run.shared_stage(learn_axes, data, self._encoder_settings(), images, self.options.components)
+        self.projections = [(means.to(self.device), axes.to(self.device)) for means, axes in state["axes"]]
+        self.depths = state["depths"].to(self.device)
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.encoder.features(images)
+
+    def embed_for_heads(self, images: Tensor) -> dict[str, Tensor]:
+        features, layers = self.encoder.features_and_groups(images)
+        groups = [project(layer, *each) for layer, each in zip(layers, self.projections, strict=True)]
+        return {"features": features, "groups": torch.cat(groups, dim=1).half()}
+
+    def head_input(self) -> str:
+        return "groups" if self.options.head == "choose" else "features"
+
+    def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        options = self.options
+        if options.head != "choose":
+            return super().classify(support, labels, query)
+        prior = self.depths**options.depth
+        targets = one_hot(labels)
+        return choose_scores(
+            support.float(), targets, query.float(), options.penalty, options.sharpness, prior
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """Without the frozen weights, which are no part of a fit."""
+        return {"projections": self.projections, "depths": self.depths}
+
+    def _encoder_settings(self) -> dict[str, Any]:
+        return {
+            "address": self.address,
+            "image_size": self.options.image_size,
+            "layer": self.options.layer,
+            "precision": self.precision,
+        }
+
+
+def learn_axes(
+    run: Run, data: TrainingData, settings: dict[str, Any], images: int, components: int
+) -> dict[str, Any]:
+    """The projections and depths of `choose`, from the first `images` training images."""
+    encoder = Encoder(**settings, device=run.device)
+    batches = []
+    with track("Finding the axes", images) as advance:
+        for start in range(0, images, IMAGES_AT_ONCE):
+            batch = data.images(slice(start, min(start + IMAGES_AT_ONCE, images)), encoder.image_size)
+            _, layers = encoder.features_and_groups(batch)
+            batches.append([groups.cpu() for groups in layers])
+            advance(len(batch))
+    axes = [principal_axes(torch.cat(parts), components) for parts in zip(*batches, strict=True)]
+    groups_in_layer = batches[0][0].shape[1]
+    return {"axes": axes, "depths": torch.tensor(encoder.depths).repeat_interleave(groups_in_layer)}
+
+
+def backbone_class(address: str) -> type[Method]:
+    """The method for a pretrained model. Nothing is downloaded or loaded before it is used.
+
+    Args:
+        address: `hf:ID`, `hf:ID@COMMIT`, `hf:FOLDER` or `timm:ID`.
+
+    Example:
+        >>> backbone_class("hf:facebook/dinov2-small")().external_data
+        ['facebook/dinov2-small (frozen pretrained weights)']
+    """
+    members = {"address": parse_address(address), "__module__": __name__, "__doc__": Backbone.__doc__}
+    return type("Backbone", (Backbone,), members)
