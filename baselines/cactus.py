@@ -14,11 +14,17 @@ from fewdiv.toolkit import Count, LearnerOptions, capped_clusters, pad_labels, r
 class CactusOptions(LearnerOptions):
     """The defaults are the published settings."""
 
-    partitions: Count = 50
+    partitions: Count = 50  # How many partitions the training tasks are drawn from.
+    # The classes of each partition, but at most one for 40 images.
     clusters: Annotated[int, Field(ge=2)] = 300
 
 
 class Cactus(PartitionMethod):
+    """CACTUs (Hsu et al., 2019, arXiv 1810.02334), on the `features` of a subclass.
+
+    Each partition is a k-means of the features after a fresh random scaling of each of them.
+    """
+
     Options = CactusOptions
     presets = {
         "smoke": {"partitions": 3, "clusters": 8},
@@ -32,8 +38,10 @@ class Cactus(PartitionMethod):
     def partition(self, data: TrainingData, run: Run) -> Tensor:
         features = self.features(data, run)
         clusters = capped_clusters(self.options.clusters, len(features), run.ways)
-        return pad_labels(run.stage(cluster_features, features, self.options.partitions, clusters), len(data))
+        labels = run.stage(cluster_features, features, self.options.partitions, clusters)
+        return pad_labels(labels, len(data))
 
 
 def cluster_features(run: Run, features: Tensor, partitions: int, clusters: int) -> Tensor:
+    """A stage: labels [partitions, images]."""
     return rescaled_partitions(features.to(run.device), partitions, clusters)

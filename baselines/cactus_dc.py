@@ -1,5 +1,6 @@
 """CACTUs on the features of DeepCluster (Caron et al., 2018), trained from scratch."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -9,16 +10,30 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewdiv import Run, TrainingData
-from fewdiv.contract.options import MAX_IMAGE_SIZE
-from fewdiv.devices.transfer import to_device
-from fewdiv.toolkit import Count, Rate, Steps, Views, encode_all, kmeans, mixed_precision, pca
+from fewdiv import Run, RunError, TrainingData
+from fewdiv.toolkit import (
+    MAX_IMAGE_SIZE,
+    Count,
+    Rate,
+    Schedule,
+    Steps,
+    Training,
+    Views,
+    encode_all,
+    kmeans,
+    mixed_precision,
+    pca,
+    to_device,
+    train,
+)
 
 from .cactus import Cactus, CactusOptions
-from .encoders import Batch, Schedule, Standardise, minimise, placed, require_finite, schedule_of
+from .encoders import BatchSize, Standardise, place, schedule_of
 
-EPOCHS, KMEANS_ITERATIONS = 200, 20
-IMAGES_PER_CLASS, MAX_CLASSES = 100, 10_000
+EPOCHS = 200
+KMEANS_ITERATIONS = 20
+IMAGES_PER_CLASS = 100
+MAX_CLASSES = 10_000
 PCA_SAMPLE = 50_000
 VIEWS = Views(min_area=0.08)
 
@@ -27,14 +42,15 @@ VIEWS = Views(min_area=0.08)
 class CactusDcOptions(CactusOptions):
     """The defaults are the published settings."""
 
-    encoder_steps: Steps | None = None  # None is 200 epochs
-    encoder_batch: Batch = 256
-    encoder_lr: Rate = 0.05
-    encoder_images: Batch | None = None  # how many training images DeepCluster learns from; None is all
+    encoder_steps: Steps | None = None  # DeepCluster's steps; None is 200 epochs.
+    encoder_batch: BatchSize = 256  # The images of each of those steps.
+    encoder_lr: Rate = 0.05  # SGD's learning rate in DeepCluster.
+    encoder_images: BatchSize | None = None  # How many training images DeepCluster learns from; None is all.
+    # The side of the images that the AlexNet sees.
     encoder_image_size: Annotated[int, Field(ge=32, le=MAX_IMAGE_SIZE)] = 224
-    encoder_width: Count = 96
-    encoder_hidden: Count = 4096
-    components: Count = 256
+    encoder_width: Count = 96  # The channels of the AlexNet's first layer.
+    encoder_hidden: Count = 4096  # The units of its two fully connected layers.
+    components: Count = 256  # The principal components of its features that are clustered.
 
 
 class AlexNet(nn.Module):
@@ -42,10 +58,12 @@ class AlexNet(nn.Module):
 
     def __init__(self, size: int, width: int, hidden: int) -> None:
         super().__init__()
-        self.size, self.standardise = size, Standardise()
-        wide, stem = 8 * width // 3, (11, 4, 2) if size >= 128 else (5, 2, 2)
+        self.size = size
+        self.standardise = Standardise()
+        wide = 8 * width // 3
+        kernel, stride = (11, 4) if size >= 128 else (5, 2)
         convs = [
-            nn.Conv2d(3, width, *stem, bias=False),
+            nn.Conv2d(3, width, kernel, stride, padding=2, bias=False),
             nn.Conv2d(width, wide, 5, padding=2, bias=False),
             nn.Conv2d(wide, 4 * width, 3, padding=1, bias=False),
             nn.Conv2d(4 * width, 4 * width, 3, padding=1, bias=False),
@@ -56,9 +74,12 @@ class AlexNet(nn.Module):
             nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
             pool = nn.MaxPool2d(3, 2, ceil_mode=True) if pooled else nn.Identity()
             self.layers.extend([conv, nn.BatchNorm2d(conv.out_channels), pool, nn.ReLU()])
+        # A trial image gives the length of the features. In eval mode, batch norm does not count it.
         length = self.layers.eval()(torch.zeros(1, 3, size, size)).numel()
-        first, second = _reset(nn.Linear(length, hidden)), _reset(nn.Linear(hidden, hidden))
-        self.layers.extend([nn.Flatten(), nn.Dropout(), first, nn.ReLU(), nn.Dropout(), second]).train()
+        first = _reset(nn.Linear(length, hidden))
+        second = _reset(nn.Linear(hidden, hidden))
+        self.layers.extend([nn.Flatten(), nn.Dropout(), first, nn.ReLU(), nn.Dropout(), second])
+        self.layers.train()
 
     def forward(self, images: Tensor) -> Tensor:
         with mixed_precision(images.device):
@@ -76,7 +97,8 @@ def whitened_features(network: AlexNet, data: TrainingData, count: int, componen
     network.eval()
     # The axes come from a sample, so that a million images' full features are never held at once.
     sample = encode_all(network, data, network.size, limit=min(count, PCA_SAMPLE))
-    require_finite("DeepCluster", sample)
+    if not sample.isfinite().all():
+        raise RunError("Training DeepCluster diverged: its features hold NaN. Lower encoder_lr with --set.")
     project = pca(sample, components, data.device)
     if len(sample) == count:
         return F.normalize(project(sample, whiten=1))
@@ -88,39 +110,86 @@ def balanced_draw(labels: Tensor) -> Tensor:
     counts = labels.unique(return_counts=True)[1]
     classes = torch.randperm(len(labels)) % len(counts)
     places = (torch.rand(len(labels), dtype=torch.float64) * counts[classes]).long()
-    return labels.argsort(stable=True)[(counts.cumsum(0) - counts)[classes] + places]
+    by_class = labels.argsort(stable=True)
+    class_starts = counts.cumsum(0) - counts
+    return by_class[class_starts[classes] + places]
+
+
+class DeepCluster:
+    """An AlexNet that learns, in each epoch, to predict the clusters of its own features.
+
+    `shape` is the AlexNet's, and `count` the number of first images that it learns from.
+    """
+
+    def __init__(
+        self, run: Run, data: TrainingData, shape: tuple[int, int, int], count: int, components: int
+    ) -> None:
+        self.data = data
+        self.device = run.device
+        self.count = count
+        self.components = components
+        self.classes = min(max(count // IMAGES_PER_CLASS, 2), MAX_CLASSES)
+        self.network = AlexNet(*shape)
+        self.head = nn.Linear(shape[2], self.classes)
+        self.network.standardise.measure(data)
+        # Each image's class, and the order of the images. As arrays, they stay on the host on resuming.
+        self.epoch = {"labels": np.zeros(count, np.int64), "order": np.arange(count)}
+
+    def start_epoch(self) -> None:
+        features = whitened_features(self.network, self.data, self.count, self.components)
+        labels = kmeans(features, self.classes, KMEANS_ITERATIONS, self.device).labels
+        self.epoch.update(labels=labels.numpy(), order=balanced_draw(labels).numpy())
+        _reset(self.head)
+        self.network.train()
+
+    def training(self, schedule: Schedule, clustering: bool = True) -> Training:
+        """Without `clustering` the labels never change, which lets the steps be measured alone."""
+
+        def batch(step: int) -> tuple[Tensor, Tensor]:
+            first = step % (self.count // schedule.batch) * schedule.batch
+            if clustering and first == 0:
+                self.start_epoch()
+            chosen = self.epoch["order"][first : first + schedule.batch]
+            views = VIEWS(self.data.images(chosen), self.network.size)
+            return views, to_device(self.epoch["labels"][chosen], self.device)
+
+        def loss(views: Tensor, labels: Tensor) -> Tensor:
+            return F.cross_entropy(self.head(self.network(views).relu()), labels)
+
+        model = nn.ModuleList([self.network, self.head])
+        place(model, self.device)
+        # The head starts anew in each epoch, so it has no momentum.
+        groups: list[dict] = [
+            {"params": self.network.parameters(), "momentum": 0.9},
+            {"params": self.head.parameters()},
+        ]
+        return Training(
+            name="Training DeepCluster",
+            model=model,
+            optimizer=torch.optim.SGD(groups, weight_decay=1e-5),
+            schedule=schedule,
+            batch=batch,
+            loss=loss,
+            other_parts={"epoch": self.epoch},
+        )
 
 
 def deep_cluster(
     run: Run, data: TrainingData, shape: tuple[int, int, int], count: int, components: int, schedule: Schedule
 ) -> Tensor:
     """A stage: train on the first `count` images, and return the features of all as float16."""
-    network, classes = AlexNet(*shape), min(max(count // IMAGES_PER_CLASS, 2), MAX_CLASSES)
-    head = nn.Linear(shape[2], classes)
-    model = nn.ModuleList([network, head])
-    epoch: dict[str, np.ndarray] = {}  # arrays stay on the host when a checkpoint is restored
-    network.standardise.measure(data)
-    placed(model, run.device)
-
-    def loss(step: int) -> Tensor:
-        place = step % (count // schedule.batch)
-        if not place:
-            features = whitened_features(network, data, count, components)
-            labels = kmeans(features, classes, KMEANS_ITERATIONS, run.device).labels
-            epoch.update(labels=labels.numpy(), order=balanced_draw(labels).numpy())
-            _reset(head)
-            network.train()
-        chosen = epoch["order"][place * schedule.batch : (place + 1) * schedule.batch]
-        logits = head(network(VIEWS(data.images(chosen), network.size)).relu())
-        return F.cross_entropy(logits, to_device(epoch["labels"][chosen], run.device))
-
-    groups: list[dict] = [{"params": network.parameters(), "momentum": 0.9}, {"params": head.parameters()}]
-    optimizer = torch.optim.SGD(groups, weight_decay=1e-5)
-    minimise(run, "DeepCluster", schedule, loss, model, optimizer, epoch=epoch)
-    return whitened_features(network, data, len(data), components).half()
+    model = DeepCluster(run, data, shape, count, components)
+    train(run, model.training(schedule))
+    return whitened_features(model.network, data, len(data), components).half()
 
 
 class CactusDc(Cactus):
+    """CACTUs (Hsu et al., 2019, arXiv 1810.02334) on DeepCluster (Caron et al., 2018, arXiv 1807.05520).
+
+    An AlexNet is trained from scratch to predict the k-means clusters of its own features. The learner is
+    then meta-trained on other k-means partitions of those features, each after a random scaling.
+    """
+
     Options = CactusDcOptions
     _small = {"encoder_image_size": 32, "encoder_width": 12, "encoder_hidden": 256, "components": 32}
     presets = {
@@ -135,8 +204,15 @@ class CactusDc(Cactus):
     }
 
     def features(self, data: TrainingData, run: Run) -> Tensor:
-        options, count = self.options, min(len(data), self.options.encoder_images or len(data))
+        return run.stage(deep_cluster, data, *self._settings(data))
+
+    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
+        shape, count, components, schedule = self._settings(data)
+        yield DeepCluster(run, data, shape, count, components).training(schedule, clustering=False)
+        yield from super().trainings(data, run)
+
+    def _settings(self, data: TrainingData) -> tuple[tuple[int, int, int], int, int, Schedule]:
+        options = self.options
         shape = options.encoder_image_size, options.encoder_width, options.encoder_hidden
-        return run.stage(
-            deep_cluster, data, shape, count, options.components, schedule_of(options, count, EPOCHS)
-        )
+        count = min(len(data), options.encoder_images or len(data))
+        return shape, count, options.components, schedule_of(options, count, EPOCHS)

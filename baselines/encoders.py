@@ -1,35 +1,26 @@
 """What the baselines that train an encoder from scratch share."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from fewdiv import Method, Run, RunError, TrainingData
-from fewdiv.toolkit import memory_advice
+from fewdiv import Method, TrainingData
+from fewdiv.toolkit import Schedule
 
 STATISTICS_IMAGES = 512
 
 # Batch norm needs two images.
-Batch = Annotated[int, Field(ge=2)]
-
-
-@dataclass(frozen=True)
-class Schedule:
-    steps: int
-    batch: int
-    rate: float
-    cosine: bool = False
+BatchSize = Annotated[int, Field(ge=2)]
 
 
 def schedule_of(options: Any, images: int, epochs: int = 0, cosine: bool = False) -> Schedule:
     """From the options `encoder_batch`, `encoder_lr` and `encoder_steps`, whose None means `epochs`."""
     batch = min(options.encoder_batch, images)
-    steps = epochs * (images // batch) if options.encoder_steps is None else options.encoder_steps
+    steps = options.encoder_steps
+    if steps is None:
+        steps = epochs * (images // batch)
     return Schedule(steps, batch, options.encoder_lr, cosine)
 
 
@@ -37,33 +28,7 @@ def published_size(data: TrainingData) -> int:
     return 128 if data.kind == "faces" else 64
 
 
-def minimise(
-    run: Run,
-    name: str,
-    schedule: Schedule,
-    loss: Callable[[int], Tensor],
-    model: nn.Module,
-    optimizer: torch.optim.Optimizer,
-    **parts: Any,
-) -> None:
-    """Descend `loss(step)`, resumably. `parts` is whatever else the steps change."""
-    with memory_advice("encoder_batch"):
-        for step in run.loop(f"Training {name}", schedule.steps, model=model, optimizer=optimizer, **parts):
-            share = (1 + math.cos(math.pi * step / schedule.steps)) / 2 if schedule.cosine else 1
-            for group in optimizer.param_groups:
-                group["lr"] = schedule.rate * share
-            optimizer.zero_grad()
-            loss(step).backward()
-            optimizer.step()
-    require_finite(name, *model.parameters())
-
-
-def require_finite(name: str, *tensors: Tensor) -> None:
-    if not all(tensor.isfinite().all() for tensor in tensors):
-        raise RunError(f"Training {name} diverged to NaN. Lower encoder_lr with --set.")
-
-
-def placed(model: nn.Module, device: torch.device) -> None:
+def place(model: nn.Module, device: torch.device) -> None:
     """Move `model` to `device`, in the memory layout that convolutions are fastest in."""
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -83,10 +48,12 @@ class Standardise(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.mean, self.deviation = nn.Buffer(torch.zeros(1, 3, 1, 1)), nn.Buffer(torch.ones(1, 3, 1, 1))
+        self.mean = nn.Buffer(torch.zeros(1, 3, 1, 1))
+        self.deviation = nn.Buffer(torch.ones(1, 3, 1, 1))
 
     def measure(self, data: TrainingData) -> None:
-        deviation, mean = torch.std_mean(data.images(slice(STATISTICS_IMAGES)), (0, 2, 3), keepdim=True)
+        images = data.images(slice(STATISTICS_IMAGES))
+        deviation, mean = torch.std_mean(images, (0, 2, 3), keepdim=True)
         self.mean.copy_(mean)
         self.deviation.copy_(deviation.clamp_min(1e-3))
 
@@ -95,7 +62,7 @@ class Standardise(nn.Module):
 
 
 class NetworkMethod(Method):
-    """A method whose fit is a dict with the `weights` of the network that `build` makes."""
+    """A method whose fit is a dict with `weights` for the network of `build`, and their `precision`."""
 
     def build(self) -> nn.Module:
         raise NotImplementedError
@@ -105,6 +72,8 @@ class NetworkMethod(Method):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.state = state
+        self.precision = state["precision"]
         self.network: Any = self.build()
         self.network.load_state_dict(state["weights"])
-        placed(self.network.eval().requires_grad_(False), self.device)
+        self.network.eval().requires_grad_(False)
+        place(self.network, self.device)

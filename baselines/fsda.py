@@ -1,10 +1,15 @@
-"""Few-shot direct adaptation: the four-block network, adapted from its random initialisation."""
+"""Few-shot direct adaptation: the baseline with no training."""
 
-from fewdiv import Run, TrainingData
-from fewdiv.methods.partition_method import AdaptingMethod
+from fewdiv import AdaptingMethod, Run, TrainingData
 from fewdiv.toolkit import Learner
 
 
 class Fsda(AdaptingMethod):
+    """Few-shot direct adaptation (Cui et al., 2025, arXiv 2503.09679).
+
+    The four-block network is adapted to each episode from its random start, as MAML's would be.
+    """
+
     def fit(self, data: TrainingData, run: Run) -> None:
-        self.weights, self.ways = Learner(self.options, run.ways).network.initial(), run.ways
+        self.weights = Learner(self.options, run.ways).network.initial()
+        self.ways = run.ways

@@ -1,19 +1,31 @@
 """Meta-GMVAE (Lee et al., 2021): a set VAE whose prior is a Gaussian mixture fitted to each episode."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fewdiv import InputError, Options, Run, TrainingData
-from fewdiv.toolkit import Count, Rate, Steps, mixed_precision, one_hot
+from fewdiv.toolkit import (
+    Count,
+    Rate,
+    Schedule,
+    Steps,
+    Training,
+    encoder_precision,
+    mixed_precision,
+    one_hot,
+    train,
+)
 
-from .encoders import Batch, NetworkMethod, Schedule, conv_blocks, minimise, placed, schedule_of
+from .encoders import BatchSize, NetworkMethod, conv_blocks, place, schedule_of
 
-HEADS, EM_STEPS = 4, 10
+HEADS = 4
+EM_STEPS = 10
 MIN_VARIANCE = 1e-8
 
 
@@ -21,14 +33,14 @@ MIN_VARIANCE = 1e-8
 class GmvaeOptions(Options):
     """The defaults are the published settings."""
 
-    image_size: Literal[16, 32, 64, 128] = 64
-    encoder_steps: Steps = 30_000
-    encoder_batch: Batch = 800  # images a step, shared among its episodes
-    encoder_episodes: Count = 4
-    encoder_lr: Rate = 1e-4
-    encoder_width: Count = 64  # also the length of a latent
-    train_samples: Count = 10  # latents drawn for each image
-    test_samples: Count = 10
+    image_size: Literal[16, 32, 64, 128] = 64  # The side of the images that the VAE sees and draws.
+    encoder_steps: Steps = 30_000  # The steps of training.
+    encoder_batch: BatchSize = 800  # The images of a step, shared among its episodes.
+    encoder_episodes: Count = 4  # The episodes of a step.
+    encoder_lr: Rate = 1e-4  # Adam's learning rate.
+    encoder_width: Count = 64  # The channels of each block, and the length of a latent.
+    train_samples: Count = 10  # The latents drawn for each image in training.
+    test_samples: Count = 10  # The latents drawn for each image at test time.
 
 
 def _halvings(size: int) -> int:
@@ -41,7 +53,8 @@ class SetAttention(nn.Module):
 
     def __init__(self, length: int) -> None:
         super().__init__()
-        self.project, self.mix = nn.Linear(length, 3 * length), nn.Linear(length, length)
+        self.project = nn.Linear(length, 3 * length)
+        self.mix = nn.Linear(length, length)
 
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = self.project(x).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
@@ -53,7 +66,8 @@ class SetAttention(nn.Module):
 class SetEncoder(nn.Module):
     def __init__(self, size: int, width: int) -> None:
         super().__init__()
-        self.body, length = conv_blocks(_halvings(size), width), 4 * width
+        self.body = conv_blocks(_halvings(size), width)
+        length = 4 * width
         self.head = nn.Sequential(SetAttention(length), SetAttention(length), nn.Linear(length, 2 * width))
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
@@ -98,49 +112,74 @@ def fit_prior(points: Tensor, means: Tensor, steps: int = EM_STEPS) -> tuple[Ten
 
 def fit_classes(support: Tensor, targets: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
     """Semi-supervised EM: each class's mean and diagonal variance, from labelled and unlabelled points."""
-    points, means = torch.cat([support, query], dim=1), _weighted_means(support, targets)
+    points = torch.cat([support, query], dim=1)
+    means = _weighted_means(support, targets)
     for _ in range(EM_STEPS):
         responsibilities = torch.cat([targets, log_densities(query, means).softmax(2)], dim=1)
         means = _weighted_means(points, responsibilities)
     squares = responsibilities.unsqueeze(3) * (points.unsqueeze(2) - means.unsqueeze(1)).square()
-    return means, (squares.sum(1) / responsibilities.sum(1).unsqueeze(2)).clamp_min(MIN_VARIANCE)
+    variances = squares.sum(1) / responsibilities.sum(1).unsqueeze(2)
+    return means, variances.clamp_min(MIN_VARIANCE)
 
 
-def train_gmvae(
+def gmvae_training(
     run: Run, data: TrainingData, size: int, width: int, episodes: int, samples: int, schedule: Schedule
-) -> dict[str, Tensor]:
-    encode, decode, count = SetEncoder(size, width), decoder(size, width), schedule.batch // episodes
-    if count < run.ways:
+) -> tuple[SetEncoder, Training]:
+    """A new encoder, and the steps that train it."""
+    episode_size = schedule.batch // episodes
+    if episode_size < run.ways:
         raise InputError(
             f"{schedule.batch} images a step are too few for {episodes} episodes of {run.ways} classes. "
             "Raise encoder_batch or lower encoder_episodes with --set."
         )
+    encode = SetEncoder(size, width)
+    decode = decoder(size, width)
     model = nn.ModuleList([encode, decode])
-    placed(model, run.device)
+    place(model, run.device)
 
-    def loss(step: int) -> Tensor:
-        images = data.batch(step, episodes * count, size, run.seed)
+    def batch(step: int) -> Tensor:
+        return data.batch(step, episodes * episode_size, size, run.seed)
+
+    def loss(images: Tensor) -> Tensor:
+        """Minus the evidence lower bound of an image."""
         with mixed_precision(run.device):
-            mean, log_variance = encode(images.unflatten(0, (episodes, count)))
-            noise = torch.randn(episodes, count, samples, width, device=run.device)
+            mean, log_variance = encode(images.unflatten(0, (episodes, episode_size)))
+            noise = torch.randn(episodes, episode_size, samples, width, device=run.device)
             latents = (mean + (log_variance / 2).exp() * noise).flatten(1, 2)
             logits = decode(latents.flatten(0, 1)).unflatten(0, (-1, samples)).float()
         targets = images.unsqueeze(1).expand_as(logits)
-        mismatch = F.binary_cross_entropy_with_logits(logits, targets) * images[0].numel()
+        reconstruction_loss = F.binary_cross_entropy_with_logits(logits, targets) * images[0].numel()
         log_posterior = -0.5 * (noise.square() + log_variance + math.log(2 * math.pi)).sum(3)
-        starts = torch.randperm(count * samples, device=run.device)[: run.ways]
+        starts = torch.randperm(episode_size * samples, device=run.device)[: run.ways]
         means, log_weights = fit_prior(latents, latents[:, starts])
-        return (
-            mismatch
-            + log_posterior.mean()
-            - (log_densities(latents, means) + log_weights).logsumexp(2).mean()
-        )
+        log_prior = (log_densities(latents, means) + log_weights).logsumexp(2)
+        return reconstruction_loss + log_posterior.mean() - log_prior.mean()
 
-    minimise(run, "Meta-GMVAE", schedule, loss, model, torch.optim.Adam(model.parameters(), fused=True))
-    return encode.state_dict()
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    return encode, Training(
+        name="Training Meta-GMVAE",
+        model=model,
+        optimizer=optimizer,
+        schedule=schedule,
+        batch=batch,
+        loss=loss,
+    )
+
+
+def train_gmvae(run: Run, data: TrainingData, *settings: Any) -> dict[str, Any]:
+    """A stage: the trained encoder. The settings are those of `gmvae_training`."""
+    encoder, training = gmvae_training(run, data, *settings)
+    train(run, training)
+    return {"weights": encoder.state_dict(), "precision": encoder_precision(run.device)}
 
 
 class MetaGmvae(NetworkMethod):
+    """Meta-GMVAE (Lee et al., ICLR 2021).
+
+    A VAE whose encoder attends across an episode's images, and whose prior is a Gaussian mixture fitted to
+    that episode. At test time, semi-supervised EM fits one Gaussian to each class.
+    """
+
     transductive = True
     Options = GmvaeOptions
     _small = {"encoder_width": 16, "encoder_episodes": 2, "encoder_lr": 0.003, "train_samples": 1}
@@ -150,12 +189,19 @@ class MetaGmvae(NetworkMethod):
     }
 
     def fit(self, data: TrainingData, run: Run) -> None:
+        trained = run.stage(train_gmvae, data, *self._settings(data))
+        # One draw serves every image, so that no prediction depends on a query's place.
+        noise = torch.randn(self.options.test_samples, self.options.encoder_width)
+        self.load_state_dict(trained | {"noise": noise})
+
+    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
+        _, training = gmvae_training(run, data, *self._settings(data))
+        yield training
+
+    def _settings(self, data: TrainingData) -> tuple[int, int, int, int, Schedule]:
         options = self.options
         shape = options.image_size, options.encoder_width, options.encoder_episodes, options.train_samples
-        weights = run.stage(train_gmvae, data, *shape, schedule_of(options, len(data)))
-        # One draw serves every image, so that no prediction depends on a query's place.
-        noise = torch.randn(options.test_samples, options.encoder_width)
-        self.load_state_dict({"weights": weights, "noise": noise})
+        return *shape, schedule_of(options, len(data))
 
     def build(self) -> SetEncoder:
         return SetEncoder(self.options.image_size, self.options.encoder_width)
@@ -165,6 +211,9 @@ class MetaGmvae(NetworkMethod):
         noise = self.state["noise"].to(support)
         mean, log_variance = self.network(torch.cat([support, query], dim=1))
         latents = mean + (log_variance / 2).exp() * noise
-        known, asked = (part.flatten(1, 2) for part in latents.split([support.shape[1], query.shape[1]], 1))
-        classes = fit_classes(known, one_hot(labels).repeat_interleave(len(noise), dim=1), asked)
-        return log_densities(asked, *classes).softmax(2).unflatten(1, (-1, len(noise))).mean(2)
+        support_latents = latents[:, : support.shape[1]].flatten(1, 2)
+        query_latents = latents[:, support.shape[1] :].flatten(1, 2)
+        targets = one_hot(labels).repeat_interleave(len(noise), dim=1)
+        means, variances = fit_classes(support_latents, targets, query_latents)
+        probabilities = log_densities(query_latents, means, variances).softmax(2)
+        return probabilities.unflatten(1, (-1, len(noise))).mean(2)

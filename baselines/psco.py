@@ -1,8 +1,9 @@
 """PsCo (Jang et al., 2023): contrastive learning on few-shot tasks built from a momentum queue."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
@@ -10,24 +11,30 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fewdiv import FeatureMethod, Options, Run, TrainingData
-from fewdiv.contract.options import MAX_IMAGE_SIZE
-from fewdiv.toolkit import Count, Rate, Steps, Views, mixed_precision, one_hot, resize
-
-from .encoders import (
-    Batch,
-    NetworkMethod,
+from fewdiv.toolkit import (
+    MAX_IMAGE_SIZE,
+    Count,
+    Rate,
     Schedule,
-    Standardise,
-    conv_blocks,
-    minimise,
-    placed,
-    published_size,
-    schedule_of,
+    Steps,
+    Training,
+    Views,
+    encoder_precision,
+    mixed_precision,
+    one_hot,
+    resize,
+    train,
 )
 
-EPOCHS, BLOCKS, PSEUDO_SHOTS = 100, 4, 5
-MOMENTUM, MOCO_TEMPERATURE = 0.99, 0.2
-SINKHORN_TEMPERATURE, SINKHORN_ROUNDS = 0.05, 3
+from .encoders import BatchSize, NetworkMethod, Standardise, conv_blocks, place, published_size, schedule_of
+
+EPOCHS = 100
+BLOCKS = 4
+PSEUDO_SHOTS = 5
+MOMENTUM = 0.99
+MOCO_TEMPERATURE = 0.2
+SINKHORN_TEMPERATURE = 0.05
+SINKHORN_ROUNDS = 3
 VIEWS = {
     "curated": Views(min_area=0.4),
     "faces": Views(min_area=0.2, jitter=0.8, grey=0.2, blur=0.5),
@@ -37,29 +44,35 @@ VIEWS = {
 
 @dataclass(kw_only=True)
 class PscoOptions(Options):
-    """The defaults are the published settings. Without `image_size`, faces get 128 px and all else 64."""
+    """The defaults are the published settings."""
 
-    image_size: Annotated[int, Field(ge=1 << BLOCKS, le=MAX_IMAGE_SIZE)] | None = None
-    encoder_steps: Steps | None = None  # None is 100 epochs
-    encoder_batch: Batch = 256
-    encoder_lr: Rate = 0.03
-    encoder_width: Count = 64  # projections are 4 times as long
-    encoder_hidden: Count = 4096
-    queue: Annotated[int, Field(ge=PSEUDO_SHOTS)] = 16_384
+    # The side of the images that the encoder sees; None is 128 for faces and 64 for all else.
+    image_size: Annotated[int, Field(ge=2**BLOCKS, le=MAX_IMAGE_SIZE)] | None = None
+    encoder_steps: Steps | None = None  # The steps of training; None is 100 epochs.
+    encoder_batch: BatchSize = 256  # The images of a step, each of which is a class.
+    encoder_lr: Rate = 0.03  # SGD's learning rate at the start of its cosine decay.
+    encoder_width: Count = 64  # The channels of each block. Projections are 4 times as long.
+    encoder_hidden: Count = 4096  # The hidden units of the projector and of the predictor.
+    queue: Annotated[int, Field(ge=PSEUDO_SHOTS)] = 16_384  # The past keys that shots are chosen from.
 
 
 def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    first, second = nn.Linear(inputs, hidden, bias=False), nn.Linear(hidden, outputs, bias=False)
-    return nn.Sequential(first, nn.BatchNorm1d(hidden), nn.ReLU(), second)
+    return nn.Sequential(
+        nn.Linear(inputs, hidden, bias=False),
+        nn.BatchNorm1d(hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, outputs, bias=False),
+    )
 
 
 class PscoNetwork(nn.Module):
     def __init__(self, size: int, width: int, hidden: int) -> None:
         super().__init__()
-        self.length, self.standardise = 4 * width, Standardise()
+        self.length = 4 * width
+        self.standardise = Standardise()
         self.projector = nn.Sequential(
             conv_blocks(BLOCKS, width),
-            _mlp(width * (size >> BLOCKS) ** 2, hidden, self.length),
+            _mlp(width * (size // 2**BLOCKS) ** 2, hidden, self.length),
             nn.BatchNorm1d(self.length, affine=False),
         )
         self.predictor = _mlp(self.length, hidden, self.length)
@@ -83,12 +96,14 @@ def sinkhorn(similarities: Tensor) -> Tensor:
 
 def psco_loss(predictions: Tensor, keys: Tensor, queue: Tensor) -> Tensor:
     """Each image is a class, whose shots are the queue's entries assigned to its key; plus MoCo's loss."""
-    shots = queue[sinkhorn(keys @ queue.T).topk(PSEUDO_SHOTS).indices]
-    task = (predictions @ shots.flatten(0, 1).T).logsumexp(1) - (predictions * shots.mean(1)).sum(1)
-    logits = (
-        torch.cat([(predictions * keys).sum(1, keepdim=True), predictions @ queue.T], 1) / MOCO_TEMPERATURE
-    )
-    return (task - logits.log_softmax(1)[:, 0]).mean()
+    assignments = sinkhorn(keys @ queue.T)
+    shots = queue[assignments.topk(PSEUDO_SHOTS).indices]
+    to_all_shots = predictions @ shots.flatten(0, 1).T
+    to_own_shots = (predictions * shots.mean(1)).sum(1)
+    task_losses = to_all_shots.logsumexp(1) - to_own_shots
+    to_own_key = (predictions * keys).sum(1, keepdim=True)
+    moco_logits = torch.cat([to_own_key, predictions @ queue.T], 1) / MOCO_TEMPERATURE
+    return (task_losses - moco_logits.log_softmax(1)[:, 0]).mean()
 
 
 class MomentumEncoder(nn.Module):
@@ -106,31 +121,57 @@ class MomentumEncoder(nn.Module):
             mine.lerp_(theirs, 1 - MOMENTUM)
         with mixed_precision(images.device):
             keys = self.projector(network.standardise(images))
-        keys, past = F.normalize(keys.float()), self.queue
+        keys = F.normalize(keys.float())
+        past = self.queue
         self.queue = torch.cat([past, keys])[len(keys) :]
         return keys, past
 
 
-def train_psco(
+def psco_training(
     run: Run, data: TrainingData, size: int, width: int, hidden: int, queue: int, schedule: Schedule
-) -> dict[str, Tensor]:
-    network, views = PscoNetwork(size, width, hidden), VIEWS[data.kind]
+) -> tuple[PscoNetwork, Training]:
+    """A new network, and the steps that train it."""
+    network = PscoNetwork(size, width, hidden)
     follower = MomentumEncoder(network, queue)
     network.standardise.measure(data)
-    placed(network, run.device)
-    placed(follower, run.device)
+    place(network, run.device)
+    place(follower, run.device)
+    views = VIEWS[data.kind]
 
-    def loss(step: int) -> Tensor:
+    def two_views(step: int) -> tuple[Tensor, Tensor]:
         images = data.batch(step, schedule.batch, seed=run.seed)
-        keys, past = follower(network, views(images, size))
-        return psco_loss(network(views(images, size))[:, 1], keys, past)
+        return views(images, size), views(images, size)
 
-    optimizer = torch.optim.SGD(network.parameters(), momentum=0.9, weight_decay=5e-4)
-    minimise(run, "PsCo", schedule, loss, network, optimizer, follower=follower)
-    return network.state_dict()
+    def loss(key_views: Tensor, query_views: Tensor) -> Tensor:
+        keys, past = follower(network, key_views)
+        predictions = network(query_views)[:, 1]
+        return psco_loss(predictions, keys, past)
+
+    return network, Training(
+        name="Training PsCo",
+        model=network,
+        optimizer=torch.optim.SGD(network.parameters(), momentum=0.9, weight_decay=5e-4),
+        schedule=schedule,
+        batch=two_views,
+        loss=loss,
+        other_parts={"follower": follower},
+    )
+
+
+def train_psco(run: Run, data: TrainingData, *settings: Any) -> dict[str, Any]:
+    """A stage: the trained network. The settings are those of `psco_training`."""
+    network, training = psco_training(run, data, *settings)
+    train(run, training)
+    return {"weights": network.state_dict(), "precision": encoder_precision(run.device)}
 
 
 class Psco(NetworkMethod, FeatureMethod):
+    """Pseudo-supervised contrast (Jang et al., 2023, arXiv 2303.00996).
+
+    Each image of a batch is a class, whose shots are the entries of a momentum queue that Sinkhorn's
+    algorithm assigns to it. At test time a query goes to the nearest prototype.
+    """
+
     Options = PscoOptions
     _small = {"encoder_width": 16, "encoder_hidden": 256, "queue": 2048}
     presets = {
@@ -139,11 +180,20 @@ class Psco(NetworkMethod, FeatureMethod):
     }
 
     def fit(self, data: TrainingData, run: Run) -> None:
-        options, size = self.options, self.options.image_size or published_size(data)
+        trained = run.stage(train_psco, data, *self._settings(data))
+        self.load_state_dict(trained | {"size": self._size(data)})
+
+    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
+        _, training = psco_training(run, data, *self._settings(data))
+        yield training
+
+    def _size(self, data: TrainingData) -> int:
+        return self.options.image_size or published_size(data)
+
+    def _settings(self, data: TrainingData) -> tuple[int, int, int, int, Schedule]:
+        options = self.options
         schedule = schedule_of(options, len(data), EPOCHS, cosine=True)
-        shape = size, options.encoder_width, options.encoder_hidden
-        weights = run.stage(train_psco, data, *shape, options.queue, schedule)
-        self.load_state_dict({"size": size, "weights": weights})
+        return self._size(data), options.encoder_width, options.encoder_hidden, options.queue, schedule
 
     def build(self) -> PscoNetwork:
         return PscoNetwork(self.state["size"], self.options.encoder_width, self.options.encoder_hidden)
@@ -152,5 +202,7 @@ class Psco(NetworkMethod, FeatureMethod):
         return self.network(resize(images, self.state["size"]))
 
     def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-        prototypes = F.normalize(one_hot(labels).mT @ support[:, :, 0], dim=2)
-        return query[:, :, 1] @ prototypes.mT
+        support_projections = support[:, :, 0]
+        query_predictions = query[:, :, 1]
+        prototypes = F.normalize(one_hot(labels).mT @ support_projections, dim=2)
+        return query_predictions @ prototypes.mT

@@ -1,6 +1,8 @@
 """Pre-training and fine-tuning: SimCLR (Chen et al., 2020), then a new linear layer for each episode."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,11 +10,24 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fewdiv import FeatureMethod, Options, Run, TrainingData
-from fewdiv.toolkit import Count, Rate, ResNet, Steps, Views, mixed_precision, resize
+from fewdiv.toolkit import (
+    Count,
+    Rate,
+    ResNet,
+    Schedule,
+    Steps,
+    Training,
+    Views,
+    encoder_precision,
+    mixed_precision,
+    resize,
+    train,
+)
 
-from .encoders import Batch, NetworkMethod, Schedule, minimise, placed, published_size, schedule_of
+from .encoders import BatchSize, NetworkMethod, place, published_size, schedule_of
 
-EPOCHS, TEMPERATURE = 10, 0.5
+EPOCHS = 10
+TEMPERATURE = 0.5
 VIEWS = Views(min_area=0.2, jitter=0.8, grey=0.2, blur=0.5)
 
 
@@ -20,13 +35,13 @@ VIEWS = Views(min_area=0.2, jitter=0.8, grey=0.2, blur=0.5)
 class PtftOptions(Options):
     """The defaults are the published settings. Without `image_size`, faces get 128 px and all else 64."""
 
-    encoder_steps: Steps | None = None  # None is 10 epochs
-    encoder_batch: Batch = 1024
-    encoder_lr: Rate = 0.05
-    encoder_width: Count = 64
-    encoder_depths: tuple[Count, ...] = (2, 2, 2, 2)
-    head_steps: Steps = 5
-    head_lr: Rate = 0.05
+    encoder_steps: Steps | None = None  # SimCLR's steps; None is 10 epochs.
+    encoder_batch: BatchSize = 1024  # The images of a step, each of which is seen in two views.
+    encoder_lr: Rate = 0.05  # Adam's learning rate in SimCLR.
+    encoder_width: Count = 64  # The channels of the ResNet's first stage.
+    encoder_depths: tuple[Count, ...] = (2, 2, 2, 2)  # The blocks in each stage of the ResNet.
+    head_steps: Steps = 5  # Adam's steps on each episode's linear layer.
+    head_lr: Rate = 0.05  # The learning rate of those steps.
 
 
 def backbone(size: int, width: int, depths: tuple[int, ...]) -> ResNet:
@@ -35,28 +50,46 @@ def backbone(size: int, width: int, depths: tuple[int, ...]) -> ResNet:
 
 def contrastive_loss(projections: Tensor) -> Tensor:
     """NT-Xent, of the first views of a batch followed by its second views."""
-    units, count = F.normalize(projections), len(projections)
+    units = F.normalize(projections)
     logits = (units @ units.T / TEMPERATURE).fill_diagonal_(-torch.inf)
-    return F.cross_entropy(logits, torch.arange(count, device=units.device).roll(count // 2))
+    other_view = torch.arange(len(units), device=units.device).roll(len(units) // 2)
+    return F.cross_entropy(logits, other_view)
 
 
-def train_simclr(
+def simclr_training(
     run: Run, data: TrainingData, size: int, width: int, depths: tuple[int, ...], schedule: Schedule
-) -> dict[str, Tensor]:
+) -> tuple[ResNet, Training]:
+    """A new encoder, and the steps that train it."""
     encoder = backbone(size, width, depths)
     length = encoder.length
     model = nn.Sequential(encoder, nn.Linear(length, length), nn.ReLU(), nn.Linear(length, 4 * length))
-    placed(model, run.device)
+    place(model, run.device)
 
-    def loss(step: int) -> Tensor:
+    def two_views(step: int) -> Tensor:
         images = data.batch(step, schedule.batch, seed=run.seed)
-        views = VIEWS(torch.cat([images, images]), size)
+        return VIEWS(torch.cat([images, images]), size)
+
+    def loss(views: Tensor) -> Tensor:
         with mixed_precision(run.device):
             projections = model(views)
         return contrastive_loss(projections.float())
 
-    minimise(run, "SimCLR", schedule, loss, model, torch.optim.Adam(model.parameters(), fused=True))
-    return encoder.state_dict()
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    return encoder, Training(
+        name="Training SimCLR",
+        model=model,
+        optimizer=optimizer,
+        schedule=schedule,
+        batch=two_views,
+        loss=loss,
+    )
+
+
+def train_simclr(run: Run, data: TrainingData, *settings: Any) -> dict[str, Any]:
+    """A stage: the trained encoder. The settings are those of `simclr_training`."""
+    encoder, training = simclr_training(run, data, *settings)
+    train(run, training)
+    return {"weights": encoder.state_dict(), "precision": encoder_precision(run.device)}
 
 
 def new_layers(seed: int, labels: Tensor, length: int) -> Tensor:
@@ -65,12 +98,20 @@ def new_layers(seed: int, labels: Tensor, length: int) -> Tensor:
     The order of an episode's labels seeds its draw, so that predictions repeat. One draw for all would not
     do: a few steps do not undo it, and it would tilt every episode towards the same class.
     """
-    shape, bound = (int(labels.max()) + 1, length + 1), length**-0.5
+    ways = int(labels.max()) + 1
+    shape = ways, length + 1
+    bound = length**-0.5
     draws = [np.random.default_rng([seed, *order]).uniform(-bound, bound, shape) for order in labels.tolist()]
     return torch.from_numpy(np.stack(draws))
 
 
 class Ptft(NetworkMethod, FeatureMethod):
+    """Pre-training and fine-tuning (Cui et al., 2025, arXiv 2503.09679).
+
+    A ResNet is trained by SimCLR (Chen et al., 2020, arXiv 2002.05709) and frozen. Each episode then gets a
+    new linear layer on its features, and a few steps of Adam.
+    """
+
     Options = PtftOptions
     _small = {"encoder_width": 16, "encoder_depths": (1, 1, 1), "encoder_lr": 0.001}
     presets = {
@@ -79,10 +120,19 @@ class Ptft(NetworkMethod, FeatureMethod):
     }
 
     def fit(self, data: TrainingData, run: Run) -> None:
-        options, size = self.options, self.options.image_size or published_size(data)
-        shape = size, options.encoder_width, options.encoder_depths
-        weights = run.stage(train_simclr, data, *shape, schedule_of(options, len(data), EPOCHS))
-        self.load_state_dict({"size": size, "weights": weights, "seed": run.seed})
+        trained = run.stage(train_simclr, data, *self._settings(data))
+        self.load_state_dict(trained | {"size": self._size(data), "seed": run.seed})
+
+    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
+        _, training = simclr_training(run, data, *self._settings(data))
+        yield training
+
+    def _size(self, data: TrainingData) -> int:
+        return self.options.image_size or published_size(data)
+
+    def _settings(self, data: TrainingData) -> tuple[int, int, tuple[int, ...], Schedule]:
+        schedule = schedule_of(self.options, len(data), EPOCHS)
+        return self._size(data), self.options.encoder_width, self.options.encoder_depths, schedule
 
     def build(self) -> ResNet:
         return backbone(self.state["size"], self.options.encoder_width, self.options.encoder_depths)
@@ -93,7 +143,9 @@ class Ptft(NetworkMethod, FeatureMethod):
     @torch.enable_grad()
     def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
         layers = new_layers(self.state["seed"], labels, support.shape[-1]).to(support).requires_grad_()
-        support, query = F.pad(support, (0, 1), value=1), F.pad(query, (0, 1), value=1)
+        # A last feature of 1 meets the bias.
+        support = F.pad(support, (0, 1), value=1)
+        query = F.pad(query, (0, 1), value=1)
         # Adam treats each number by itself, so one optimiser serves all the episodes.
         optimizer = torch.optim.Adam([layers], self.options.head_lr)
         for _ in range(self.options.head_steps):

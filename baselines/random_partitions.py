@@ -10,7 +10,10 @@ from .cactus import Cactus, CactusOptions
 
 
 class RandomPartitions(PartitionMethod):
-    """As many partitions and classes as CACTUs has."""
+    """A control of fewdiv's own: the learner, meta-trained on labels drawn at random.
+
+    It has as many partitions and classes as CACTUs. A method that does not beat it owes nothing to its tasks.
+    """
 
     Options = CactusOptions
     presets = Cactus.presets

@@ -6,19 +6,31 @@ from fewdiv import LabelledData, NotApplicable, PartitionMethod, Run, TrainingDa
 
 
 class Supervised(PartitionMethod):
+    """Meta-learning on the label partitions of the factors that a subclass chooses."""
+
     supervised = True
 
     def columns(self, data: LabelledData) -> list[int]:
+        """The chosen factors, as columns of `data.factors`."""
         raise NotImplementedError
 
     def partition(self, data: TrainingData, run: Run) -> Sequence:
         assert isinstance(data, LabelledData)
-        columns, size = self.columns(data), self.options.train_shots + self.options.train_queries
+        columns = self.columns(data)
+        size = self.options.train_shots + self.options.train_queries
+        if data.task_kind == "and" and len(columns) < 2:
+            raise NotApplicable("an 'and' task needs two factors, and there is one to train on.")
         levels = [data.levels[column] for column in columns]
-        return attribute_partitions(data.factors[:, columns], size, ways=run.ways, levels=levels)
+        factors = data.factors[:, columns]
+        return attribute_partitions(factors, size, ways=run.ways, levels=levels, kind=data.task_kind)
 
 
 class SupervisedOriginal(Supervised):
+    """Supervised-Original (Cui et al., 2025, arXiv 2503.09679).
+
+    MAML on the labels of the factors that the suite does not test.
+    """
+
     def columns(self, data: LabelledData) -> list[int]:
         if not data.train_factors:
             raise NotApplicable("the suite tests every factor, which leaves none to train on.")
@@ -26,11 +38,21 @@ class SupervisedOriginal(Supervised):
 
 
 class SupervisedAll(Supervised):
+    """Supervised-All (Cui et al., 2025, arXiv 2503.09679).
+
+    MAML on the labels of all factors, tested or not.
+    """
+
     def columns(self, data: LabelledData) -> list[int]:
         return list(range(len(data.levels)))
 
 
 class SupervisedOracle(Supervised):
+    """Supervised-Oracle (Cui et al., 2025, arXiv 2503.09679).
+
+    MAML on the labels of the very factors that the suite tests.
+    """
+
     def columns(self, data: LabelledData) -> list[int]:
         if not data.test_factors:
             raise NotApplicable("the training images have no labels for the tested factors.")

@@ -1,22 +1,19 @@
 """Union supervised learning (Miranda et al., 2022): classify every training class, then keep the features."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from fewdiv import LabelledData, Method, NotApplicable, Options, Run, TrainingData
-from fewdiv.contract.options import MAX_IMAGE_SIZE
-from fewdiv.toolkit import Count, Rate, Steps, memory_advice
-from fewdiv.toolkit.maml.blocks import Patches
-from fewdiv.toolkit.maml.network import BODY, Body, Network
+from fewdiv.toolkit import MAX_IMAGE_SIZE, Count, Network, Rate, Schedule, Steps, Training, to_device, train
 
-from .encoders import Batch, Schedule, require_finite, schedule_of
+from .encoders import BatchSize, schedule_of
 
 EPOCHS = 400
 
@@ -27,19 +24,21 @@ Factors = Literal["all", "oracle", "original"]
 class UslOptions(Options):
     """The defaults are the published settings."""
 
+    # The side of the images that the network sees.
     image_size: Annotated[int, Field(ge=16, le=MAX_IMAGE_SIZE)] = 84
-    width: Count = 32
-    factors: Factors = "all"  # whose labels, as in the names of the supervised bounds
-    encoder_steps: Steps | None = None  # None is 400 epochs
-    encoder_batch: Batch = 128
-    encoder_lr: Rate = 0.001
+    width: Count = 32  # The channels of each of its four blocks.
+    factors: Factors = "all"  # Whose labels it learns, as in the names of the supervised bounds.
+    encoder_steps: Steps | None = None  # The steps of training; None is 400 epochs.
+    encoder_batch: BatchSize = 128  # The images of a step.
+    encoder_lr: Rate = 0.001  # Adam's learning rate.
 
 
 def labels_of(data: TrainingData, factors: Factors) -> tuple[np.ndarray, list[int]]:
     """The chosen factors' values [images, factors], and their numbers of levels."""
     assert isinstance(data, LabelledData)
     choices = {"all": range(len(data.levels)), "oracle": data.test_factors, "original": data.train_factors}
-    if not (columns := list(choices[factors])):
+    columns = list(choices[factors])
+    if not columns:
         raise NotApplicable(f"the training images have no labels for factors={factors}.")
     return data.factors[:, columns], [data.levels[column] for column in columns]
 
@@ -50,29 +49,26 @@ class UnionClassifier:
     def __init__(
         self, size: int, width: int, levels: Sequence[int], rate: float, device: torch.device
     ) -> None:
-        self.network, self.levels = Network(size, width, sum(levels)), list(levels)
-        self.flat = self.network.initial().to(device)
+        self.levels = list(levels)
+        self.network = Network(size, width, sum(levels))
+        self.flat = self.network.initial().to(device).requires_grad_()
         self.optimizer = torch.optim.Adam([self.flat], rate, fused=True)
 
-    def gradient(self, images: Tensor, labels: Tensor) -> Tensor:
-        """Of the mean cross-entropy over images and factors. A label of -1 adds nothing."""
-        parameters = self.network.per_task(self.flat, 1)
-        body = Body(Patches(images[None]), parameters)
-        leaves = [each.detach().requires_grad_() for each in (body.features, *parameters[BODY:])]
-        with torch.enable_grad():
-            logits = F.linear(*leaves)[0].split(self.levels, 1)
-            loss = nn.CrossEntropyLoss(ignore_index=-1, reduction="sum")
-            total = torch.stack([loss(*factor) for factor in zip(logits, labels.T, strict=True)]).sum()
-            g_features, *g_head = torch.autograd.grad(total / labels.numel(), leaves)
-        return self.network.summed([*body.backward(g_features), *g_head], 1)
+    def batch(self, data: TrainingData, rows: np.ndarray, labels: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The images at `rows`, and their labels."""
+        return data.images(rows, self.network.image_size), to_device(labels[rows], data.device).long()
 
-    def step(self, data: TrainingData, rows: np.ndarray, labels: np.ndarray) -> None:
-        answers = torch.from_numpy(labels[rows]).long().to(data.device)
-        self.flat.grad = self.gradient(data.images(rows, self.network.image_size), answers)
-        self.optimizer.step()
+    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The mean cross-entropy over images and factors. A label of -1 adds nothing."""
+        by_factor = self.network.logits(self.flat, images).split(self.levels, dim=1)
+        losses = [
+            F.cross_entropy(logits, classes, ignore_index=-1, reduction="sum")
+            for logits, classes in zip(by_factor, labels.T, strict=True)
+        ]
+        return torch.stack(losses).sum() / labels.numel()
 
 
-def pretrain(
+def usl_training(
     run: Run,
     data: TrainingData,
     labels: np.ndarray,
@@ -80,13 +76,29 @@ def pretrain(
     size: int,
     width: int,
     schedule: Schedule,
-) -> Tensor:
-    model = UnionClassifier(size, width, levels, schedule.rate, run.device)
-    with memory_advice("encoder_batch"):
-        for step in run.loop("Pre-training", schedule.steps, flat=model.flat, optimizer=model.optimizer):
-            model.step(data, data.batch_indices(step, schedule.batch, run.seed), labels)
-    require_finite("USL", model.flat)
-    return model.flat
+) -> Training:
+    """The steps that train a new `UnionClassifier`."""
+    classifier = UnionClassifier(size, width, levels, schedule.rate, run.device)
+
+    def batch(step: int) -> tuple[Tensor, Tensor]:
+        return classifier.batch(data, data.batch_indices(step, schedule.batch, run.seed), labels)
+
+    return Training(
+        name="Training USL",
+        model=classifier.flat,
+        optimizer=classifier.optimizer,
+        schedule=schedule,
+        batch=batch,
+        loss=classifier.loss,
+    )
+
+
+def pretrain(run: Run, data: TrainingData, *settings: Any) -> Tensor:
+    """A stage: the trained network's flat parameters. The settings are those of `usl_training`."""
+    training = usl_training(run, data, *settings)
+    train(run, training)
+    (flat,) = training.parameters()
+    return flat.detach()
 
 
 def logistic_scores(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
@@ -94,25 +106,32 @@ def logistic_scores(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
     from sklearn.linear_model import LogisticRegression
 
     # With two classes scikit-learn fits the difference of the two weight vectors, whose penalty is half.
-    model, scores = LogisticRegression(C=2 if labels.max() == 1 else 1, max_iter=1000), []
-    for known, classes, asked in zip(support.cpu().double(), labels.cpu(), query.cpu().double(), strict=True):
-        scores.append(model.fit(known.numpy(), classes.numpy()).predict_proba(asked.numpy()))
+    model = LogisticRegression(C=2 if labels.max() == 1 else 1, max_iter=1000)
+    episodes = zip(support.cpu().double(), labels.cpu(), query.cpu().double(), strict=True)
+    scores = []
+    for support_features, classes, query_features in episodes:
+        model.fit(support_features.numpy(), classes.numpy())
+        scores.append(model.predict_proba(query_features.numpy()))
     return torch.from_numpy(np.stack(scores)).to(query.device)
 
 
 @torch.no_grad()
 def transfer_scores(network: Network, flat: Tensor, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
     """Batch norm takes the statistics of the support, and then of the queries, as it does in MAML."""
-    parameters = network.per_task(flat, 1)
-    known, asked = (
-        torch.cat([Body(Patches(episode), parameters).features for episode in images.split(1)])
-        for images in (support, query)
-    )
-    return logistic_scores(known, labels, asked)
+    support_features = torch.stack([network.features(flat, episode) for episode in support])
+    query_features = torch.stack([network.features(flat, episode) for episode in query])
+    return logistic_scores(support_features, labels, query_features)
 
 
 class Usl(Method):
-    supervised, transductive = True, True
+    """Union supervised learning (Miranda et al., 2022, arXiv 2208.01545).
+
+    MAML's four blocks are trained to classify all the training classes at once, and frozen. Each episode
+    then gets a logistic regression on their features.
+    """
+
+    supervised = True
+    transductive = True
     Options = UslOptions
     presets = {
         "smoke": {"image_size": 16, "encoder_steps": 4, "encoder_batch": 16},
@@ -120,10 +139,16 @@ class Usl(Method):
     }
 
     def fit(self, data: TrainingData, run: Run) -> None:
-        options, (labels, levels) = self.options, labels_of(data, self.options.factors)
-        shape, schedule = (options.image_size, options.width), schedule_of(options, len(data), EPOCHS)
-        self.weights = run.stage(pretrain, data.unlabelled(), labels, levels, *shape, schedule)
+        labels, levels = labels_of(data, self.options.factors)
+        self.weights = run.stage(pretrain, data.unlabelled(), labels, levels, *self._settings(data))
         self.outputs = sum(levels)
+
+    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
+        labels, levels = labels_of(data, self.options.factors)
+        yield usl_training(run, data, labels, levels, *self._settings(data))
+
+    def _settings(self, data: TrainingData) -> tuple[int, int, Schedule]:
+        return self.options.image_size, self.options.width, schedule_of(self.options, len(data), EPOCHS)
 
     def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
         network = Network(self.options.image_size, self.options.width, self.outputs)

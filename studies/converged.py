@@ -14,7 +14,7 @@ from pydantic import Field
 from torch import Tensor
 
 from fewdiv import InputError, Method, Options, Run, TrainingData, attribute_partitions
-from fewdiv.baselines.encoders import Batch
+from fewdiv.baselines.encoders import BatchSize
 from fewdiv.baselines.usl import Factors, UnionClassifier, labels_of, transfer_scores
 from fewdiv.contract.options import MAX_IMAGE_SIZE
 from fewdiv.counter import permutation
@@ -45,7 +45,7 @@ class FairOptions(Options):
     lr: Rate = 0.001  # Adam's learning rate, for both
     inner_lr: Rate = 0.1  # the learning rate of MAML's adaptation
     meta_batch: Count = 8  # episodes in a step of MAML
-    batch: Batch = 128  # images in a step of USL
+    batch: BatchSize = 128  # images in a step of USL
     check_every: Count = 1000  # meta-steps between two checks of the validation score
     usl_steps_per_meta_step: Count = 2  # USL's steps are cheaper, and its checks are as much further apart
     check_episodes: Count = 500  # validation episodes in a check
@@ -188,7 +188,9 @@ def converge_usl(
 
     def step(_: int) -> None:
         rows = np.random.choice(split.training_rows, options.batch)
-        model.step(data, rows, labels)
+        model.optimizer.zero_grad()
+        model.loss(*model.batch(data, rows, labels)).backward()
+        model.optimizer.step()
 
     def score() -> float:
         return split.validation_score(partial(transfer_scores, model.network, model.flat), options)
@@ -196,7 +198,7 @@ def converge_usl(
     steps_per_check = options.check_every * options.usl_steps_per_meta_step
     with memory_advice("batch", "image_size"):
         return train_to_plateau(
-            run, "USL", model.flat, model.optimizer, step, score, steps_per_check, options
+            run, "USL", model.flat.detach(), model.optimizer, step, score, steps_per_check, options
         )
 
 

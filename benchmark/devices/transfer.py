@@ -4,13 +4,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
+# The most that a step of any `paper` preset takes, by the estimate of `runs.memory`. The rest of a 16 GB
+# card is for the CUDA context, cuDNN's workspaces and the allocator's gaps.
+STEP_BYTES = 12 * 2**30
+_ROOM_FOR_TRAINING = STEP_BYTES + 2 * 2**30
 
-def fits_on(device: torch.device, size: int) -> bool:
-    """Whether an accelerator can keep `size` bytes and still have room to train."""
-    return device.type == "cuda" and size < 0.4 * torch.cuda.mem_get_info(device)[0]
+
+def keeps_images(device: torch.device, size: int) -> bool:
+    """Whether a GPU should hold `size` bytes of images: if they are few, or leave room for any step."""
+    if device.type != "cuda":
+        return False
+    free, _ = torch.cuda.mem_get_info(device)
+    if size < 0.02 * free:
+        return True
+    return size < min(0.4 * free, free - _ROOM_FOR_TRAINING)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """Copy without waiting, so that the host prepares the next batches while the GPU works."""
+    """Copy an array without waiting, so that the host prepares the next batches while the GPU works.
+
+    Args:
+        array: On the CPU, the result shares its memory.
+        device: Usually `run.device`.
+
+    Example:
+        >>> to_device(np.arange(3), torch.device("cpu"))
+        tensor([0, 1, 2])
+    """
     tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    if device.type == "cuda":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)

@@ -1,6 +1,7 @@
 """The shortcut for methods that are a list of partitions: they get the meta-learner."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -8,13 +9,16 @@ from torch import Tensor
 
 from ..contract.method import Method
 from ..contract.training_data import TrainingData
+from ..devices.precision import available_precision
 from ..diversity.measure import measure
 from ..errors import InputError
 from ..results.result import Diversity
 from ..tasks.episodes import EpisodeKey, draw_episodes
-from ..tasks.partitions import LabelPartitions, PairPartitions, Partitions
+from ..tasks.partitions import LabelPartitions, Partitions, class_size, episode_partitions
 from ..toolkit.maml.learners import AdaptationOptions, Learner
-from ..toolkit.maml.training import LearnerOptions, meta_train
+from ..toolkit.maml.training import LearnerOptions, meta_train, meta_training
+from ..toolkit.maml.warm_start import warm_start_training
+from ..toolkit.training import Training
 
 if TYPE_CHECKING:
     from ..contract.run import Run
@@ -23,7 +27,15 @@ INSPECTED_TASKS = 12
 
 
 class AdaptingMethod(Method):
-    """Adapts the four-block network to each episode, from the `weights` and `ways` that `fit` sets."""
+    """Adapts the four-block network to each episode, from the `weights` and `ways` that `fit` sets.
+
+    Example:
+        >>> from fewdiv.toolkit import Learner
+        >>> class Untrained(AdaptingMethod):
+        ...     def fit(self, data, run):
+        ...         self.weights = Learner(self.options, run.ways).network.initial()
+        ...         self.ways = run.ways
+    """
 
     Options: ClassVar[type] = AdaptationOptions
     presets = {"smoke": {"image_size": 16}, "quick": {"image_size": 32}, "paper": {}}
@@ -40,7 +52,16 @@ class AdaptingMethod(Method):
 
 
 class PartitionMethod(AdaptingMethod):
-    """Subclass this and write `partition`."""
+    """Meta-trains the learner on tasks drawn from partitions of the images. Write `partition`.
+
+    Its options extend `toolkit.LearnerOptions`, and its `precision` is that of meta-training.
+
+    Example:
+        >>> class Brightness(PartitionMethod):
+        ...     def partition(self, data, run):
+        ...         brightness = data.images(slice(None), 8).mean((1, 2, 3))
+        ...         return [(10 * brightness).long()]
+    """
 
     Options: ClassVar[type] = LearnerOptions
     presets = {
@@ -55,12 +76,10 @@ class PartitionMethod(AdaptingMethod):
 
     def usable_partitions(self, data: TrainingData, run: "Run") -> Partitions:
         """`partition`, less the classes and partitions that are too small for a training episode."""
-        given, size = self.partition(data, run), self.options.train_shots + self.options.train_queries
-        if isinstance(given, PairPartitions) and given.suits(size, run.ways):
-            partitions: Partitions = given
-        else:
-            partitions = LabelPartitions(given, size, run.ways)
+        shots, queries = self.options.train_shots, self.options.train_queries
+        partitions = episode_partitions(self.partition(data, run), run.ways, shots, queries)
         if not partitions:
+            size = class_size(partitions.task_kind, shots, queries)
             raise InputError(
                 f"{type(self).__name__} found no partition with {run.ways} classes of {size} images. "
                 "Use more images or fewer clusters, or lower train_shots and train_queries with --set."
@@ -73,12 +92,26 @@ class PartitionMethod(AdaptingMethod):
         return partitions
 
     def fit(self, data: TrainingData, run: "Run") -> None:
-        partitions, images = self.usable_partitions(data, run), data.unlabelled()
-        self.weights = run.stage(meta_train, images, partitions, self.options.learner_options())
+        partitions = self.usable_partitions(data, run)
+        images = data.unlabelled()
+        # Settled before the stage, so that its key has the format that was really used.
+        precision = available_precision(self.options.precision, run.device)
+        options = replace(self.options.learner_options(), precision=precision)
+        self.weights = run.stage(meta_train, images, partitions, options)
+        self.precision = precision
         self.ways = run.ways
         self.task_diversity = measure(images, partitions, self.training_key(run))
 
+    def trainings(self, data: TrainingData, run: "Run") -> Iterator[Training]:
+        # What a step costs hardly depends on the partitions, so any will do.
+        size = self.options.train_shots + self.options.train_queries
+        partitions = LabelPartitions([np.arange(len(data)) % run.ways], size, run.ways)
+        if self.options.warm_start_steps:
+            yield warm_start_training(run, data, partitions, *self.options.warm_start_settings())
+        yield meta_training(run, data, partitions, self.options)
+
     def training_key(self, run: "Run") -> EpisodeKey:
+        """What decides the training tasks that are drawn from the partitions."""
         return self.options.training_key(run.ways, run.seed)
 
     def diversity(self) -> Diversity | None:
@@ -86,8 +119,7 @@ class PartitionMethod(AdaptingMethod):
 
     def inspect(self, data: TrainingData, run: "Run") -> dict[str, Tensor]:
         """The first training tasks, one a row, with each class's support images side by side."""
-        drawn = draw_episodes(
-            self.usable_partitions(data, run), self.training_key(run), range(INSPECTED_TASKS)
-        )
+        partitions = self.usable_partitions(data, run)
+        drawn = draw_episodes(partitions, self.training_key(run), range(INSPECTED_TASKS))
         by_class = np.take_along_axis(drawn.support, drawn.support_labels.argsort(kind="stable"), axis=1)
         return {"tasks": data.images(by_class)}

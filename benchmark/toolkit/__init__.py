@@ -1,9 +1,9 @@
-"""What methods share: the MAML learner, networks, heads, k-means and PCA."""
+"""What methods share: the training loop, the MAML learner, networks, heads, k-means and PCA."""
 
 from ..contract.faults import memory_advice
 from ..contract.images import resize
 from ..contract.options import MAX_IMAGE_SIZE, Count, Rate, Steps
-from ..devices.precision import mixed_precision
+from ..devices.precision import encoder_precision, mixed_precision
 from ..devices.transfer import to_device
 from ..progress import track
 from .augment import Views
@@ -41,6 +41,7 @@ __all__ = [
     "centroid_scores",
     "dino_features",
     "encode_all",
+    "encoder_precision",
     "kmeans",
     "memory_advice",
     "meta_train",

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..contract.faults import memory_advice
-from ..errors import RunError
+from ..errors import Diverged
 
 if TYPE_CHECKING:
     from ..contract.run import Run
@@ -107,7 +107,8 @@ class Training:
         self.optimizer.step()
 
     def _add_gradients(self, batch: tuple[Tensor, ...]) -> None:
-        count, at_once = len(batch[0]), self.schedule.micro_batch
+        count = len(batch[0])
+        at_once = self.schedule.micro_batch
         if at_once is None or count <= at_once:
             self.loss(*batch).backward()
             return
@@ -130,8 +131,11 @@ def train(run: "Run", training: Training) -> None:
         ...     return training.model.state_dict()
     """
     parts = {"model": training.model, "optimizer": training.optimizer, **training.other_parts}
-    with memory_advice(*training.memory_options):
-        for index in run.loop(training.name, training.schedule.steps, **parts):
-            training.step(index)
-    if not all(parameter.isfinite().all() for parameter in training.parameters()):
-        raise RunError(f"{training.name} diverged: the weights hold NaN. {training.divergence_advice}")
+    try:
+        with memory_advice(*training.memory_options):
+            for index in run.loop(training.name, training.schedule.steps, **parts):
+                training.step(index)
+        if not all(parameter.isfinite().all() for parameter in training.parameters()):
+            raise Diverged(f"{training.name} diverged: the weights hold NaN.")
+    except Diverged as error:
+        raise Diverged(f"{error} {training.divergence_advice}") from None

@@ -12,13 +12,13 @@ from fewdiv.toolkit.maml import reference
 
 def test_the_gradient_is_autograds_with_a_head_for_each_factor():
     model = UnionClassifier(16, 4, [3, 2], 0.001, torch.device("cpu"))
-    model.flat = flat = model.flat.double()
+    model.flat = flat = model.flat.detach().double().requires_grad_()
     images, labels = (
         torch.rand(5, 3, 16, 16).double(),
         torch.tensor([[0, 1], [2, -1], [1, 0], [-1, 0], [2, 1]]),
     )
-    found = model.gradient(images, labels)
-    logits = reference.logits([None] * 4 + model.network.split(flat.requires_grad_()), images)
+    (found,) = torch.autograd.grad(model.loss(images, labels), flat)
+    logits = reference.logits([None] * 4 + model.network.split(flat), images)
     heads = zip((logits[:, :3], logits[:, 3:]), labels.T, strict=True)
     loss = sum(F.cross_entropy(*head, ignore_index=-1, reduction="sum") for head in heads) / 10
     torch.testing.assert_close(found, torch.autograd.grad(loss, flat)[0], rtol=0, atol=1e-10)

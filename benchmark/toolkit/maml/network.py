@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
 
 from .blocks import Block, FirstBlock, Parameters, Patches
+from .convolution import channels_last
 
 BLOCKS = 4
 BODY = 3 * BLOCKS  # how many of the parameter tensors come before the head's two
@@ -14,7 +18,21 @@ BODY = 3 * BLOCKS  # how many of the parameter tensors come before the head's tw
 
 @dataclass(frozen=True)
 class Network:
-    """The layout of one flat parameter vector: weight, scale and shift a block, then the linear head."""
+    """The learner's network, whose parameters are one flat vector.
+
+    Each of its four blocks is a convolution, batch norm, ReLU and max-pool 2, and has a weight, a scale
+    and a shift. Then comes a linear head.
+
+    Args:
+        image_size: The side of its images.
+        width: The channels of each block.
+        ways: The outputs of the head.
+
+    Example:
+        >>> network = Network(image_size=32, width=8, ways=2)
+        >>> network.features(network.initial(), torch.rand(10, 3, 32, 32)).shape
+        torch.Size([10, 32])
+    """
 
     image_size: int
     width: int
@@ -22,12 +40,25 @@ class Network:
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
+        """Of the parameter tensors, in their order in the flat vector."""
         shapes: list[tuple[int, ...]] = []
-        for inputs in (3, *[self.width] * (BLOCKS - 1)):
+        for block in range(BLOCKS):
+            inputs = self.width if block else 3
             shapes += [(self.width, inputs, 3, 3), (self.width,), (self.width,)]
-        return [*shapes, (self.ways, self.width * (self.image_size >> BLOCKS) ** 2), (self.ways,)]
+        return [*shapes, (self.ways, self.length), (self.ways,)]
+
+    @property
+    def length(self) -> int:
+        """Of an image's features."""
+        return self.width * (self.image_size // 2**BLOCKS) ** 2
+
+    @property
+    def body_size(self) -> int:
+        """How many numbers of the flat vector are the blocks'. The head's follow them."""
+        return sum(math.prod(shape) for shape in self.shapes[:BODY])
 
     def split(self, flat: Tensor) -> Parameters:
+        """The parameter tensors, as views of `flat`."""
         pieces = flat.split([math.prod(shape) for shape in self.shapes])
         return [piece.view(shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
 
@@ -41,13 +72,34 @@ class Network:
             scale.uniform_()
         return flat
 
+    def with_zero_head(self, body: Tensor) -> Tensor:
+        """The flat vector of given blocks and a head of zeros."""
+        return F.pad(body, (0, self.ways * (self.length + 1)))
+
+    def features(self, flat: Tensor, images: Tensor) -> Tensor:
+        """The head's input [N, length] for images [N, 3, H, W], with batch norm by their own statistics.
+
+        Autograd can differentiate it once, by `flat` and not by the images.
+        """
+        return _Features.apply(images, *self.split(flat)[:BODY])
+
+    def logits(self, flat: Tensor, images: Tensor) -> Tensor:
+        """The head's output [N, ways] for `features`."""
+        weight, bias = self.split(flat)[BODY:]
+        return F.linear(self.features(flat, images), weight, bias)
+
     def per_task(self, flat: Tensor, tasks: int) -> Parameters:
         """A copy for each task, stacked along each tensor's first axis."""
-        return [part.repeat(tasks, *[1] * (part.ndim - 1)) for part in self.split(flat)]
+        return [torch.cat([part] * tasks) for part in self.split(flat)]
 
     def summed(self, per_task: Parameters, tasks: int) -> Tensor:
         """The flat sum over tasks."""
         return torch.cat([part.reshape(tasks, -1) for part in per_task], dim=1).sum(0)
+
+
+def _of_block(parameters: Parameters, block: int) -> Parameters:
+    """A block's weight, scale and shift."""
+    return parameters[3 * block : 3 * block + 3]
 
 
 class Body:
@@ -55,40 +107,57 @@ class Body:
 
     def __init__(self, patches: Patches, parameters: Parameters) -> None:
         self.tasks = patches.tasks
-        self.first, self.rest = FirstBlock(patches, *parameters[:3]), []
+        self.first = FirstBlock(patches, *_of_block(parameters, 0))
+        self.rest: list[Block] = []
         x = self.first.output
-        for start in range(3, BODY, 3):
-            weight, scale, shift = parameters[start : start + 3]
-            self.rest.append(Block(x, weight, scale, shift, patches.reference))
-            x = self.rest[-1].output
+        for index in range(1, BLOCKS):
+            block = Block(patches, x, *_of_block(parameters, index))
+            self.rest.append(block)
+            x = block.output
         self.features = self._flatten(x)
 
     def _flatten(self, x: Tensor) -> Tensor:
         return x.reshape(len(x), self.tasks, -1).transpose(0, 1)
 
     def _unflatten(self, g_features: Tensor) -> Tensor:
-        g = g_features.transpose(0, 1).reshape(self.rest[-1].output.shape)
-        return g.contiguous(memory_format=torch.channels_last)
+        return channels_last(g_features.transpose(0, 1).reshape(self.rest[-1].output.shape))
 
     def backward(self, g_features: Tensor) -> Parameters:
-        g, later = self._unflatten(g_features), list[Tensor]()
+        g_x = self._unflatten(g_features)
+        gradients: Parameters = []
         for block in reversed(self.rest):
-            g, own = block.backward(g)
-            later = own + later
-        return self.first.backward(g) + later
+            g_x, of_block = block.backward(g_x)
+            gradients = of_block + gradients
+        return self.first.backward(g_x) + gradients
 
     def tangent(self, direction: Parameters) -> Tensor:
-        d_x = self.first.tangent(*direction[:3])
-        for start, block in zip(range(3, BODY, 3), self.rest, strict=True):
-            d_x = block.tangent(d_x, *direction[start : start + 3])
+        d_x = self.first.tangent(*_of_block(direction, 0))
+        for index, block in enumerate(self.rest, start=1):
+            d_x = block.tangent(d_x, *_of_block(direction, index))
         return self._flatten(d_x)
 
     def tangent_backward(self, dg_features: Tensor) -> Parameters:
-        dg, later = self._unflatten(dg_features), list[Tensor]()
+        dg_x = self._unflatten(dg_features)
+        changes: Parameters = []
         for block in reversed(self.rest):
-            dg, own = block.tangent_backward(dg)
-            later = own + later
-        return self.first.tangent_backward(dg) + later
+            dg_x, of_block = block.tangent_backward(dg_x)
+            changes = of_block + changes
+        return self.first.tangent_backward(dg_x) + changes
+
+
+class _Features(torch.autograd.Function):
+    """A `Body` of one task, as one step of autograd's graph."""
+
+    @staticmethod
+    def forward(context: Any, images: Tensor, *parameters: Tensor) -> Tensor:
+        context.body = Body(Patches(images[None]), list(parameters))
+        # A copy, or the result and the context would keep each other alive.
+        return context.body.features[0].clone()
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, g_features: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *context.body.backward(g_features[None])
 
 
 class Classifier:
@@ -103,23 +172,28 @@ class Classifier:
 
     def _head(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
         tasks, _, length = self.features.shape
-        return parameters[BODY].view(tasks, -1, length), parameters[BODY + 1].view(tasks, 1, -1)
+        weight, bias = parameters[BODY:]
+        return weight.view(tasks, -1, length), bias.view(tasks, 1, -1)
 
     def gradient(self, targets: Tensor) -> Parameters:
         """Of each task's mean cross-entropy; `targets` is one-hot."""
         self.probabilities = self.logits.softmax(-1)
-        self.g_logits = g = (self.probabilities - targets) / targets.shape[1]
-        g_features = g @ self.weight
+        self.g_logits = (self.probabilities - targets) / targets.shape[1]
+        g_weight = self.g_logits.mT @ self.features
+        g_bias = self.g_logits.sum(1)
+        g_features = self.g_logits @ self.weight
         if self.skipped:
-            g_features = torch.nn.functional.pad(g_features, (0, 0, self.skipped, 0))
-        return [*self.body.backward(g_features), (g.mT @ self.features).flatten(0, 1), g.sum(1).flatten()]
+            g_features = F.pad(g_features, (0, 0, self.skipped, 0))
+        return [*self.body.backward(g_features), g_weight.flatten(0, 1), g_bias.flatten()]
 
     def hessian_times(self, direction: Parameters) -> Parameters:
         """Of the loss that `gradient` was called for."""
-        d_features, (d_weight, d_bias) = self.body.tangent(direction), self._head(direction)
+        d_features = self.body.tangent(direction)
+        d_weight, d_bias = self._head(direction)
         d_logits = torch.baddbmm(d_bias, d_features, self.weight.mT).baddbmm_(self.features, d_weight.mT)
-        p, g = self.probabilities, self.g_logits
-        dg = p * (d_logits - (p * d_logits).sum(-1, keepdim=True)) / p.shape[1]
-        dg_weight = dg.mT @ self.features + g.mT @ d_features
-        body = self.body.tangent_backward(dg @ self.weight + g @ d_weight)
-        return [*body, dg_weight.flatten(0, 1), dg.sum(1).flatten()]
+        d_mean_logit = (self.probabilities * d_logits).sum(-1, keepdim=True)
+        dg_logits = self.probabilities * (d_logits - d_mean_logit) / d_logits.shape[1]
+        dg_weight = dg_logits.mT @ self.features + self.g_logits.mT @ d_features
+        dg_bias = dg_logits.sum(1)
+        dg_features = dg_logits @ self.weight + self.g_logits @ d_weight
+        return [*self.body.tangent_backward(dg_features), dg_weight.flatten(0, 1), dg_bias.flatten()]

@@ -45,7 +45,8 @@ def test_a_label_free_fit_can_reach_its_own_pixels_and_nothing_else(split):
                 isinstance(each, Store | Labels) for each in found
             )
             assert [len(each) for each in found if isinstance(each, mmap.mmap)] == [len(rows) * 16 * 16 * 3]
-            assert not any("toy" in Path(each).parts for each in found if isinstance(each, str | Path))
+            paths = [Path(each) for each in found if isinstance(each, str | Path) and each != data.name]
+            assert not any("toy" in path.parts for path in paths)
             # The one index array is a shuffle that knows nothing of the source's rows.
             (order,) = (each for each in found if isinstance(each, np.ndarray) and each.dtype != np.uint8)
             assert abs(spearmanr(order, rows).statistic) < 0.15
@@ -74,5 +75,5 @@ def test_batches_cover_an_epoch_and_depend_on_their_arguments_alone():
 def test_resident_pixels_equal_those_read_from_the_store(monkeypatch):
     store, indices = make_toy(), torch.tensor([[5, 0], [539, 5]])
     streamed = view(store).images(indices, 12)
-    monkeypatch.setattr(module, "fits_on", lambda *_: True)
+    monkeypatch.setattr(module, "keeps_images", lambda *_: True)
     assert streamed.shape == (2, 2, 3, 12, 12) and torch.equal(view(store).images(indices, 12), streamed)

@@ -42,15 +42,17 @@ def test_equals_the_plain_loop_at_the_papers_shapes():
     assert_equals_plain(*problem(tasks=1, shots=5, queries=5, image_size=84, width=32))
 
 
-def test_equals_the_plain_loop_on_flat_images_whose_pools_tie():
-    learner, flat, episode = problem(image_size=32)
+@pytest.mark.parametrize("size", [32, 48])
+def test_equals_the_plain_loop_on_flat_images_whose_pools_tie(size):
+    learner, flat, episode = problem(image_size=size)
     for index in (0, 2):
-        episode[index] = episode[index][..., :2, :2].repeat_interleave(16, -1).repeat_interleave(16, -2)
+        corner = episode[index][..., :2, :2]
+        episode[index] = corner.repeat_interleave(size // 2, -1).repeat_interleave(size // 2, -2)
     assert_equals_plain(learner, flat, episode)
 
 
 @settings(max_examples=12)
-@given(st.integers(2, 4), st.integers(1, 3), st.integers(2, 3), st.integers(16, 35), st.integers(0, 3))
+@given(st.integers(2, 4), st.integers(1, 3), st.integers(2, 3), st.integers(16, 45), st.integers(0, 3))
 def test_equals_the_plain_loop_at_any_shape(ways, tasks, shots, size, steps):
     assert_equals_plain(*problem(ways, tasks, shots, seed=size, image_size=size, inner_steps=steps))
 
@@ -91,6 +93,18 @@ def test_the_step_never_reads_a_value_on_the_host(name):
         patch.setattr(torch, "batch_norm_update_stats", lambda y, *_: torch.var_mean(y, (0, 2, 3))[::-1])
         gradient = learner.meta_gradient(*(each.to("meta") for each in (flat, *episode)))
     assert gradient.shape == flat.shape and gradient.is_meta
+
+
+@pytest.mark.parametrize("learner", ["maml", "ridge"])
+def test_bfloat16_rounds_the_gradient_and_no_more(learner):
+    exact, flat, episode = problem(learner=learner, inner_steps=1, width=8)
+    flat = flat.float()
+    episode = [each.float() if each.is_floating_point() else each for each in episode]
+    expected = exact.meta_gradient(flat, *episode)
+    found = Learner(exact.options, 2, "bfloat16").meta_gradient(flat, *episode)
+    assert found.dtype == torch.float32
+    assert 0.9 < torch.cosine_similarity(found, expected, dim=0) < 1 - 1e-6
+    assert found.norm() / expected.norm() == pytest.approx(1, abs=0.1)
 
 
 def test_the_published_initialisation():
