@@ -213,6 +213,11 @@ class Result(StoredModel):
         names = [name for name, _ in self.factors]
         return [tuple(names[place] for place in task.factors) for task in self._decoded_tasks()]
 
+    def task_names(self) -> list[str]:
+        """Each episode's task as `fewdiv episodes` prints it; without the data, with numbered levels."""
+        factors = self._named_factors()
+        return [task.name(factors) for task in self._decoded_tasks()]
+
     def to_pandas(self) -> "pd.DataFrame":
         """A row an episode: `method`, `suite`, `shots`, `seed`, `episode`, `task`, `factors`, `accuracy`.
 
@@ -224,14 +229,13 @@ class Result(StoredModel):
         """
         import pandas as pd
 
-        factors = self._named_factors()
         columns = {
             "method": self.method,
             "suite": self.suite,
             "shots": self.shots,
             "seed": self.seed,
             "episode": range(self.episodes),
-            "task": [task.name(factors) for task in self._decoded_tasks()],
+            "task": self.task_names(),
             "factors": self.task_factors(),
             "accuracy": self.episode_accuracies(),
         }

@@ -51,6 +51,10 @@ class Episodes:
         """Each factor's name and number of levels, which give the task codes their meaning."""
         return [(factor.name, len(factor.levels)) for factor in self.factors]
 
+    def task_names(self) -> list[str]:
+        """Each episode's task. Its classes are in a fixed order; `class_names` has that of the labels."""
+        return [task.name(self.factors) for task in self._decoded_tasks]
+
     def class_names(self, index: int) -> list[str]:
         """What each label stands for in one episode, such as `shape=cube`, read from its support images."""
         factors = self.task_factors(index)
@@ -78,7 +82,7 @@ class Episodes:
     def records(self) -> list[dict]:
         """Each episode in plain values, with images named by file name or else by row."""
         columns = {
-            "task": [task.name(self.factors) for task in self._decoded_tasks],
+            "task": self.task_names(),
             "support": self.labels.image_names(self.support),
             "support_labels": self.support_labels.tolist(),
             "query": self.labels.image_names(self.query),

@@ -1,0 +1,124 @@
+"""`fewdiv report`."""
+
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from fewdiv.errors import InputError
+from fewdiv.progress import note
+
+from . import flags
+from .output import print_json, print_table
+
+if TYPE_CHECKING:
+    from fewdiv.leaderboard.report.report import Report
+    from fewdiv.leaderboard.report.scores import Mean, Score
+
+MAX_ROWS = 40
+
+
+def report(
+    method: Annotated[str, Argument(help="A method as the leaderboard names it, or a path to its results.")],
+    suite: Annotated[str, Option("--suite", "-s", help="Suites or groups, with commas between.")],
+    against: Annotated[str | None, Option(help="Another method, compared on the same episodes.")] = None,
+    out: Annotated[Path | None, Option(help="A folder for figures and pictures of episodes.")] = None,
+    budget: Annotated[str | None, Option(help="Of the results.", show_default="the highest")] = None,
+    shots: Annotated[int | None, Option(help="Of the results.", show_default="the nearest to 5")] = None,
+    split: flags.Split = "test",
+    worst: Annotated[int, Option(min=0, max=20, help="How many of the worst episodes to show.")] = 6,
+    results: Annotated[
+        list[Path] | None, Option(help="Look here in place of your own results. Can be repeated.")
+    ] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show where a method fails: by factor, by pair of factors, by shots, and its worst episodes."""
+    from fewdiv.data.labels import parse_split
+    from fewdiv.leaderboard.board import Selection
+    from fewdiv.leaderboard.report.report import Report, reports_json
+    from fewdiv.leaderboard.report.runs import choose_runs
+    from fewdiv.leaderboard.sources import gather
+    from fewdiv.runs.arguments import parse_names
+
+    selection = Selection(
+        suites=parse_names(suite),
+        budgets=[] if budget is None else [budget],
+        shots=[] if shots is None else [shots],
+    )
+    if not selection.suites:
+        raise InputError("No suite was named. `fewdiv list suites` shows them all.")
+    chosen, notes = choose_runs(method, against, gather(results or ()), selection, parse_split(split))
+    reports = [Report.of(runs, worst) for runs in chosen]
+
+    if out is not None:
+        from fewdiv.leaderboard.report.folder import write_folder
+
+        write_folder(reports, out)
+        notes.append(f"Wrote {out}")
+    if as_json:
+        print_json(reports_json(reports))
+    else:
+        for suite_report in reports:
+            _print_report(suite_report)
+        _print_key(reports)
+    for line in notes:
+        note(line)
+
+
+def _print_report(report: "Report") -> None:
+    title = f"{report.method} on {report.suite}: {report.conditions}"
+    _print_scores(report, "factor", {"(all episodes)": report.overall, **report.by_factor}, title)
+    if report.by_pair:
+        _print_scores(report, "pair", {" + ".join(pair): score for pair, score in report.by_pair.items()})
+    _print_scores(report, "shots", {str(shots): score for shots, score in report.by_shots.items()})
+    if report.worst:
+        rows = [
+            (worst.index, worst.result.seed, f"{worst.accuracy:.0f}", worst.task) for worst in report.worst
+        ]
+        print_table(("worst episode", "seed", "accuracy %", "task"), rows)
+        print()
+
+
+def _print_scores(report: "Report", header: str, scores: "dict[str, Score]", title: str = "") -> None:
+    headers = [header, "episodes", "accuracy %"]
+    if report.against is not None:
+        headers = [header, "episodes", report.method, report.against, "difference"]
+    several_seeds = len(report.runs.seeds) > 1
+    if several_seeds:
+        headers.append("± episodes only")
+    rows = []
+    for name, score in islice(scores.items(), MAX_ROWS):
+        row = [name, f"{score.episodes:,}", _with_interval(score.accuracy, ".1f")]
+        if score.against and score.difference:
+            mark = " *" if score.difference.excludes_zero else ""
+            row += [_with_interval(score.against, ".1f"), _with_interval(score.difference, "+.1f") + mark]
+        if several_seeds:
+            ci95 = (score.difference or score.accuracy).ci95_episodes
+            row.append("–" if ci95 is None else f"{ci95:.1f}")
+        rows.append(row)
+    print_table(headers, rows, title)
+    if len(scores) > MAX_ROWS:
+        print(f"and {len(scores) - MAX_ROWS:,} more, which --json lists")
+    print()
+
+
+def _with_interval(mean: "Mean", style: str) -> str:
+    if mean.ci95 is None:
+        return format(mean.mean, style)
+    return f"{mean.mean:{style}} ± {mean.ci95:.1f}"
+
+
+def _print_key(reports: "list[Report]") -> None:
+    print("± is the 95% interval over episodes, or that over seeds where it is wider.")
+    if any(len(report.runs.seeds) > 1 for report in reports):
+        print('"± episodes only" is that of the figure before it, with these fits taken as given.')
+    if reports[0].against is not None:
+        print(
+            f"The difference is {reports[0].method}'s accuracy minus {reports[0].against}'s, on the same "
+            "episodes.\n* Its interval excludes 0. One row in 20 would do so by luck."
+        )
+    if any(report.by_pair and report.runs.first.task_kind == "pair" for report in reports):
+        print("Either factor solves a task of the published kind. SUITE-single tests each one alone.")
+    if all(len(report.by_shots) == 1 for report in reports):
+        print("For a curve over shots, run `fewdiv eval` with several, such as --shots 2,5,10.")

@@ -1,0 +1,131 @@
+"""A report's charts of accuracy."""
+
+from itertools import islice
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .report import Report
+from .scores import Mean, Score
+
+# Okabe and Ito's colours, which readers with any colour vision tell apart.
+BLUE, ORANGE, GREY = "#0072b2", "#e69f00", "#666666"
+MAX_FACTORS, MAX_PAIRED_FACTORS = 40, 12
+
+
+def factor_chart(report: Report) -> Figure:
+    """Accuracy by factor, the worst on top, and beside it any paired difference."""
+    scores = dict(islice(report.by_factor.items(), MAX_FACTORS))
+    panels = 1 if report.against is None else 2
+    figure = _figure(report, "by factor", 3.5 + 3.5 * panels, 1.9 + 0.35 * len(scores))
+    axes, *beside = figure.subplots(1, panels, sharey=True, squeeze=False)[0]
+    rows = np.arange(len(scores))
+
+    series = _series(report, list(scores.values()))
+    for place, (name, colour, means) in enumerate(series):
+        offset = 0.25 * (place - (len(series) - 1) / 2)
+        _plot_across(axes, means, rows + offset, colour, name)
+    axes.axvline(report.chance, color=GREY, linestyle=":", label="chance")
+    axes.set_yticks(rows, list(scores))
+    axes.set(xlabel="Accuracy (%)", ylim=(len(scores) - 0.5, -0.5))
+    if len(scores) < len(report.by_factor):
+        axes.set_title(f"The worst {len(scores)} of {len(report.by_factor)} factors")
+    _add_legend(figure)
+
+    for gap_axes in beside:
+        differences = [score.difference for score in scores.values() if score.difference]
+        _plot_across(gap_axes, differences, rows, "black")
+        gap_axes.axvline(0, color=GREY, linestyle=":")
+        gap_axes.set_xlabel("Paired difference (points)")
+    return figure
+
+
+def pair_chart(report: Report) -> Figure:
+    """A grid of accuracy by pair of factors."""
+    names = list(islice(report.by_factor, MAX_PAIRED_FACTORS))
+    # The lower triangle, without the diagonal.
+    row_names, column_names = names[1:], names[:-1]
+    side = 0.75 * len(row_names)
+    figure = _figure(report, "by pair of factors", max(7, 3 + side), max(3.5, 2 + side))
+    axes = figure.subplots()
+
+    accuracies = np.full((len(row_names), len(column_names)), np.nan)
+    for pair, score in report.by_pair.items():
+        if not set(pair) <= set(names):
+            continue
+        column, row = sorted(names.index(name) for name in pair)
+        accuracy = score.accuracy
+        accuracies[row - 1, column] = accuracy.mean
+        text = f"{accuracy.mean:.1f}"
+        if accuracy.ci95 is not None:
+            text += f"\n± {accuracy.ci95:.1f}"
+        on_dark = accuracy.mean > (report.chance + 100) / 2
+        axes.text(column, row - 1, text, ha="center", va="center", color="white" if on_dark else "black")
+
+    image = axes.imshow(accuracies, cmap="Blues", vmin=report.chance, vmax=100)
+    figure.colorbar(image, label="Accuracy (%)")
+    axes.set_xticks(range(len(column_names)), column_names, rotation=30, ha="right")
+    axes.set_yticks(range(len(row_names)), row_names)
+    if len(names) < len(report.by_factor):
+        axes.set_title(f"The worst {len(names)} of {len(report.by_factor)} factors")
+    return figure
+
+
+def shots_chart(report: Report) -> Figure:
+    figure = _figure(report, "against shots", 7, 4, with_conditions=False)
+    axes = figure.subplots()
+    shots = list(report.by_shots)
+    for name, colour, means in _series(report, list(report.by_shots.values())):
+        axes.plot(shots, _values(means), "o-", color=colour, label=name)
+        for lows, highs, thickness in _intervals(means):
+            axes.vlines(shots, lows, highs, color=colour, linewidth=thickness)
+    axes.axhline(report.chance, color=GREY, linestyle=":", label="chance")
+    axes.set(xlabel="Shots", ylabel="Accuracy (%)", xticks=shots)
+    axes.set_ylim(bottom=min(axes.get_ylim()[0], report.chance - 2))
+    _add_legend(figure)
+    return figure
+
+
+def _figure(
+    report: Report, subject: str, width: float, height: float, with_conditions: bool = True
+) -> Figure:
+    conditions = report.conditions
+    if not with_conditions:
+        conditions = report.runs.setting.conditions.replace(f" {report.runs.setting.shots}-shot", "")
+    figure = Figure(figsize=(width, height), layout="constrained")
+    figure.suptitle(f"{report.method} on {report.suite}, {subject}\n{conditions}; 95% intervals")
+    return figure
+
+
+def _add_legend(figure: Figure) -> None:
+    title = "Thick lines cover episodes; thin ones, seeds too"
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, title=title, title_fontsize=8)
+
+
+def _series(report: Report, scores: list[Score]) -> list[tuple[str, str, list[Mean]]]:
+    """Each method's name, colour and accuracies."""
+    series = [(report.method, BLUE, [score.accuracy for score in scores])]
+    if report.against is not None:
+        series.append((report.against, ORANGE, [score.against for score in scores if score.against]))
+    return series
+
+
+def _values(means: list[Mean]) -> list[float]:
+    return [mean.mean for mean in means]
+
+
+def _intervals(means: list[Mean]) -> list[tuple[np.ndarray, np.ndarray, float]]:
+    """The ends and the thickness of the lines for the whole interval, and for that over episodes."""
+    values = np.array(_values(means))
+    whole = np.array([mean.ci95 or 0 for mean in means])
+    over_episodes = np.array([mean.ci95_episodes or 0 for mean in means])
+    return [(values - whole, values + whole, 0.8), (values - over_episodes, values + over_episodes, 2.5)]
+
+
+def _plot_across(
+    axes: Axes, means: list[Mean], rows: np.ndarray, colour: str, name: str | None = None
+) -> None:
+    axes.plot(_values(means), rows, "o", color=colour, label=name)
+    for lows, highs, thickness in _intervals(means):
+        axes.hlines(rows, lows, highs, color=colour, linewidth=thickness)

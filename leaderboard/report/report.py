@@ -1,0 +1,119 @@
+"""One suite's report, and its JSON."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .runs import Runs
+from .scores import EpisodeScores, Mean, Score
+from .worst import WorstEpisode, worst_episodes
+
+REPORT_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Report:
+    runs: Runs
+    overall: Score
+    by_factor: dict[str, Score]
+    by_pair: dict[tuple[str, ...], Score]
+    by_shots: dict[int, Score]
+    worst: list[WorstEpisode]
+
+    @classmethod
+    def of(cls, runs: Runs, worst_count: int) -> "Report":
+        scores = EpisodeScores(runs)
+        return cls(
+            runs=runs,
+            overall=scores.overall(),
+            by_factor=scores.by_factor(),
+            by_pair=scores.by_pair(),
+            by_shots={other.setting.shots: EpisodeScores(other).overall() for other in runs.at_every_shots()},
+            worst=worst_episodes(runs.results, worst_count),
+        )
+
+    @property
+    def method(self) -> str:
+        return self.runs.entry.label
+
+    @property
+    def against(self) -> str | None:
+        return None if self.runs.against is None else self.runs.against.label
+
+    @property
+    def suite(self) -> str:
+        """Its name, marked if it is of the user's data."""
+        if self.runs.setting.is_custom:
+            return f"{self.runs.setting.suite} (your own data)"
+        return self.runs.setting.suite
+
+    @property
+    def conditions(self) -> str:
+        seeds = self.runs.seeds
+        word = "seed" if len(seeds) == 1 else "seeds"
+        return f"{self.runs.setting.conditions}, {word} {','.join(map(str, seeds))}"
+
+    @property
+    def chance(self) -> float:
+        return 100 / self.runs.setting.ways
+
+    def summary(self) -> dict[str, Any]:
+        first = self.runs.first
+        return {
+            "method": self.method,
+            "against": self.against,
+            "suite": first.suite,
+            "own_data": self.runs.setting.is_custom,
+            "task_kind": first.task_kind,
+            "budget": first.budget,
+            "split": first.split,
+            "partial": first.partial,
+            "ways": first.ways,
+            "shots": first.shots,
+            "queries": first.queries,
+            "seeds": self.runs.seeds,
+            "fitted_elsewhere": self.runs.fitted_elsewhere,
+            "overall": _score_fields(self.overall),
+            "by_factor": [{"factor": name, **_score_fields(score)} for name, score in self.by_factor.items()],
+            "by_pair": [{"factors": pair, **_score_fields(score)} for pair, score in self.by_pair.items()],
+            "by_shots": [{"shots": shots, **_score_fields(score)} for shots, score in self.by_shots.items()],
+            "worst_episodes": [_episode_fields(episode) for episode in self.worst],
+        }
+
+
+def reports_json(reports: list[Report]) -> dict[str, Any]:
+    """What `fewdiv report --json` prints."""
+    return {"format": REPORT_FORMAT, "reports": [report.summary() for report in reports]}
+
+
+def _score_fields(score: Score) -> dict[str, Any]:
+    fields = {"episodes": score.episodes, **_mean_fields("accuracy", "", score.accuracy)}
+    if score.against and score.difference:
+        fields |= _mean_fields("against", "against_", score.against)
+        fields |= _mean_fields("difference", "difference_", score.difference)
+    return fields
+
+
+def _mean_fields(name: str, prefix: str, mean: Mean) -> dict[str, Any]:
+    return {
+        name: mean.mean,
+        f"{prefix}ci95": mean.ci95,
+        f"{prefix}ci95_episodes": mean.ci95_episodes,
+        f"{prefix}ci95_seeds": mean.ci95_seeds,
+    }
+
+
+def _episode_fields(worst: WorstEpisode) -> dict[str, Any]:
+    fields = {
+        "seed": worst.result.seed,
+        "episode": worst.index,
+        "task": worst.task,
+        "accuracy": worst.accuracy,
+        "query_labels": worst.query_labels.tolist(),
+        "predictions": worst.predicted.tolist(),
+    }
+    if episodes := worst.episodes:
+        fields["classes"] = episodes.class_names(worst.index)
+        fields["support"] = episodes.labels.image_names(episodes.support[worst.index])
+        fields["support_labels"] = episodes.support_labels[worst.index].tolist()
+        fields["query"] = episodes.labels.image_names(episodes.query[worst.index])
+    return fields

@@ -1,0 +1,151 @@
+"""Choosing the results that a report is about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from fewdiv.data.labels import Split
+from fewdiv.errors import InputError
+from fewdiv.results.result import BUDGETS, Result
+from fewdiv.tasks.suites import custom_suites, group_suites, is_group
+
+from ..board import Selection
+from ..compare import find_side
+from ..entries import Entry, build_entries, paired_seeds
+from ..settings import Setting
+from ..sources import Sources
+from ..versions import last_used
+
+USUAL_SHOTS = 5
+
+
+@dataclass(frozen=True)
+class Runs:
+    """A method's results in one setting, and perhaps another's on the same episodes."""
+
+    entry: Entry
+    against: Entry | None
+    setting: Setting
+
+    @property
+    def seeds(self) -> list[int]:
+        if self.against is None:
+            return self.entry.counted_seeds([self.setting])
+        if self.setting not in self.against.runs:
+            return []
+        return paired_seeds(self.entry, self.against, [self.setting])
+
+    @property
+    def results(self) -> list[Result]:
+        return [self.entry.runs[self.setting][seed] for seed in self.seeds]
+
+    @property
+    def against_results(self) -> list[Result]:
+        if self.against is None:
+            return []
+        return [self.against.runs[self.setting][seed] for seed in self.seeds]
+
+    @property
+    def first(self) -> Result:
+        return self.results[0]
+
+    @property
+    def fitted_elsewhere(self) -> list[str]:
+        """The methods whose training the benchmark did not see."""
+        return [entry.label for entry in (self.entry, self.against) if entry and entry.fitted_elsewhere]
+
+    def at_every_shots(self) -> list["Runs"]:
+        """These runs and those that differ in their shots alone, ascending."""
+        counts = sorted({setting.shots for setting in self.entry.runs})
+        settings = [self.setting._replace(shots=shots) for shots in counts]
+        found = [
+            Runs(self.entry, self.against, setting) for setting in settings if setting in self.entry.runs
+        ]
+        return [runs for runs in found if runs.seeds]
+
+
+def choose_runs(
+    method: str, against: str | None, sources: Sources, selection: Selection, split: Split
+) -> tuple[list[Runs], list[str]]:
+    """The runs of each selected suite that has any, and notes on what was passed over."""
+    entries, _ = build_entries(sources)
+    method_entries = find_side(method, entries, sources)
+    against_entries = [None] if against is None else find_side(against, entries, sources)
+    selection.require_known([*entries, *method_entries])
+
+    candidates = []
+    for entry, other in product(method_entries, against_entries):
+        for selected in selection.apply([entry]):
+            candidates += [Runs(entry, other, setting) for setting in selected.runs if setting.split == split]
+    candidates = [runs for runs in candidates if runs.seeds]
+    if against is not None and against != method:
+        # Two names may stand for the very same files, which say nothing against each other.
+        candidates = [runs for runs in candidates if runs.results != runs.against_results]
+
+    chosen, notes = [], []
+    for suite, is_custom in _wanted_suites(selection.suites):
+        of_suite = [runs for runs in candidates if _is_of(runs, suite, is_custom)]
+        if not of_suite:
+            notes.append(f"{_what_is_missing(method, against)} on {suite}.")
+            continue
+        best = max(of_suite, key=_preference)
+        chosen.append(best)
+        if budgets := {runs.setting.budget for runs in of_suite} - {best.setting.budget}:
+            notes.append(f"{suite} also has results at --budget {', '.join(sorted(budgets))}.")
+    if not chosen:
+        raise _no_runs(method, against, selection, split)
+    for label in dict.fromkeys(label for runs in chosen for label in runs.fitted_elsewhere):
+        notes.append(f"{label} was fitted outside fewdiv, so no interval here covers its training.")
+    return chosen, notes
+
+
+def _wanted_suites(names: Sequence[str]) -> list[tuple[str, bool | None]]:
+    """Each suite's name, and whether it is the user's. None where results of either will do."""
+    custom_names = {suite.name for suite in custom_suites()}
+    wanted: dict[str, bool | None] = {}
+    for name in names:
+        if is_group(name):
+            wanted |= {suite.name: False for suite in group_suites(name)}
+        elif name in custom_names:
+            wanted[name] = True
+        else:
+            wanted[name] = None
+    return list(wanted.items())
+
+
+def _is_of(runs: Runs, suite: str, is_custom: bool | None) -> bool:
+    return runs.setting.suite == suite and is_custom in (None, runs.setting.is_custom)
+
+
+def _preference(runs: Runs) -> tuple:
+    """Highest for the most telling runs: a standard test after much training, and then the latest."""
+    setting = runs.setting
+    results = runs.results + runs.against_results
+    return (
+        not setting.is_custom,
+        BUDGETS.index(runs.first.budget),
+        not setting.shape_changes,
+        not setting.partial,
+        -abs(setting.shots - USUAL_SHOTS),
+        sorted(map(last_used, results), reverse=True),
+    )
+
+
+def _what_is_missing(method: str, against: str | None) -> str:
+    if against is None:
+        return f"{method} has no results"
+    return f"{method} and {against} share no episodes"
+
+
+def _no_runs(method: str, against: str | None, selection: Selection, split: Split) -> InputError:
+    flags = [f"--suite {','.join(selection.suites)}"]
+    if selection.budgets:
+        flags.append(f"--budget {','.join(selection.budgets)}")
+    if selection.shots:
+        flags.append(f"--shots {','.join(map(str, selection.shots))}")
+    if split != "test":
+        flags.append(f"--split {split}")
+    fix = "Run `fewdiv eval` with those flags first."
+    if against is not None:
+        fix = "Run `fewdiv eval` on both alike; `fewdiv compare` says what differs."
+    return InputError(f"{_what_is_missing(method, against)} with {' '.join(flags)}. {fix}")

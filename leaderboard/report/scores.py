@@ -1,0 +1,93 @@
+"""Accuracy over parts of the episodes, with intervals."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from fewdiv.results.result import Result
+from fewdiv.results.statistics import mean_and_ci95
+
+from .runs import Runs
+
+
+@dataclass(frozen=True)
+class Mean:
+    """In points of accuracy. Each interval is half the width of a 95% one, and None if it has one value."""
+
+    mean: float
+    ci95_episodes: float | None  # takes the fits as given
+    ci95_seeds: float | None  # covers training too, if the benchmark ran it
+
+    @property
+    def ci95(self) -> float | None:
+        """The wider one, because a few seeds can agree by luck."""
+        return max((ci95 for ci95 in (self.ci95_episodes, self.ci95_seeds) if ci95 is not None), default=None)
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.ci95 is not None and abs(self.mean) > self.ci95
+
+
+@dataclass(frozen=True)
+class Score:
+    """Of some episodes. The last two are None unless another method is compared."""
+
+    episodes: int
+    accuracy: Mean
+    against: Mean | None
+    difference: Mean | None  # accuracy minus against, paired by episode
+
+
+class EpisodeScores:
+    """The accuracy on each episode of some runs, seed after seed."""
+
+    def __init__(self, runs: Runs) -> None:
+        results = runs.results
+        against_results = runs.against_results
+        self.accuracies = _accuracies(results)
+        self._against = _accuracies(against_results) if against_results else None
+        self._seeds = np.repeat(runs.seeds, runs.setting.episodes)
+        self._factors = [factors for result in results for factors in result.task_factors()]
+
+    def overall(self) -> Score:
+        return self._score(np.arange(len(self.accuracies)))
+
+    def by_factor(self) -> dict[str, Score]:
+        """Over the episodes that are about each factor, alone or with another. The worst is first."""
+        episodes = defaultdict(list)
+        for episode, factors in enumerate(self._factors):
+            for factor in factors:
+                episodes[factor].append(episode)
+        return self._worst_first(episodes)
+
+    def by_pair(self) -> dict[tuple[str, ...], Score]:
+        """Empty where tasks are about one factor. The worst is first."""
+        episodes = defaultdict(list)
+        for episode, factors in enumerate(self._factors):
+            if len(factors) == 2:
+                episodes[factors].append(episode)
+        return self._worst_first(episodes)
+
+    def _worst_first(self, episodes: dict) -> dict:
+        scores = {name: self._score(np.array(places)) for name, places in episodes.items()}
+        return dict(sorted(scores.items(), key=lambda named: named[1].accuracy.mean))
+
+    def _score(self, episodes: np.ndarray) -> Score:
+        accuracy = self._mean(self.accuracies, episodes)
+        if self._against is None:
+            return Score(len(episodes), accuracy, None, None)
+        against = self._mean(self._against, episodes)
+        difference = self._mean(self.accuracies - self._against, episodes)
+        return Score(len(episodes), accuracy, against, difference)
+
+    def _mean(self, values: np.ndarray, episodes: np.ndarray) -> Mean:
+        values, seeds = values[episodes], self._seeds[episodes]
+        mean, ci95_episodes = mean_and_ci95(values)
+        seed_means = np.array([values[seeds == seed].mean() for seed in np.unique(seeds)])
+        _, ci95_seeds = mean_and_ci95(seed_means)
+        return Mean(mean, ci95_episodes, ci95_seeds)
+
+
+def _accuracies(results: list[Result]) -> np.ndarray:
+    return np.concatenate([result.episode_accuracies() for result in results])
