@@ -9,18 +9,27 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
 from .errors import RunError
 from .progress import note
 
+LEASE_SECONDS = 120.0
+# How NFS and Lustre mounts say that they have no locks.
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+
 
 @contextmanager
 def explain_full_disk(path: Path) -> Iterator[None]:
-    """Turn running out of space while writing `path` into a message that says what to do."""
+    """Turn a full or read-only disk, met while writing `path`, into a message that says what to do."""
     try:
         yield
     except OSError as error:
+        if error.errno == errno.EROFS:
+            raise RunError(
+                f"Cannot write {path}: the file system is read-only, and this run is not all cached. "
+                "Point FEWDIV_HOME at a folder that you can write to."
+            ) from None
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise RunError(
@@ -52,19 +61,29 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 @contextmanager
 def locked(path: Path, what: str) -> Iterator[None]:
-    """Hold the lock file `path`. The system frees it when its holder dies."""
-    lock = FileLock(path)
+    """Hold the lock file `path`, which is freed if its holder dies. `what` is named while waiting."""
     with explain_full_disk(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            note(f"Waiting for another process that is working on {what}")
-            lock.acquire()
+            lock = _acquired(FileLock(path, fallback_to_soft=False), what)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            # Its holder renews a lease, so one that a killed job left on another host runs out.
+            lock = _acquired(SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS), what)
     try:
         yield
     finally:
         lock.release()
+
+
+def _acquired(lock: BaseFileLock, what: str) -> BaseFileLock:
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        note(f"Waiting for another process that is working on {what}")
+        lock.acquire()
+    return lock
 
 
 def safe_name(text: str, punctuation: str = "-") -> str:
@@ -74,10 +93,15 @@ def safe_name(text: str, punctuation: str = "-") -> str:
 
 def file_digests(values: Iterable[object]) -> list[str]:
     """Hashes of the files at or under each `Path` among `values`, for cache keys."""
+    roots = [value for value in values if isinstance(value, Path)]
     digests = []
-    for root in (value for value in values if isinstance(value, Path)):
-        for path in (root, *sorted(root.rglob("*"))):
-            if path.is_file() and not any(part.startswith(".") for part in path.relative_to(root).parts):
-                with path.open("rb") as file:
-                    digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    for path in (path for root in roots for path in visible_files(root)):
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
     return digests
+
+
+def visible_files(root: Path) -> list[Path]:
+    """The file `root`, or those at any depth under it that are not hidden."""
+    files = [path for path in (root, *sorted(root.rglob("*"))) if path.is_file()]
+    return [path for path in files if not any(part.startswith(".") for part in path.relative_to(root).parts)]

@@ -43,7 +43,7 @@ def methods(as_json: flags.Json = False) -> None:
 def suites(as_json: flags.Json = False) -> None:
     """Every suite, and whether its data is here."""
     from fewdiv.data.catalog import is_available
-    from fewdiv.tasks.suites import custom_suite_names, declared_suites, get_suite
+    from fewdiv.tasks.suites import listed_suites
 
     rows: list[dict[str, object]] = [
         {
@@ -54,9 +54,11 @@ def suites(as_json: flags.Json = False) -> None:
             "ready": all(map(is_available, suite.needs("test"))),
             "description": suite.description,
         }
-        for suite in map(get_suite, [*declared_suites(), *custom_suite_names()])
+        for suite in listed_suites()
     ]
     _print(rows, as_json)
+    if not as_json:
+        print("\nAdd -single or -and to the name of any suite for the other kinds of task.")
 
 
 @app.command()
@@ -64,14 +66,17 @@ def options(
     method: Annotated[str, typer.Argument(help="A name, a folder or FILE.py:Class.")],
     as_json: flags.Json = False,
 ) -> None:
-    """What `--set` can change, with each budget's values."""
+    """What `--set` can change, with each budget's values and a line of help."""
+    from fewdiv.contract.option_help import option_help
     from fewdiv.contract.options import plain_options
     from fewdiv.methods.registry import find_method
     from fewdiv.results.result import BUDGETS
 
     source = find_method(method)
     presets = {budget: plain_options(source.options(budget)) for budget in BUDGETS}
-    rows = [
-        {"option": name} | {budget: presets[budget][name] for budget in BUDGETS} for name in presets["paper"]
-    ]
+    helps = option_help(source.cls.Options)
+    rows: list[dict[str, object]] = []
+    for name in presets["paper"]:
+        values = {budget: presets[budget][name] for budget in BUDGETS}
+        rows.append({"option": name, **values, "help": helps.get(name, "")})
     _print(rows or [{"option": "none"}], as_json)

@@ -12,6 +12,7 @@ from .output import print_json, print_table
 BUDGET_MEANINGS = {
     "smoke": "a wiring check; these numbers mean nothing",
     "quick": "reduced training; not comparable with published numbers",
+    "long": "up to half an hour of training; not comparable with published numbers",
     "paper": "the published settings",
 }
 

@@ -16,30 +16,31 @@ import io
 import logging
 import os
 import re
-import site
 import sys
-import sysconfig
 from argparse import Namespace
 from collections import deque
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..files import file_digests
+from .libraries import is_library_file
 
-PACKAGE_PREFIX = "fewdiv_method_"
+# The package that a method's file and its neighbours are imported under.
+LOADED_PACKAGE = "fewdiv.methods.loaded"
 
 # These cannot change a number, so editing them must not cost anyone a fit.
-_INERT_MODULES = {"fewdiv.errors", "fewdiv.progress", "fewdiv.contract.faults", "fewdiv.results.result"}
-_LIBRARY_FOLDERS = tuple({sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()})
+_INERT_MODULES = {
+    *("fewdiv.cache.code_hash", "fewdiv.cache.keys", "fewdiv.cache.reads", "fewdiv.cache.state_files"),
+    *("fewdiv.contract.faults", "fewdiv.errors", "fewdiv.files", "fewdiv.home", "fewdiv.progress"),
+    *("fewdiv.data.store", "fewdiv.results.result"),
+}
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice, PurePath, np.generic)
 # What these hold is the machine's business, not the method's; lazy parameters hold nothing yet.
 _LAZY = torch.nn.parameter.UninitializedTensorMixin  # type: ignore[attr-defined]
 _SURROUNDINGS = (logging.Logger, io.IOBase, type(os.environ), _LAZY)
-_WEIGHT_SUFFIXES = (".bin", ".ckpt", ".npy", ".npz", ".onnx", ".pkl", ".pt", ".pth", ".safetensors")
 _CLASS_BOOKKEEPING = {
     *("__abstractmethods__", "__annotate_func__", "__annotations__", "__annotations_cache__"),
     *("__dataclass_fields__", "__dataclass_params__", "__dict__", "__doc__", "__firstlineno__"),
@@ -48,15 +49,15 @@ _CLASS_BOOKKEEPING = {
 
 
 class CodeHash:
-    """`hexdigest` is the hash; `names` holds every global and attribute name in the code reached."""
+    """`hexdigest` is the hash, and `files` has the source file of every function reached."""
 
     def __init__(self, root: Any, *values: Any) -> None:
         self._sha = hashlib.sha256()
         self._seen: dict[int, tuple[int, Any]] = {}
         # An installed method's own package counts as its code, not as a library.
-        self._packages = {"fewdiv", (getattr(root, "__module__", None) or "").partition(".")[0]}
-        self._folder = Path()  # of the function being read
-        self.names: set[str] = set()
+        root_package, _, _ = (getattr(root, "__module__", None) or "").partition(".")
+        self._packages = {"fewdiv", "__main__", "", root_package}
+        self.files: dict[str, str] = {}  # each with its module's name
         self._add([root, *values])
         self.hexdigest = self._sha.hexdigest()
 
@@ -67,7 +68,7 @@ class CodeHash:
         top = (module_name or "").partition(".")[0]
         if module_name in _INERT_MODULES or top in sys.stdlib_module_names:
             return False
-        if top in self._packages or top.startswith(PACKAGE_PREFIX) or top in ("", "__main__"):
+        if top in self._packages:
             return True
         # Located without importing it, so that the answer is the same before and after a lazy import.
         file = getattr(sys.modules.get(top), "__file__", None)
@@ -76,11 +77,11 @@ class CodeHash:
             if spec is None:
                 return False
             file = spec.origin
-        return not (file and (file.startswith(_LIBRARY_FOLDERS) or "site-packages" in file))
+        return not is_library_file(file or "")
 
     def _add(self, value: Any) -> None:
         if isinstance(value, _PLAIN):
-            self._text(value, *_weights_named(value, self._folder))
+            self._text(value)
         elif isinstance(value, _SURROUNDINGS) or type(value).__module__.startswith(("rich.", "tqdm.")):
             self._text(type(value).__name__)
         elif isinstance(value, torch.Tensor):
@@ -139,6 +140,8 @@ class CodeHash:
         if isinstance(value, torch.nn.Module):
             public = {name: each for name, each in vars(value).items() if not name.startswith("_")}
             return public, value._modules, value._parameters, value._buffers
+        if isinstance(value, torch.jit.ScriptFunction):
+            return value.code
         if isinstance(value, torch.Generator):
             return value.initial_seed()
         if isinstance(value, np.random.Generator):
@@ -174,11 +177,10 @@ class CodeHash:
             return
         self._add((function.__defaults__, function.__kwdefaults__))
         reached, names = list(cells), set[str]()
-        self._folder = Path(function.__code__.co_filename).parent
+        self.files[function.__code__.co_filename] = function.__globals__.get("__name__") or ""
         self._add_code(function.__code__, function.__globals__, reached, names)
         if "globals" in names:
             reached += _definitions(function.__globals__)
-        self.names |= names
         for value in reached:
             self._add(value)
             if isinstance(value, ModuleType):
@@ -221,7 +223,7 @@ class CodeHash:
         if module in visited or not self._is_followed(module.__name__):
             return
         visited.add(module)
-        if "getattr" in names and not module.__name__.startswith("fewdiv."):
+        if "getattr" in names and is_users_module(module.__name__):
             self._add(tuple(_definitions(vars(module))))
         for name in names:
             value = getattr(module, name, None)
@@ -237,8 +239,7 @@ def _definitions(scope: dict[str, Any]) -> list[Any]:
     return [value for value in defined if value.__module__ == scope.get("__name__")]
 
 
-def _weights_named(value: object, folder: Path) -> list[str]:
-    """The content of a weights file that `value` names, from the working folder or beside the code."""
-    if not isinstance(value, str | PurePath) or not str(value).endswith(_WEIGHT_SUFFIXES):
-        return []
-    return file_digests([path for path in (Path(value), folder / value) if os.path.isfile(path)][:1])
+def is_users_module(name: str | None) -> bool:
+    """Whether a module is not one of fewdiv's own."""
+    name = name or ""
+    return name.startswith(LOADED_PACKAGE) or not name.startswith("fewdiv.")

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,8 @@ def load_state(path: Path) -> Any:
         intact = False
     if not intact:
         note(f"Warning: the cache file {path} is damaged; that step will be computed again.")
-        path.unlink(missing_ok=True)
+        with suppress(OSError):  # the folder may be read-only
+            path.unlink()
         return None
     return _restore(json.loads(metadata["outline"]), tensors)
 

@@ -2,18 +2,23 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
+from ..cache.reads import are_unchanged, note_reads, reads_so_far
 from ..cache.seeding import reseed
 from ..cache.state_files import load_state, moved, save_state
+from ..errors import Diverged
 from ..progress import note, track
 
 # Slow checkpoints are spaced further apart, to stay under this share of the time.
 MAX_SHARE_OF_TIME = 0.03
+# Looking for NaN makes the host wait for the GPU, so it is not done at every step.
+STEPS_BETWEEN_CHECKS = 100
 
 
 def resumable_loop(
@@ -24,20 +29,22 @@ def resumable_loop(
     path: Path,
     device: torch.device,
     key: tuple[str | int, ...],
+    values: Mapping[str, str],
     credit: Callable[[float], None],
 ) -> Iterator[int]:
-    """Yield the steps still to do. `credit` is told the seconds that earlier attempts spent."""
+    """Yield the steps still to do.
+
+    Args:
+        key: seeds each step, with the step's number.
+        values: what the steps may read besides files.
+        credit: is told the seconds that earlier attempts spent.
+    """
     for label, part in parts.items():
         _check(label, part)
-    first, spent = 0, 0.0
-    saved = load_state(path)
-    if saved is not None:
-        first, spent = saved["step"], saved["seconds"]
-        for label, part in parts.items():
-            _restore(part, saved["parts"][label], device)
-        credit(spent)
+    first, spent = _resume(name, path, parts, device, values)
+    credit(spent)
+    if first:
         note(f"{name}: resuming at step {first:,} of {steps:,}")
-    del saved
 
     interval = float(os.environ.get("FEWDIV_CHECKPOINT_SECONDS", 10))
     started = time.monotonic()
@@ -48,13 +55,55 @@ def resumable_loop(
             reseed(device, *key, step)
             yield step
             advance(1)
-            now = time.monotonic()
-            if now >= due or (step + 1 == steps and now - started >= interval):
-                save_state(
-                    path, {"step": step + 1, "seconds": spent + now - started, "parts": _snapshot(parts)}
-                )
-                due = now + (interval and max(interval, (time.monotonic() - now) / MAX_SHARE_OF_TIME))
+            done, now = step + 1, time.monotonic()
+            is_due = now >= due or (done == steps and now - started >= interval)
+            if is_due or done == steps or done % STEPS_BETWEEN_CHECKS == 0:
+                _require_finite(name, done, parts)
+            if is_due:
+                progress = {"step": done, "seconds": spent + now - started, "reads": reads_so_far()}
+                save_state(path, progress | {"parts": _snapshot(parts)})
+                if interval > 0:
+                    due = now + max(interval, (time.monotonic() - now) / MAX_SHARE_OF_TIME)
     reseed(device, *key, steps)
+
+
+def _resume(
+    name: str, path: Path, parts: dict[str, Any], device: torch.device, values: Mapping[str, str]
+) -> tuple[int, float]:
+    """Put the checkpoint into `parts`, and return its step and seconds; zeros if there is none to use."""
+    saved = load_state(path)
+    if saved is None:
+        return 0, 0.0
+    if not are_unchanged(saved["reads"], values):
+        note(f"{name}: something that it had read has changed since its checkpoint, so it starts again")
+        return 0, 0.0
+    note_reads(saved["reads"])
+    for label, part in parts.items():
+        _restore(part, saved["parts"][label], device)
+    return saved["step"], saved["seconds"]
+
+
+def _require_finite(name: str, step: int, parts: dict[str, Any]) -> None:
+    finite = [weights.isfinite().all() for weights in _weights(parts) if not is_lazy(weights)]
+    if not all(finite):
+        raise Diverged(
+            f"{name} diverged: by step {step:,} its weights hold NaN or infinity. "
+            "The last sound checkpoint is kept."
+        )
+
+
+def _weights(part: Any) -> Iterator[torch.Tensor]:
+    """What is being trained. Other tensors, such as a best loss so far, may rightly be infinite."""
+    if isinstance(part, torch.nn.Module):
+        yield from part.parameters()
+    elif isinstance(part, torch.optim.Optimizer):
+        for group in part.param_groups:
+            yield from group["params"]
+    elif isinstance(part, dict):
+        yield from _weights(list(part.values()))
+    elif isinstance(part, list):
+        for each in part:
+            yield from _weights(each)
 
 
 def _check(label: str, part: Any) -> None:

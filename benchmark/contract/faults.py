@@ -16,6 +16,12 @@ def blaming(method: str, doing: str) -> Iterator[None]:
         yield
     except (InputError, RunError):
         raise
+    except SystemExit as stop:
+        raise RunError(
+            f"{method} ended the program in {doing}, with status {stop.code}. Remove the call of sys.exit, "
+            'and put script code such as parse_args() under `if __name__ == "__main__":`.',
+            traceback.format_exc(),
+        ) from None
     except Exception as error:
         if is_out_of_memory(error):
             raise RunError(f"{method} ran out of memory in {doing}. {_advice('image_size')}") from None

@@ -1,6 +1,5 @@
 """What `fit` is handed beside the data: the seed, the device, cached stages and a resumable loop."""
 
-import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -9,8 +8,10 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import torch
 
-from ..cache.code_hash import CodeHash
-from ..cache.seeding import reseed, seeded
+from ..cache.code_hash import CodeHash, is_users_module
+from ..cache.keys import current_keys, record_path, remember_reads, stage_key
+from ..cache.reads import Reads, note_reads, reads_so_far, recording
+from ..cache.seeding import seeded
 from ..cache.state_files import Unstorable, load_state, save_state
 from ..devices.choice import describe_device
 from ..files import file_digests, locked
@@ -20,8 +21,13 @@ from .checkpoints import resumable_loop
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# Among a stage's reads, this name stands for `run.ways`.
+WAYS = "run.ways"
+
 
 class Computed(NamedTuple):
+    """A stage's value, and what it took."""
+
     value: Any
     bill: dict[str, float]  # the original seconds of this step and of each stage in it, by key
     device: str
@@ -29,22 +35,45 @@ class Computed(NamedTuple):
 
 
 class Run:
-    """Each stage gets a `Run` of its own, which keeps its checkpoints and its bill."""
+    """The seed, device and ways of a fit, with cached stages and a resumable loop.
+
+    The harness makes one for `fit`, and another for each stage. Make your own to try a stage alone.
+
+    Args:
+        seed: seeds the global generators in each stage and step.
+        device: where to compute.
+        ways: the number of classes in an episode.
+        cache: the folder of stored stages; by default that of `fewdiv eval`.
+
+    Example:
+        >>> def noise(run, size):
+        ...     return torch.rand(size)
+        >>> torch.equal(Run(seed=1).stage(noise, 3), Run(seed=1).stage(noise, 3))
+        True
+    """
 
     def __init__(
         self, seed: int = 0, device: torch.device | str = "cpu", ways: int = 2, cache: Path | None = None
     ) -> None:
-        self.seed, self.device, self.ways = seed, torch.device(device), ways
+        self.seed = seed
+        self.device = torch.device(device)
+        self._ways = ways
         self._cache = cache or fits_folder()
+        self._read_on_import: Reads = {}
         self._name = "run"
         self._checkpoints: Path | None = None
         self._loops = 0
-        self._started = time.monotonic()
         self._correction = 0.0  # what cached stages and resumed loops cost, less the time they took here
         self._billed: dict[str, float] = {}
 
+    @property
+    def ways(self) -> int:
+        """The classes in an episode. A stage that never asks, such as an encoder, serves every number."""
+        note_reads(self._values)
+        return self._ways
+
     def stage(self, step: "Callable[Concatenate[Run, P], T]", *args: P.args, **kwargs: P.kwargs) -> T:
-        """`step(run, *args, **kwargs)`, cached by its code, its arguments and the seed.
+        """`step(run, *args, **kwargs)`, cached by its code, its arguments, the seed and the files it reads.
 
         It returns tensors, arrays and plain values, in lists and dicts; tensors come back on the CPU.
         """
@@ -57,24 +86,34 @@ class Run:
     def loop(self, name: str, steps: int, /, **parts: Any) -> Iterator[int]:
         """`range(steps)` with progress, checkpoints, and the generators seeded afresh for each step.
 
-        `parts` is everything that the steps change: modules, optimisers, tensors, dicts of plain values.
+        Args:
+            name: shown beside the progress.
+            parts: everything that the steps change: modules, optimisers, tensors, dicts of plain values.
         """
         if self._checkpoints is None:
             raise RuntimeError("run.loop works inside `fit` or a stage, which give its checkpoints a home")
         self._loops += 1
+        # Fits of two numbers of ways share a stem, and must not overwrite each other's checkpoints.
+        ways = f"-{self._ways}way" if WAYS in reads_so_far() else ""
         return resumable_loop(
             name,
             steps,
             parts,
-            path=self._checkpoints / f"loop-{self._loops}.safetensors",
+            path=self._checkpoints / f"loop-{self._loops}{ways}.safetensors",
             device=self.device,
             key=(self.seed, self._name, self._loops),
+            values=self._values,
             credit=self._credit,
         )
 
     def cache_key(self) -> object:
         """For a stage whose closure holds a run."""
-        return self.seed, self.ways
+        return self.seed, self._ways
+
+    @property
+    def _values(self) -> dict[str, str]:
+        """What a stage can read from the run, as it reads files from the disk."""
+        return {WAYS: str(self._ways)}
 
     def _credit(self, seconds: float) -> None:
         self._correction += seconds
@@ -82,57 +121,74 @@ class Run:
     def _stage(self, seed: int, step: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
         started = time.monotonic()
         code = CodeHash(step, args, sorted(kwargs.items()), file_digests([*args, *kwargs.values()]))
-        # An encoder that never asks for the ways serves them all.
-        key = stage_key(code.hexdigest, seed, self.ways if "ways" in code.names else None)
-        child = Run(seed, self.device, self.ways, self._cache)
-        record = child._cached(getattr(step, "__name__", "stage"), key, lambda: step(child, *args, **kwargs))
+        # A global that was loaded from a file may be an object that the hash cannot see into.
+        is_users = is_users_module(getattr(step, "__module__", None))
+        imported = sorted(self._read_on_import.values()) if is_users else []
+        child = method_run(seed, self.device, self._ways, self._cache, self._read_on_import)
+        name = getattr(step, "__name__", "stage")
+        stem = stage_key(code.hexdigest, seed, imported, resumable_loop)
+        record = cached(child, name, stem, lambda: step(child, *args, **kwargs))
         self._billed |= record.bill
         self._correction -= time.monotonic() - started
         return record.value
 
-    def _cached(self, name: str, key: str, compute: Callable[[], Any]) -> Computed:
-        path = record_path(self._cache, name, key)
-        with locked(path.with_suffix(".lock"), name):
-            if (stored := load_state(path)) is None:
-                record = self._computed(name, key, compute)
-                try:
-                    save_state(path, record._asdict())
-                except Unstorable as error:
-                    error.record = record
-                    raise
-                del record
-                shutil.rmtree(path.with_suffix(".checkpoints"), ignore_errors=True)
-                # Read back, so that the first run sees exactly what later ones will.
-                stored = load_state(path)
-        return Computed(**stored)
 
-    def _computed(self, name: str, key: str, compute: Callable[[], Any]) -> Computed:
-        self._name, self._started = name, time.monotonic()
-        self._checkpoints = record_path(self._cache, name, key).with_suffix(".checkpoints")
-        with seeded(self.device, self.seed, name):
-            value = compute()
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
-        seconds = max(0.0, time.monotonic() - self._started + self._correction)
-        return Computed(
-            value, self._billed | {key: seconds}, describe_device(self.device), torch.get_num_threads()
-        )
+def method_run(seed: int, device: torch.device, ways: int, cache: Path, read_on_import: Reads) -> Run:
+    """For the harness: the run of a method whose file read `read_on_import` as it was imported."""
+    run = Run(seed, device, ways, cache)
+    run._read_on_import = read_on_import
+    return run
 
 
-def cached(run: Run, name: str, key: str, compute: Callable[[], Any]) -> Computed:
-    """For the harness: `compute()`, which uses the fresh `run`, stored under a key of the caller's."""
-    return run._cached(name, key, compute)
+def cached(run: Run, name: str, stem: str, compute: Callable[[], Any]) -> Computed:
+    """For the harness: `compute()`, which uses the fresh `run`, stored under a stem of the caller's."""
+    # Before the lock, which a read-only folder would refuse.
+    if stored := _stored(run, name, stem):
+        return stored
+    with locked(record_path(run._cache, name, stem).with_suffix(".lock"), name):
+        if stored := _stored(run, name, stem):
+            return stored
+        with recording() as reads:
+            record = uncached(run, name, stem, compute)
+        path = record_path(run._cache, name, remember_reads(run._cache, stem, reads))
+        try:
+            save_state(path, record._asdict())
+        except Unstorable as error:
+            error.record = record
+            raise
+        del record
+        shutil.rmtree(_checkpoints_folder(run, name, stem), ignore_errors=True)
+        # Read back, so that the first run sees exactly what later ones will.
+        return Computed(**load_state(path))
 
 
-def uncached(run: Run, name: str, key: str, compute: Callable[[], Any]) -> Computed:
+def is_cached(run: Run, name: str, stem: str) -> bool:
+    keys = current_keys(run._cache, stem, run._values)
+    return any(record_path(run._cache, name, key).exists() for key, _ in keys)
+
+
+def uncached(run: Run, name: str, stem: str, compute: Callable[[], Any]) -> Computed:
     """Like `cached`, for a value that is not stored. The stages in it still are."""
-    return run._computed(name, key, compute)
+    run._name = name
+    run._checkpoints = _checkpoints_folder(run, name, stem)
+    started = time.monotonic()
+    with seeded(run.device, run.seed, name):
+        value = compute()
+    if run.device.type == "cuda":
+        torch.cuda.synchronize(run.device)
+    seconds = max(0.0, time.monotonic() - started + run._correction)
+    return Computed(
+        value, run._billed | {stem: seconds}, describe_device(run.device), torch.get_num_threads()
+    )
 
 
-def stage_key(*parts: Any) -> str:
-    # Seeding decides a stage's numbers as much as its own code does.
-    return CodeHash(reseed, parts).hexdigest
+def _stored(run: Run, name: str, stem: str) -> Computed | None:
+    for key, reads in current_keys(run._cache, stem, run._values):
+        if (state := load_state(record_path(run._cache, name, key))) is not None:
+            note_reads(reads)
+            return Computed(**state)
+    return None
 
 
-def record_path(cache: Path, name: str, key: str) -> Path:
-    return cache / f"{re.sub(r'[^A-Za-z0-9_-]', '', name)}-{key[:32]}.safetensors"
+def _checkpoints_folder(run: Run, name: str, stem: str) -> Path:
+    return record_path(run._cache, name, stem).with_suffix(".checkpoints")

@@ -1,65 +1,26 @@
-"""Finding a method: by its submission's name or folder, as `FILE.py:Class`, or as a class."""
+"""Finding a method: by its submission's name or folder, as `FILE.py:Class` or `hf:ID`, or as a class."""
 
 import importlib
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ..cache.code_hash import CodeHash
+from ..cache.code_hash import LOADED_PACKAGE
+from ..cache.process_state import isolated
+from ..cache.reads import recording
+from ..cache.seeding import seeded
 from ..contract.faults import blaming
 from ..contract.method import Method
-from ..contract.options import build_options
 from ..errors import InputError, unknown
-from ..results.result import BUDGETS
-from .loading import PACKAGE_PREFIX, import_file
+from .loaded import import_file
 from .partition_method import AdaptingMethod, PartitionMethod
+from .source import MethodSource
 from .submission import MANIFEST, Submission, read_submission, submission_folders
 
-
-@dataclass(frozen=True)
-class MethodSource:
-    name: str
-    cls: type[Method]
-    # What finds it again from any folder, in another process; None for a class that was handed in.
-    address: str | None = None
-    submission: Submission | None = None
-
-    @cached_property
-    def code_sha256(self) -> str:
-        """Taken once, before running the method can change its globals."""
-        with blaming(self.name, "the hashing of its code"):
-            return CodeHash(self.cls).hexdigest
-
-    def reloaded(self) -> "MethodSource":
-        """A method from a file, with fresh globals, as a worker process would have it."""
-        from_file = self.address and self.cls.__module__.startswith(PACKAGE_PREFIX)
-        return find_method(str(self.address)) if from_file else self
-
-    def options(self, budget: str, overrides: Mapping[str, Any] | None = None) -> Any:
-        for name in (budget, *self.cls.presets):
-            if name not in BUDGETS:
-                raise unknown("budget", name, BUDGETS)
-        values = dict(self.cls.presets.get("quick", {})) if budget == "long" else {}
-        values |= self.cls.presets.get(budget, {})
-        values |= overrides or {}
-        with blaming(self.name, "its Options"):
-            return build_options(self.cls.Options, values, self.name)
-
-    def build(self, options: Any, device: torch.device | str = "cpu") -> Method:
-        with blaming(self.name, "__init__(options, device)"):
-            method = self.cls(options, device)
-            declared = method.external_data or ()
-        if not isinstance(declared, str | list | tuple) or not all(
-            isinstance(each, str) for each in declared
-        ):
-            raise InputError(
-                f'external_data of {self.name} must name its sources, as in ["ImageNet weights"].'
-            )
-        return method
+__all__ = ["MethodSource", "find_method", "reloaded"]
 
 
 def find_method(method: "str | Path | type[Method] | MethodSource") -> MethodSource:
@@ -69,29 +30,69 @@ def find_method(method: "str | Path | type[Method] | MethodSource") -> MethodSou
         return MethodSource(method.__name__, _checked(method, method.__name__))
     if not isinstance(method, str | Path):
         raise InputError(f"A method is a name or a class, not a {type(method).__name__} object.")
-    text, folders = str(method), submission_folders()
+    text = str(method)
     file, _, class_name = text.rpartition(":")
     if file.endswith(".py"):
-        path = Path(file).expanduser().absolute()
-        return MethodSource(class_name, _load_class(str(path), class_name), f"{path}:{class_name}")
+        return _from_module(str(Path(file).expanduser().absolute()), class_name)
     if text.endswith(".py"):
         raise InputError(f"Name the class too, as in `{text}:MyMethod`.")
+    return _from_submission(_find_submission(text))
+
+
+def reloaded(source: MethodSource) -> MethodSource:
+    """A method from a file, with fresh globals, as a worker process would have it."""
+    if source.address and source.cls.__module__.startswith(LOADED_PACKAGE):
+        return find_method(source.address)
+    return source
+
+
+def _find_submission(text: str) -> Submission:
+    folders = submission_folders()
     folder = folders.get(text, Path(text).expanduser())
-    if not (folder / MANIFEST).is_file():
-        raise unknown("method", text, folders)
-    submission = read_submission(folder)
-    module, _, class_name = submission.entry.partition(":")
-    where = str(submission.folder / module) if module.endswith(".py") else module
-    return MethodSource(submission.name, _load_class(where, class_name), str(submission.folder), submission)
+    if (folder / MANIFEST).is_file():
+        return read_submission(folder)
+    is_hub_id = re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) and not folder.parent.exists()
+    if is_hub_id or (folder / "config.json").is_file():
+        raise InputError(f"Unknown method '{text}'. For a Hugging Face model, write `--method hf:{text}`.")
+    raise unknown("method", text, folders)
 
 
-def _load_class(where: str, name: str) -> type[Method]:
-    with blaming(name, f"importing {where}"):
-        module = import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
+def _from_submission(submission: Submission, through: tuple[Path, ...] = ()) -> MethodSource:
+    """`through` has the submissions whose entries led to this one."""
+    if submission.folder in through:
+        raise InputError(f"The entry of {submission.folder / MANIFEST} leads back to itself. Correct it.")
+    module, _, class_name = submission.entry.rpartition(":")
+    if module.endswith(".py"):
+        base = _from_module(str(submission.folder / module), class_name)
+    elif module:
+        base = _from_module(module, class_name)
+    else:
+        sibling = submission.folder.parent / submission.entry
+        other = _find_submission(str(sibling) if (sibling / MANIFEST).is_file() else submission.entry)
+        base = _from_submission(other, (*through, submission.folder))
+    return replace(
+        base,
+        name=submission.name,
+        address=str(submission.folder),
+        submission=submission,
+        fixed_options={**base.fixed_options, **submission.options},
+    )
+
+
+def _from_module(where: str, name: str) -> MethodSource:
+    """The class `name` in a file or an installed module."""
+    # Seeded, so that globals drawn at random are the same in every process.
+    with blaming(name, f"importing {where}"), isolated() as changes, seeded(torch.device("cpu"), "import"):
+        if where.endswith(".py"):
+            with recording() as reads:
+                module = import_file(Path(where))
+        else:
+            module, reads = importlib.import_module(where), {}
     if not hasattr(module, name):
         methods = [key for key, value in vars(module).items() if _is_method(value)]
         raise unknown(f"class in {where}", name, methods)
-    return _checked(getattr(module, name), name)
+    cls = _checked(getattr(module, name), name)
+    return MethodSource(name, cls, f"{where}:{name}", read_on_import=reads, set_on_import=changes)
 
 
 def _is_method(value: object) -> bool:

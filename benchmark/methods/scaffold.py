@@ -2,6 +2,7 @@
 
 import keyword
 import re
+import shutil
 from pathlib import Path
 from string import Template
 
@@ -20,6 +21,18 @@ def scaffold(name: str, kind: str = "method") -> Path:
     """Write `submissions/NAME` under the working folder, and return that path."""
     if kind not in KINDS:
         raise unknown("kind", kind, KINDS)
+    folder = new_folder(name)
+    values = {"format": SUBMISSION_FORMAT, "name": name, "class_name": _class_name(name)}
+    files = {}
+    for file, template in (("method.py", f"{kind}.py"), (MANIFEST, MANIFEST)):
+        text = (Path(__file__).with_name("templates") / f"{template}.txt").read_text(encoding="utf-8")
+        files[file] = Template(text).substitute(values, description=KINDS[kind])
+    write_folder(folder, files)
+    return folder
+
+
+def new_folder(name: str) -> Path:
+    """Where a new submission called `name` goes, if it may have that name."""
     if not re.fullmatch(NAME_PATTERN, name) or name.endswith((".py", ".")):
         raise InputError(
             f"{name!r} cannot name a method. Use up to 64 letters, digits, - and _, as in my-method."
@@ -29,12 +42,17 @@ def scaffold(name: str, kind: str = "method") -> Path:
     taken = {each.casefold(): path for each, path in submission_folders().items()}
     if folder.exists() or name.casefold() in taken:
         raise InputError(f"{taken.get(name.casefold(), folder)} exists already. Choose another name.")
-    values = {"format": SUBMISSION_FORMAT, "name": name, "class_name": _class_name(name)}
-    # The manifest comes last: it is what makes the folder a submission.
-    for file, template in (("method.py", f"{kind}.py"), (MANIFEST, MANIFEST)):
-        text = (Path(__file__).with_name("templates") / f"{template}.txt").read_text(encoding="utf-8")
-        write_atomically(folder / file, Template(text).substitute(values, description=KINDS[kind]))
     return folder
+
+
+def write_folder(folder: Path, files: dict[str, str]) -> None:
+    """All of the files or none, since half a folder would keep its name from a second try."""
+    try:
+        for file, text in files.items():
+            write_atomically(folder / file, text)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
 
 
 def _class_name(name: str) -> str:

@@ -5,7 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, JsonValue, ValidationError
 
 from ..errors import InputError, NewerFormat, first_problem
 
@@ -14,15 +14,30 @@ MANIFEST = "submission.toml"
 NAME_PATTERN = r"^\w[\w.+-]{0,63}$"
 
 
+_Address = Annotated[str, Field(pattern=r"^https?://\S+$")]
+
+
+class Checkpoint(BaseModel, frozen=True, extra="forbid"):
+    """Weights that were trained outside the benchmark, and where a reviewer gets them."""
+
+    file: str  # where the method reads them
+    url: _Address
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$"), AfterValidator(str.lower)]
+    seed: Annotated[int, Field(ge=0)] | None = None  # if each seed has its own
+
+
 class Submission(BaseModel, frozen=True, extra="forbid"):
     format: int
     name: Annotated[str, Field(pattern=NAME_PATTERN)]
     revision: Annotated[int, Field(ge=1, strict=True)] = 1  # raised with each change of behaviour
     title: str
     description: str
-    entry: Annotated[str, Field(pattern=r"^[^:]+:\w+$")]  # `file.py:Class` or `package.module:Class`
+    # `file.py:Class`, `package.module:Class`, `hf:ID`, `timm:ID`, or another method's name.
+    entry: Annotated[str, Field(pattern=r"^((hf|timm):.+|[^:]+:\w+|\w[\w.+-]*)$")]
+    options: dict[str, JsonValue] = {}  # these replace the entry's own, at every budget
+    checkpoints: list[Checkpoint] = []
     authors: list[str] = []
-    url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+    url: _Address | None = None
     ablation_of: str | None = None
     folder: Annotated[Path, Field(exclude=True)]
 

@@ -44,10 +44,15 @@ def parse_numbers(numbers: Any, what: str) -> list[int]:
 
 def parse_settings(settings: Iterable[str]) -> dict[str, str]:
     """From the KEY=VALUE texts of `--set`."""
-    options = {}
+    options: dict[str, str] = {}
     for setting in settings:
         key, equals, value = setting.partition("=")
         if not equals or not key.strip():
             raise InputError(f"Cannot read `--set {setting}`. Write KEY=VALUE, as in `--set meta_steps=100`.")
-        options[key.strip().replace("-", "_")] = value.strip()
+        name, value = key.strip().replace("-", "_"), value.strip()
+        if options.setdefault(name, value) != value:
+            raise InputError(
+                f"`--set {name}` was given twice, as {options[name]} and {value}. Keep one, or compare "
+                f"them with `fewdiv tune METHOD --grid {name}={options[name]},{value}`."
+            )
     return options

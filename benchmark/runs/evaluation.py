@@ -2,42 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..devices.choice import choose_device
 from ..errors import InputError, RunError, unknown
-from ..results.result import Result, load_result
-from .jobs import Job, Outcome, run_job
+from ..progress import note
+from ..results.result import load_result
+from .collection import Results
+from .job_runner import run_job
+from .jobs import Job, Outcome
 from .planning import Plan, make_plan
+from .slurm import SlurmOptions, run_on_slurm
 from .workers import run_locally
-
-if TYPE_CHECKING:
-    import pandas
-
-    from .slurm import SlurmOptions
-
-
-class Results(list[Result]):
-    """A list of results. `skipped` names each suite that did not run, with the reason."""
-
-    def __init__(self, results: Iterable[Result] = (), skipped: Iterable[dict[str, str]] = ()) -> None:
-        super().__init__(results)
-        self.skipped = list(skipped)
-
-    def to_pandas(self) -> "pandas.DataFrame":
-        import pandas
-
-        costs = ("fit_seconds", "test_seconds")
-        return pandas.DataFrame([r.summary() | {name: getattr(r, name) for name in costs} for r in self])
-
-    def __repr__(self) -> str:
-        return self._view().to_string(index=False)
-
-    def _repr_html_(self) -> str:
-        return self._view().to_html(index=False)
-
-    def _view(self) -> "pandas.DataFrame":
-        return self.to_pandas().drop(columns=["episodes_sha256", "path"], errors="ignore")
 
 
 def evaluate(
@@ -59,12 +35,40 @@ def evaluate(
     strict: bool = False,
     jobs: int = 1,
     executor: str = "local",
-    slurm: "SlurmOptions | None" = None,
+    slurm: SlurmOptions | None = None,
 ) -> Results:
-    """Do what `fewdiv eval` does; the arguments are its flags, with `options` for `--set`.
+    """Fit methods and score them on suites, as `fewdiv eval` does. Finished work is reused.
 
-    `method` is a name, a submission's folder, "FILE.py:Class", a class, or a list of those. `cache` is
-    the folder for fits. If a job fails the others still finish, and are on disk when the error is raised.
+    Args:
+        method: a name, a submission's folder, "FILE.py:Class", "hf:ID", a class, or a list of those.
+        suite: suites or groups, as a list or with commas.
+        budget: the training effort: "smoke", "quick", "long" or "paper".
+        seeds: a number, a list, or a range such as "0-3". A seed fixes the episodes and the training.
+        shots: support images a class, in the same forms.
+        ways: classes an episode. This and the next two are the suite's unless given, and are then unranked.
+        queries: queries a class.
+        episodes: how many episodes.
+        split: "test", or "val" for tuning.
+        options: values for the methods' options. Each goes to every method that has it.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        out: the folder for result files.
+        cache: the folder for fits.
+        download: get data that is absent.
+        strict: make absent data an error, also for a suite of a group.
+        jobs: how many fits run at once.
+        executor: "local" or "slurm".
+        slurm: what each Slurm job asks for.
+
+    Returns:
+        A result for each method, suite, shot count and seed.
+
+    Raises:
+        InputError: something given is wrong.
+        RunError: a job failed. The others still finish, and their results are on disk.
+
+    Example:
+        >>> results = fewdiv.evaluate("pixel-ridge", "room-object", seeds=[0, 1])
+        >>> results.to_pandas()["accuracy"].mean()
     """
     plan = make_plan(
         method,
@@ -90,11 +94,11 @@ def evaluate(
 
 
 def run_plan(
-    plan: Plan, jobs: int = 1, executor: str = "local", slurm: "SlurmOptions | None" = None
+    plan: Plan, jobs: int = 1, executor: str = "local", slurm: SlurmOptions | None = None
 ) -> tuple[Results, Exception | None]:
     """The results that were finished, and the error to raise if some were not."""
     results, failures = Results(skipped=plan.skipped), []
-    for job, outcome in _execute(plan, jobs, executor, slurm):
+    for job, outcome in _execute(plan, jobs, executor, slurm or SlurmOptions()):
         results.extend(load_result(path) for path in outcome.paths)
         if outcome.status == "not applicable":
             reason = f"not applicable: {outcome.message}"
@@ -104,39 +108,58 @@ def run_plan(
             failures.append((job, outcome))
     if failures:
         return results, _error(failures, len(plan.jobs))
+    if plan.failed_downloads:
+        return results, RunError("\n".join(plan.failed_downloads.values()))
     if plan.jobs and not results:
         skip = results.skipped[-1]
         return results, InputError(f"Nothing ran. {skip['method']} on {skip['suite']} is {skip['reason']}")
-    return results, None
+    return results, _changed_input(results)
 
 
-def _execute(plan: Plan, jobs: int, executor: str, slurm: "SlurmOptions | None") -> list[tuple[Job, Outcome]]:
+def _execute(plan: Plan, jobs: int, executor: str, slurm: SlurmOptions) -> list[tuple[Job, Outcome]]:
     if executor not in ("local", "slurm"):
         raise unknown("executor", executor, ("local", "slurm"))
     if jobs < 1:
         raise InputError(f"--jobs must be 1 or more, not {jobs}.")
+    if not plan.jobs:
+        return []
+    settings = plan.jobs[0].settings
+    has_gpu = slurm.gpus > 0 if executor == "slurm" else choose_device(settings.device).type == "cuda"
+    if settings.budget == "paper" and not has_gpu:
+        advice = "Add `--slurm-gpus 1`" if executor == "slurm" else "Try `--budget long`, or `--dry-run`"
+        note(f"Warning: this is the `paper` budget with no GPU, where most fits take days or more. {advice}.")
+    if executor == "local" and jobs == 1:
+        return [(job, run_job(job, plan.sources[job.method])) for wave in plan.waves() for job in wave]
     for job in plan.jobs:
-        if executor == "local":
-            choose_device(job.device)
-        if job.address is None and (jobs > 1 or executor == "slurm"):
+        if job.address is None:
             raise InputError(
-                f"Other processes cannot load the class {job.method}. Put it in a file and name it as "
-                f"FILE.py:{job.method}, or run one job at a time."
+                f"Other processes cannot load {job.method}. Put it in a file as a class and name it as "
+                "FILE.py:Class, or run one job at a time."
             )
     if executor == "slurm":
-        from .slurm import SlurmOptions, run_on_slurm
-
-        return run_on_slurm(plan.waves(), jobs, slurm or SlurmOptions())
-    if jobs > 1:
-        return run_locally(plan.waves(), jobs)
-    return [(job, run_job(job, plan.sources[job.method])) for wave in plan.waves() for job in wave]
+        return run_on_slurm(plan.waves(), jobs, slurm)
+    return run_locally(plan.waves(), jobs)
 
 
 def _error(failures: list[tuple[Job, Outcome]], total: int) -> Exception:
-    message = failures[0][1].message
+    _, first = failures[0]
+    message = first.message
     if total > 1:
         lines = (f"  {job.title}: {outcome.message}" for job, outcome in failures)
         message = "\n".join([f"{len(failures)} of {total} jobs failed.", *lines])
     if all(outcome.status == "bad input" for _, outcome in failures):
         return InputError(message)
     return RunError(message, "".join(dict.fromkeys(outcome.trace for _, outcome in failures)))
+
+
+def _changed_input(results: Results) -> RunError | None:
+    """A file that a method opens as it runs is known only afterwards, from the results."""
+    first_read: dict[tuple[str, str], str] = {}
+    for result in results:
+        for name, digest in result.inputs.items():
+            if first_read.setdefault((result.method, name), digest) != digest:
+                return RunError(
+                    f"{name}, which {result.method} reads, changed during this sweep, so its results are of "
+                    "two versions. Run the command again to have them all with the file as it is now."
+                )
+    return None

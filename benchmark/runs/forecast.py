@@ -5,12 +5,13 @@ from statistics import median
 
 import torch
 
-from ..data.catalog import open_store
 from ..errors import InputError
+from ..methods.registry import reloaded
 from ..methods.submission import shipped_folder
 from ..results.result import Result, load_result
 from .jobs import Job
 from .planning import Plan
+from .result_files import ResultFile
 
 # Orders of magnitude, as (fit, one result), for a method with no earlier result on this kind of device.
 GUESSED_SECONDS = {
@@ -37,7 +38,9 @@ def forecast(plan: Plan, device_kind: str) -> list[Forecast]:
 def _earlier_results(plan: Plan) -> list[Result]:
     results = []
     folders = {
-        folder for job in plan.jobs for folder in (job.out / job.method, shipped_folder() / job.method)
+        folder
+        for job in plan.jobs
+        for folder in (job.settings.out / job.method, shipped_folder() / job.method)
     }
     for path in (path for folder in folders for path in folder.rglob("*.json")):
         try:
@@ -48,26 +51,26 @@ def _earlier_results(plan: Plan) -> list[Result]:
 
 
 def _forecast(job: Job, plan: Plan, earlier: list[Result], device_kind: str) -> Forecast:
-    setup = job.setup(plan.sources[job.method].reloaded(), torch.device("cpu"))
+    setup = job.setup(reloaded(plan.sources[job.method]), torch.device("cpu"))
     paths = [
-        job.result_path(setup, suite, open_store(suite.data_for(job.split)), shots)
+        ResultFile(job, setup, suite, shots).stored_path()
         for suite in job.suites
-        for shots in job.shots
+        for shots in job.settings.shots
     ]
     alike = [
         result
         for result in earlier
         if (result.method, result.budget, set(result.overrides))
-        == (job.method, job.budget, set(job.overrides))
+        == (job.method, job.settings.budget, set(job.overrides))
         and result.fit_device.startswith(device_kind)
     ]
     alike = [result for result in alike if result.train_data == job.suites[0].train_data] or alike
-    fit, test = map(float, GUESSED_SECONDS[device_kind][job.budget])
+    fit, test = map(float, GUESSED_SECONDS[device_kind][job.settings.budget])
     if alike:
         fit = median(result.fit_seconds for result in alike)
-        test = median(result.test_seconds / result.episodes for result in alike) * job.episode_count(
+        test = median(result.test_seconds / result.episodes for result in alike) * job.settings.episode_count(
             job.suites[0]
         )
-    left = sum(not path.exists() for path in paths)
+    left = paths.count(None)
     seconds = left * test + (fit if left and not setup.is_cached else 0)
     return Forecast(job, setup.is_cached, len(paths) - left, len(paths), seconds, not alike)

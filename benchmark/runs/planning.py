@@ -1,21 +1,24 @@
 """From what was asked to a list of distinct fits. Bad input is refused here, before any training."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
+from ..cache.process_state import isolated
 from ..contract.options import option_names, plain_options
 from ..data.catalog import catalog, how_to_get, is_available, open_store
-from ..data.labels import Split, parse_split
-from ..errors import InputError, MissingData, unknown
-from ..home import fits_folder, results_folder
-from ..methods.registry import MethodSource, find_method
-from ..results.result import BUDGETS, MAX_PREDICTIONS
-from ..tasks.episodes import check_shape, suite_episodes
+from ..errors import InputError, MissingData, RunError, unknown
+from ..methods.registry import find_method
+from ..methods.source import MethodSource
+from ..progress import note
+from ..results.result import MAX_PREDICTIONS
+from ..tasks.episodes import suite_episodes
 from ..tasks.suites import Suite, select_suites
-from .arguments import parse_names, parse_numbers
-from .jobs import Job
+from .arguments import parse_names
+from .jobs import Job, data_version
+from .settings import RunSettings
+from .versions import CodeVersion
 
 
 @dataclass
@@ -23,82 +26,75 @@ class Plan:
     sources: dict[str, MethodSource]
     jobs: list[Job] = field(default_factory=list)
     skipped: list[dict[str, str]] = field(default_factory=list)
+    failed_downloads: dict[str, str] = field(default_factory=dict)  # each data set's error
 
     def waves(self) -> list[list[Job]]:
         """The jobs, with ablations after the methods whose stages they reuse."""
-        later = {
+        ablations = {
             name
             for name, source in self.sources.items()
             if source.submission and source.submission.ablation_of in self.sources
         }
-        waves = [[job for job in self.jobs if (job.method in later) == late] for late in (False, True)]
-        return [wave for wave in waves if wave]
+        first = [job for job in self.jobs if job.method not in ablations]
+        second = [job for job in self.jobs if job.method in ablations]
+        return [wave for wave in (first, second) if wave]
 
 
-def make_plan(
-    method: Any,
-    suite: str | Iterable[str | Suite],
-    *,
-    budget: str = "quick",
-    seeds: int | str | Iterable[int] = 0,
-    shots: int | str | Iterable[int] = 5,
-    ways: int | None = None,
-    queries: int | None = None,
-    episodes: int | None = None,
-    split: str = "test",
-    options: Mapping[str, Any] | None = None,
-    device: Any = "auto",
-    out: Path | str | None = None,
-    cache: Path | str | None = None,
-    download: bool = False,
-    strict: bool = False,
-) -> Plan:
-    """See `fewdiv.evaluate` for the arguments."""
-    if budget not in BUDGETS:
-        raise unknown("budget", budget, BUDGETS)
-    part = parse_split(split)
-    seeds, shots = parse_numbers(seeds, "seed"), parse_numbers(shots, "shots")
-    given = {"ways": ways, "queries": queries, "episodes": episodes}
-    check_shape(**{name: value for name, value in given.items() if value is not None})
-    ways, queries, episodes = (value and int(value) for value in given.values())
+def make_plan(method: Any, suite: str | Iterable[str | Suite], **given: Any) -> Plan:
+    """`given` are the arguments of `RunSettings.parse`."""
+    settings = RunSettings.parse(**given)
     asked = select_suites(parse_names(suite))
     plan = Plan(_find_methods(method))
-    overrides = _share_out(options or {}, plan.sources, budget)
-    suites = [each for each, named in asked if _has_data(each, part, named or strict, download, plan)]
+    overrides = _share_out(settings, plan.sources)
+    suites = [each for each, by_name in asked if _has_data(each, settings, by_name, plan)]
     for each in suites:
-        _check_episodes(each, part, shots, ways, queries, episodes)
-
+        _check_episodes(each, settings)
+    names = {name for each in suites for name in each.needs(settings.split)}
+    data = {name: data_version(open_store(name)) for name in names}
     for name, source in plan.sources.items():
-        supervised = source.build(source.options(budget, overrides[name])).supervised
-        served: dict[tuple, list[Suite]] = {}
-        for each in suites:
-            served.setdefault((each.train_data, ways or each.ways, supervised and each.name), []).append(each)
-        common = {
-            "method": name,
-            "address": source.address,
-            "overrides": overrides[name],
-            "budget": budget,
-            "split": part,
-            "shots": shots,
-            "queries": queries,
-            "episodes": episodes,
-            "device": str(device),
-            "out": Path(out or results_folder()).expanduser().absolute(),
-            "cache": Path(cache or fits_folder()).expanduser().absolute(),
-        }
-        for (_, fit_ways, _), group in served.items():
-            plan.jobs += [
-                Job.model_validate(common | {"seed": seed, "ways": fit_ways, "suites": group})
-                for seed in seeds
-            ]
+        plan.jobs += _jobs(source, overrides[name], suites, settings, data)
     return plan
+
+
+def _jobs(
+    source: MethodSource,
+    overrides: dict[str, Any],
+    suites: list[Suite],
+    settings: RunSettings,
+    data: dict[str, str],
+) -> list[Job]:
+    if settings.budget == "long" and not source.has_preset("long"):
+        note(f"{source.name} has no `long` preset, so it runs its `quick` one.")
+    with isolated(source.set_on_import):
+        code = CodeVersion.of(source, settings.budget, overrides, settings.cache)
+        supervised = source.build(source.options(settings.budget, overrides)).supervised
+    # One fit serves all suites on its training data, unless it learns from the suite's own labels.
+    served: dict[tuple[str, int, str], list[Suite]] = defaultdict(list)
+    for suite in suites:
+        labels = suite.name if supervised else ""
+        served[suite.train_data, settings.ways or suite.ways, labels].append(suite)
+    return [
+        Job(
+            method=source.name,
+            address=source.address,
+            overrides=overrides,
+            seed=seed,
+            ways=ways,
+            suites=group,
+            settings=settings,
+            code=code,
+            data=data,
+        )
+        for (_, ways, _), group in served.items()
+        for seed in settings.seeds
+    ]
 
 
 def _find_methods(method: Any) -> dict[str, MethodSource]:
     sources: dict[str, MethodSource] = {}
     for each in parse_names(method):
         source = find_method(each)
-        source.code_sha256  # noqa: B018 (taken now, before any of its code runs)
+        source.code_sha256  # noqa: B018 (taken now, while its neighbouring files are the ones loaded)
         first = sources.setdefault(source.name, source)
         if first.address != source.address or (source.address is None and first.cls is not source.cls):
             raise InputError(f"Two different methods are called '{source.name}'. Rename one.")
@@ -107,19 +103,17 @@ def _find_methods(method: Any) -> dict[str, MethodSource]:
     return sources
 
 
-def _share_out(
-    options: Mapping[str, Any], sources: dict[str, MethodSource], budget: str
-) -> dict[str, dict[str, Any]]:
+def _share_out(settings: RunSettings, sources: dict[str, MethodSource]) -> dict[str, dict[str, Any]]:
     """Each method's overrides: an option goes to all the methods that have it."""
     names = {name: option_names(source.cls.Options) for name, source in sources.items()}
     known = {option for each in names.values() for option in each}
-    for option in options:
+    for option in settings.options:
         if option not in known:
             raise unknown("option", option, known)
     overrides = {}
     for name, source in sources.items():
-        own = {option: value for option, value in options.items() if option in names[name]}
-        parsed = plain_options(source.options(budget, own))
+        own = {option: value for option, value in settings.options.items() if option in names[name]}
+        parsed = plain_options(source.options(settings.budget, own))
         # Text stays as typed, to be parsed the same way in a worker.
         overrides[name] = {
             key: value if isinstance(value, str) else parsed[key] for key, value in own.items()
@@ -127,31 +121,50 @@ def _share_out(
     return overrides
 
 
-def _has_data(suite: Suite, split: Split, required: bool, download: bool, plan: Plan) -> bool:
-    absent = [name for name in suite.needs(split) if not is_available(name)]
-    if download and all(name in catalog() for name in absent):
-        from ..data.download import get
-
-        for name in absent:
-            get(name)
+def _has_data(suite: Suite, settings: RunSettings, by_name: bool, plan: Plan) -> bool:
+    """If not, the suite is listed as skipped, or else it is an error."""
+    required = by_name or settings.strict
+    absent = [name for name in suite.needs(settings.split) if not is_available(name)]
+    if reason := suite.name_clash():
+        if required:
+            raise MissingData(f"The suite {suite.name} cannot run: {reason}")
+    elif not absent:
         return True
-    reason = "; ".join(how_to_get(name) for name in absent)
-    if absent and required:
-        raise MissingData(
-            f"The suite {suite.name} {reason}. "
-            f"Or use `fewdiv data import {absent[0]} PATH`, or add --download."
-        )
-    if absent:
-        plan.skipped.append({"suite": suite.name, "reason": reason})
-    return not absent
+    elif settings.download and all(name in catalog() for name in absent):
+        failed = [name for name in absent if not _downloaded(name, required, plan)]
+        if not failed:
+            return True
+        reason = f"the download of {failed[0]} failed"
+    else:
+        reason = "; ".join(how_to_get(name) for name in absent)
+        if required:
+            raise MissingData(
+                f"The suite {suite.name} {reason}. "
+                f"Or use `fewdiv data import {absent[0]} PATH`, or add --download."
+            )
+    plan.skipped.append({"suite": suite.name, "reason": reason})
+    return False
 
 
-def _check_episodes(
-    suite: Suite, split: Split, shots: list[int], ways: int | None, queries: int | None, episodes: int | None
-) -> None:
-    if (episodes or suite.episodes) * (ways or suite.ways) * (queries or suite.queries) > MAX_PREDICTIONS:
+def _downloaded(name: str, required: bool, plan: Plan) -> bool:
+    from ..data.download import get
+
+    if name not in plan.failed_downloads:
+        try:
+            get(name)
+        except (InputError, RunError) as error:
+            if required:
+                raise
+            plan.failed_downloads[name] = str(error)
+    return name not in plan.failed_downloads
+
+
+def _check_episodes(suite: Suite, settings: RunSettings) -> None:
+    ways, queries = settings.ways or suite.ways, settings.queries or suite.queries
+    if settings.episode_count(suite) * ways * queries > MAX_PREDICTIONS:
         raise InputError(
             f"A result holds {MAX_PREDICTIONS:,} predictions at most. Lower --episodes or --queries."
         )
-    labels = open_store(suite.data_for(split)).labels
-    suite_episodes(suite, labels, split=split, shots=max(shots), ways=ways, queries=queries, count=1)
+    labels = open_store(suite.data_for(settings.split)).labels
+    for shots in {min(settings.shots), max(settings.shots)}:
+        suite_episodes(suite, labels, split=settings.split, shots=shots, ways=ways, queries=queries, count=1)

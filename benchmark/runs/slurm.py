@@ -19,7 +19,20 @@ MAX_POLL_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class SlurmOptions:
-    """What each job asks the cluster for."""
+    """What each job asks the cluster for.
+
+    Args:
+        partition: None is the cluster's default, as for `memory_gb` and `account`.
+        minutes: the time limit, at which a job is queued again and resumes.
+        gpus: GPUs a job.
+        cpus: cores a job, and so its threads.
+        memory_gb: gigabytes a job. Many clusters give too little by default.
+        account: the account to charge.
+
+    Example:
+        >>> slurm = fewdiv.SlurmOptions(partition="gpu", gpus=1, memory_gb=32)
+        >>> fewdiv.evaluate("dress", "official", budget="paper", executor="slurm", slurm=slurm)
+    """
 
     partition: str | None = None
     minutes: int = 720
@@ -47,7 +60,7 @@ def run_on_slurm(waves: list[list[Job]], at_once: int, options: SlurmOptions) ->
     executor = _executor(folder, at_once, options)
     submitted: list[tuple[Job, Path, Any]] = []
     for wave in waves:
-        paths = [job_files.write_job(folder, job) for job in wave]
+        paths = [job_files.write_job(folder, job, number) for number, job in enumerate(wave, len(submitted))]
         try:
             handles = executor.map_array(_Requeueable(), paths)
         except RuntimeError as error:
@@ -82,9 +95,9 @@ def _executor(folder: Path, at_once: int, options: SlurmOptions) -> Any:
         "account": options.account,
         "time": options.minutes,
         "cpus_per_task": options.cpus,
-        "gres": options.gpus and f"gpu:{options.gpus}",
-        "mem": options.memory_gb and f"{options.memory_gb}G",
-        "array_parallelism": at_once > 1 and at_once,
+        "gres": f"gpu:{options.gpus}" if options.gpus else None,
+        "mem": f"{options.memory_gb}G" if options.memory_gb else None,
+        "array_parallelism": at_once if at_once > 1 else None,
         "signal_delay_s": min(90, options.minutes * 10),
         "additional_parameters": {"requeue": True},
         "setup": [f"export OMP_NUM_THREADS={options.cpus} MKL_NUM_THREADS={options.cpus} PYTHONSAFEPATH=1"],
@@ -107,7 +120,7 @@ def _wait(handles: list[Any], paths: list[Path]) -> None:
                 queue = subprocess.run(
                     ["squeue", "--me", "--noheader", "--format=%F"], capture_output=True, text=True
                 )
-                ended = sum(path.with_suffix(".outcome").exists() for path in paths)
+                ended = sum(job_files.has_ended(path) for path in paths)
                 advance(ended - finished)
                 finished = ended
                 if queue.returncode == 0 and not arrays & set(queue.stdout.split()):

@@ -3,8 +3,8 @@ import torch
 
 from fewdiv import Run
 from fewdiv.contract.run import uncached
-from fewdiv.methods.check_data import sample_data
 from fewdiv.methods.registry import find_method
+from fewdiv.runs.sample_data import sample_data
 
 
 @pytest.fixture(autouse=True)

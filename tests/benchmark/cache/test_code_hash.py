@@ -93,12 +93,13 @@ def test_a_neighbouring_file_is_followed(tmp_path, top, inside):
     assert digests[0] == digests[1] != digests[2]
 
 
-def test_the_encoder_does_not_depend_on_the_learner_or_the_ways():
+def test_the_encoder_does_not_depend_on_the_learner():
     from fewdiv.dress.fdae import train_fdae
     from fewdiv.toolkit import meta_train
 
-    encoder, learner = CodeHash(train_fdae).names, CodeHash(meta_train).names
-    assert {"hessian_times", "ways"} <= learner - encoder and "denoise" in encoder - learner
+    encoder, learner = set(CodeHash(train_fdae).files.values()), set(CodeHash(meta_train).files.values())
+    assert "fewdiv.toolkit.maml.blocks" in learner - encoder
+    assert "fewdiv.dress.fdae" in encoder - learner
 
 
 def test_every_shipped_method_hashes_the_same_in_a_fresh_process():
@@ -139,13 +140,6 @@ def test_less_direct_routes_count(source):
     assert first == again != second
 
 
-def test_a_logger_does_not_count_and_a_weights_file_does(tmp_path):
-    source = (
-        PRELUDE
-        + f"log = logging.getLogger('NAME')\nroot = lambda: (log, torch.load({str(tmp_path / 'w.pt')!r}))"
-    )
-    (tmp_path / "w.pt").write_text("old")
-    before = digest(source)
-    assert digest(source.replace("NAME", "other")) == before
-    (tmp_path / "w.pt").write_text("new")
-    assert digest(source) != before
+def test_a_logger_does_not_count():
+    source = PRELUDE + "log = logging.getLogger('NAME')\nroot = lambda: log"
+    assert digest(source.replace("NAME", "other")) == digest(source)

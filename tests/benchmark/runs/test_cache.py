@@ -44,7 +44,8 @@ def test_only_what_changed_is_computed_again(capsys, tmp_path):
     make_toy()
     assert work_done(capsys) == ["fitting", "computing"]
     assert work_done(capsys) == work_done(capsys, shots=3, episodes=5) == []
-    for change in ({"options": {"other": 1}}, {"ways": 3}, {"split": "val"}, {"budget": "paper"}):
+    assert work_done(capsys, budget="long") == []
+    for change in ({"options": {"other": 1}}, {"ways": 3}, {"split": "val"}):
         assert work_done(capsys, **change) == ["fitting"]
     for change in ({"options": {"size": 3}}, {"seeds": 1}):
         assert work_done(capsys, **change) == ["fitting", "computing"]

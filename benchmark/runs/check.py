@@ -10,14 +10,16 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from ..cache.process_state import isolated
 from ..cache.state_files import Unstorable, load_state, save_state
 from ..contract.faults import blaming
 from ..contract.method import Method
 from ..contract.run import Run, uncached
 from ..errors import InputError, NotApplicable, RunError
-from ..runs.prediction import checked_scores
-from .check_data import Batch, sample_batch, sample_data
-from .registry import MethodSource, find_method
+from ..methods.registry import find_method
+from ..methods.source import MethodSource
+from .prediction import checked_scores
+from .sample_data import Batch, sample_batch, sample_data
 
 EPISODES, WAYS = 4, 2
 # Of the spread of the scores. Reordering a float32 sum moves them by less.
@@ -58,7 +60,8 @@ def check_method(method: Any, overrides: Mapping[str, Any] | None = None) -> Ite
                 yield Finding(name, "skipped", "It is declared transductive.")
             else:
                 try:
-                    check()
+                    with isolated(source.set_on_import):
+                        check()
                 except (InputError, RunError) as error:
                     blocked = name in basic
                     message = str(error).removesuffix(" Finished work is kept.")

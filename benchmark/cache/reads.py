@@ -1,0 +1,223 @@
+"""Recording what a piece of work reads, so that its cache key can follow those files.
+
+Python reports each `open` to an audit hook, however the path was built. Libraries that open files in
+native code are wrapped to report theirs.
+"""
+
+import hashlib
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from types import FrameType
+from typing import Any
+
+import safetensors
+import wrapt
+
+from .libraries import is_library_file
+
+# By path as it was opened, the digest of what was there. A folder's listing ends in "/".
+Reads = dict[str, str]
+
+ABSENT = "absent"
+# The folder of one commit in the Hugging Face cache. Its files never change.
+HUB_SNAPSHOT = re.compile(
+    r"(?P<cache>.*models--(?P<model>[^/\\]+))[/\\]snapshots[/\\](?P<commit>[0-9a-f]{40})"
+)
+
+# Files that these modules open are not the method's: code, logs, credentials, and what has a key already.
+_BOOKKEEPING = (
+    *(
+        "importlib._bootstrap",
+        "importlib._bootstrap_external",
+        "importlib.metadata",
+        "zipimport",
+        "warnings",
+        "traceback",
+        "logging",
+    ),
+    *("netrc", "filelock", "huggingface_hub.file_download", "huggingface_hub._snapshot_download"),
+    *("huggingface_hub.utils._auth", "torch._dynamo", "torch._inductor"),
+    *("fewdiv.cache", "fewdiv.data", "fewdiv.files", "fewdiv.results", "fewdiv.tasks", "fewdiv.versioned"),
+)
+_SYSTEM_FOLDERS = ("/dev/", "/etc/", "/proc/", "/sys/", "/usr/lib/", "/usr/share/")
+# Functions that take a path to native code: the module, the name, the path's position, and if it writes.
+_NATIVE_OPENERS = (
+    ("safetensors.torch", "serialize_file", 1, True),
+    ("torch", "_C.import_ir_module", 1, False),
+    ("torch", "serialization._open_zipfile_writer", 0, True),
+    ("torch", "_C.PyTorchFileReader.__init__", 0, False),
+    ("h5py", "File.__init__", 0, False),
+    ("onnxruntime", "InferenceSession.__init__", 0, False),
+    ("cv2", "imread", 0, False),
+)
+_LARGE_FILE = 1 << 20
+
+
+@dataclass
+class _Recording:
+    reads: Reads = field(default_factory=dict)
+    written: set[str] = field(default_factory=set)
+
+
+_recordings: list[_Recording] = []
+_hashing = threading.local()
+
+
+@contextmanager
+def recording() -> Iterator[Reads]:
+    """Yields a dict that fills with what the block reads. Files that the block wrote are not inputs."""
+    _install_hooks()
+    _recordings.append(_Recording())
+    try:
+        yield _recordings[-1].reads
+    finally:
+        _recordings.pop()
+
+
+def note_reads(reads: Mapping[str, str]) -> None:
+    """Count these as read by the work under way, as when it reuses a step that read them."""
+    for recorded in _recordings:
+        for name, digest in reads.items():
+            recorded.reads.setdefault(name, digest)
+
+
+def reads_so_far() -> Reads:
+    """Those of the innermost recording."""
+    return dict(_recordings[-1].reads) if _recordings else {}
+
+
+def are_unchanged(reads: Mapping[str, str], values: Mapping[str, str]) -> bool:
+    """Whether reading again would give the same. `values` answers for names that are not files."""
+    return all(digest == (values.get(name) or path_digest(name)) for name, digest in reads.items())
+
+
+def path_digest(path: str) -> str:
+    """The SHA-256 of a file or of a folder's listing, a Hub snapshot's commit, or `ABSENT`."""
+    if snapshot := HUB_SNAPSHOT.fullmatch(path):
+        return snapshot["commit"]
+    _hashing.active = True
+    try:
+        if path.endswith("/"):
+            names = sorted(name for name in os.listdir(path) if not name.startswith((".", "__pycache__")))
+            return hashlib.sha256(repr(names).encode()).hexdigest()
+        status = os.stat(path)
+        if status.st_size < _LARGE_FILE:  # two quick edits can share their times
+            return _file_digest(path)
+        return _large_file_digest(
+            os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        )
+    except OSError:
+        return ABSENT
+    finally:
+        _hashing.active = False
+
+
+def _file_digest(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@lru_cache(maxsize=1024)
+def _large_file_digest(path: str, *size_and_times: int) -> str:
+    return _file_digest(path)
+
+
+@cache
+def _install_hooks() -> None:
+    sys.addaudithook(_on_audit_event)
+    # On the class, which has no __init__ to wrap, so that it holds however the name was imported.
+    safetensors.safe_open.__init__ = _on_safe_open  # type: ignore[method-assign]
+    for module, name, position, writes in _NATIVE_OPENERS:
+        wrapt.register_post_import_hook(_wrapping(name, position, writes), module)
+
+
+def _on_safe_open(_: object, filename: Any, *args: Any, **kwargs: Any) -> None:
+    _on_open(filename, False, sys._getframe(1))
+
+
+def _wrapping(name: str, position: int, writes: bool) -> Callable[[Any], Any]:
+    def report(function: Callable[..., Any], _: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        path = args[position] if len(args) > position else next(iter(kwargs.values()), None)
+        _on_open(path, writes, sys._getframe(1))
+        return function(*args, **kwargs)
+
+    return lambda module: wrapt.wrap_function_wrapper(module, name, report)
+
+
+def _on_audit_event(event: str, args: tuple) -> None:
+    if not _recordings:
+        return
+    if event == "open":
+        path, _, flags = args
+        _on_open(path, bool(flags & (os.O_WRONLY | os.O_TRUNC | os.O_CREAT)), sys._getframe(1))
+    elif event in ("os.listdir", "os.scandir"):
+        _on_open(args[0] or ".", False, sys._getframe(1), listing=True)
+    elif event == "sqlite3.connect":
+        _on_open(args[0], False, sys._getframe(1))
+    elif event == "os.rename":
+        _on_open(args[1], True, sys._getframe(1))
+
+
+def _on_open(opened: Any, writes: bool, caller: FrameType, listing: bool = False) -> None:
+    if not _recordings or getattr(_hashing, "active", False):
+        return
+    if not isinstance(opened, str | bytes | os.PathLike):  # a file that is open already
+        return
+    path = os.fsdecode(opened)
+    absolute = os.path.abspath(path)
+    if writes:
+        for recorded in _recordings:
+            recorded.written.add(absolute)
+            if recorded.reads.get(path) == ABSENT:
+                del recorded.reads[path]
+        return
+    if listing:
+        path = path.rstrip("/") + "/"
+    if path in _recordings[-1].reads or not _is_input(absolute, listing, caller):
+        return
+    reads = _hub_reads(path) or {path: path_digest(path)}
+    for recorded in _recordings:
+        if absolute not in recorded.written:
+            for name, digest in reads.items():
+                recorded.reads.setdefault(name, digest)
+
+
+def _is_input(path: str, listing: bool, caller: FrameType) -> bool:
+    if path.startswith(_SYSTEM_FOLDERS):
+        return False
+    if is_library_file(path) and (listing or path.endswith(".py")):
+        return False
+    if not listing and os.path.exists(path) and not os.path.isfile(path):  # hashing a pipe would empty it
+        return False
+    return not _is_bookkeeping(caller)
+
+
+def _is_bookkeeping(frame: FrameType | None) -> bool:
+    """Whether the call came through one of `_BOOKKEEPING` on its way from the nearest method's code."""
+    while frame:
+        module = frame.f_globals.get("__name__") or ""
+        if any(f"{module}.".startswith(f"{name}.") for name in _BOOKKEEPING):
+            return True
+        if module.startswith("fewdiv.") or not is_library_file(frame.f_code.co_filename):
+            return False
+        frame = frame.f_back
+    return False
+
+
+def _hub_reads(path: str) -> Reads:
+    """For a file of a Hub model: its commit, and the branch that may have led there."""
+    snapshot = HUB_SNAPSHOT.match(path)
+    if not snapshot:
+        return {}
+    reads = {snapshot[0]: snapshot["commit"]}
+    branch = os.path.join(snapshot["cache"], "refs", "main")
+    digest = path_digest(branch)
+    if digest == hashlib.sha256(snapshot["commit"].encode()).hexdigest():
+        reads[branch] = digest
+    return reads

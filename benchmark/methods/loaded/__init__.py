@@ -1,0 +1,95 @@
+"""Importing a method's file, with the files beside it, as they are now.
+
+Its folder becomes a package under this one, named by a hash of its path. A spawned process, such as a
+DataLoader's worker, inherits `sys.path`, and finds the folder there by that hash.
+"""
+
+import hashlib
+import importlib
+import linecache
+import os
+import sys
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+
+from ...errors import InputError
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    folder: Path
+    modules_before: set[str]
+    added_to_path: bool
+
+
+_loaded: list[_Loaded] = []  # the last one only
+
+
+def import_file(path: Path) -> ModuleType:
+    """Run the file. It may import its neighbours, by name or relatively."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path.")
+    _forget_last_folder()
+    folder = path.parent
+    is_new = str(folder) not in sys.path
+    _loaded.append(_Loaded(folder, set(sys.modules), is_new))
+    if is_new:
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    package = importlib.import_module(_package_name(str(folder)))
+    module = ModuleType(f"{package.__name__}.{path.stem}")
+    module.__file__ = str(path)
+    module.__package__ = package.__name__
+    sys.modules[module.__name__] = module
+    # Cached bytecode misses an edit made within a second of the last, so none is read or left.
+    writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    finally:
+        sys.dont_write_bytecode = writes_none
+    return module
+
+
+def _package_name(folder: str) -> str:
+    return f"{__name__}.folder_{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
+
+
+class _FolderFinder:
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if not name.startswith(f"{__name__}."):
+            return None
+        for folder in sys.path:
+            if _package_name(folder) == name:
+                spec = ModuleSpec(name, None, is_package=True)
+                spec.submodule_search_locations = [folder]
+                return spec
+        return None
+
+
+sys.meta_path.append(_FolderFinder)
+
+
+def _forget_last_folder() -> None:
+    """Two methods may each have a `utils.py`, and neither may get the other's."""
+    if not _loaded:
+        return
+    last = _loaded.pop()
+    for name in set(sys.modules) - last.modules_before:
+        if name.startswith(f"{__name__}.") or _is_neighbour(name, last):
+            file = getattr(sys.modules.pop(name), "__file__", None)
+            linecache.cache.pop(file or "", None)
+    if last.added_to_path and str(last.folder) in sys.path:
+        sys.path.remove(str(last.folder))
+
+
+def _is_neighbour(name: str, loaded: _Loaded) -> bool:
+    # Through __dict__, since lazy modules answer any attribute by importing something.
+    file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+    top, _, _ = name.partition(".")
+    if file == loaded.folder / f"{top}.py":
+        return True
+    in_package = loaded.folder / top in file.parents and top not in loaded.modules_before
+    return in_package and file.suffix == ".py"
