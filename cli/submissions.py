@@ -38,8 +38,6 @@ def check(
 ) -> None:
     """Test that a method keeps the contract, on a small data set."""
     from fewdiv.runs.arguments import parse_settings
-    from fewdiv.runs.check import check_method
-    from fewdiv.runs.sample_data import TRAIN_IMAGES
 
     if failures := _run_checks(method, method, parse_settings(settings or ()), show_all=True):
         raise RunError(f"{method} failed {len(failures)} check(s).", "".join(each.trace for each in failures))

@@ -15,6 +15,7 @@ from ..cache.seeding import seeded
 from ..contract.faults import blaming
 from ..contract.method import Method
 from ..errors import InputError, unknown
+from .backbones import backbone_class, is_backbone_address
 from .loaded import import_file
 from .partition_method import AdaptingMethod, PartitionMethod
 from .source import MethodSource
@@ -31,6 +32,8 @@ def find_method(method: "str | Path | type[Method] | MethodSource") -> MethodSou
     if not isinstance(method, str | Path):
         raise InputError(f"A method is a name or a class, not a {type(method).__name__} object.")
     text = str(method)
+    if is_backbone_address(text):
+        return _from_backbone(text)
     file, _, class_name = text.rpartition(":")
     if file.endswith(".py"):
         return _from_module(str(Path(file).expanduser().absolute()), class_name)
@@ -62,7 +65,11 @@ def _from_submission(submission: Submission, through: tuple[Path, ...] = ()) -> 
     if submission.folder in through:
         raise InputError(f"The entry of {submission.folder / MANIFEST} leads back to itself. Correct it.")
     module, _, class_name = submission.entry.rpartition(":")
-    if module.endswith(".py"):
+    if is_backbone_address(submission.entry):
+        library, _, model = submission.entry.partition(":")
+        beside = submission.folder / model
+        base = _from_backbone(f"{library}:{beside}" if beside.is_dir() else submission.entry)
+    elif module.endswith(".py"):
         base = _from_module(str(submission.folder / module), class_name)
     elif module:
         base = _from_module(module, class_name)
@@ -77,6 +84,14 @@ def _from_submission(submission: Submission, through: tuple[Path, ...] = ()) -> 
         submission=submission,
         fixed_options={**base.fixed_options, **submission.options},
     )
+
+
+def _from_backbone(text: str) -> MethodSource:
+    cls: Any = backbone_class(text)
+    address = cls.address
+    # A result's name gets published, so it has no more of a folder's path than its last part.
+    name = f"{address.library}:{Path(address.name).name}" if address.is_folder else str(address)
+    return MethodSource(name, cls, str(address))
 
 
 def _from_module(where: str, name: str) -> MethodSource:

@@ -8,6 +8,7 @@ from ..devices.choice import choose_device
 from ..errors import InputError, RunError, unknown
 from ..progress import note
 from ..results.result import load_result
+from ..tasks.suites import Suite
 from .collection import Results
 from .job_runner import run_job
 from .jobs import Job, Outcome
@@ -18,7 +19,7 @@ from .workers import run_locally
 
 def evaluate(
     method: Any,
-    suite: str | Iterable[str] = "builtin",
+    suite: str | Suite | Iterable[str | Suite] = "builtin",
     *,
     budget: str = "quick",
     seeds: int | str | Iterable[int] = 0,

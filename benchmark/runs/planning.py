@@ -40,7 +40,7 @@ class Plan:
         return [wave for wave in (first, second) if wave]
 
 
-def make_plan(method: Any, suite: str | Iterable[str | Suite], **given: Any) -> Plan:
+def make_plan(method: Any, suite: str | Suite | Iterable[str | Suite], **given: Any) -> Plan:
     """`given` are the arguments of `RunSettings.parse`."""
     settings = RunSettings.parse(**given)
     asked = select_suites(parse_names(suite))
