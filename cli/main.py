@@ -9,7 +9,7 @@ import typer
 from fewdiv import __version__
 from fewdiv.errors import InputError, RunError
 
-from . import bench, data, diversity, evaluate, leaderboard, listing, study, submissions, tasks
+from . import bench, data, diversity, evaluate, leaderboard, listing, report, study, submissions, tasks
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(listing.app, name="list")
@@ -24,6 +24,7 @@ app.command()(submissions.new)
 app.command()(submissions.check)
 app.command()(submissions.submit)
 app.command()(submissions.verify)
+app.command()(report.report)
 app.command()(leaderboard.compare)
 app.command()(leaderboard.leaderboard)
 
