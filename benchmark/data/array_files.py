@@ -4,7 +4,6 @@ import math
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -28,9 +27,8 @@ def raw_slabs(entry: SourceFile, file: IO[bytes], shape: tuple[int, ...]) -> Ite
         wanted = min(ROWS_A_SLAB, shape[0] - start) * row_bytes
         content = file.read(wanted)
         if len(content) < wanted:
-            raise damaged(
-                entry, f"it ends after {start + len(content) // row_bytes:,} of {shape[0]:,} images"
-            )
+            whole_images = start + len(content) // row_bytes
+            raise damaged(entry, f"it ends after {whole_images:,} of {shape[0]:,} images")
         yield np.frombuffer(content, np.uint8).reshape(-1, *shape[1:])
     if file.read(1):  # reaching the end also makes gzip check its sum
         raise damaged(entry, "it goes on after its last image")
@@ -70,7 +68,8 @@ def npy_slabs(entry: SourceFile) -> Iterator[np.ndarray]:
 def _npy_header(entry: SourceFile, file: IO[bytes]) -> tuple[int, ...]:
     npy = np.lib.format
     with explain_damage(entry, ValueError):
-        read_header = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
+        major_version, _ = npy.read_magic(file)
+        read_header = npy.read_array_header_1_0 if major_version == 1 else npy.read_array_header_2_0
         shape, fortran_order, dtype = read_header(file)
     if fortran_order or dtype != np.uint8:
         raise InputError(f"{entry} does not hold uint8 images in C order. Get the original file.")
@@ -80,36 +79,39 @@ def _npy_header(entry: SourceFile, file: IO[bytes]) -> tuple[int, ...]:
 def hdf5_slabs(entry: SourceFile, images: Any) -> Iterator[np.ndarray]:
     """The rows of an HDF5 array of images. Each chunk is inflated once."""
     step = images.chunks[0] if images.chunks else ROWS_A_SLAB
-    plain_gzip = images.compression == "gzip" and images.id.get_create_plist().get_nfilters() == 1
-    tiled = plain_gzip and not any(np.mod(images.shape[1:], images.chunks[1:]))
+    tiled = _is_tiled(images)
     with explain_damage(entry, OSError, RuntimeError, ValueError):
         for start in range(0, len(images), step):
             block = _inflate(images, start) if tiled else images[start : start + step]
             yield from in_slabs(block)
 
 
+def _is_tiled(images: Any) -> bool:
+    """Whether the chunks are plainly gzipped, and fill each image exactly."""
+    if images.compression != "gzip" or images.id.get_create_plist().get_nfilters() != 1:
+        return False
+    return not any(np.mod(images.shape[1:], images.chunks[1:]))
+
+
 def _inflate(images: Any, start: int) -> np.ndarray:
     """The rows of the chunks at `start`. HDF5 itself would inflate them on one core."""
-    rows, height, width, depth = chunk_shape = images.chunks
+    rows, height, width, depth = images.chunks
     block = np.empty((rows, *images.shape[1:]), np.uint8)
 
     def fill(top: int) -> None:
         for channel in range(0, block.shape[3], depth):
             # A whole band is joined first, because small writes all over the block miss the cache.
-            tile = partial(_tile, images, chunk_shape)
-            band = np.concatenate(
-                [tile(start, top, left, channel) for left in range(0, block.shape[2], width)], 2
-            )
-            block[:, top : top + height, :, channel : channel + depth] = band.view(np.uint8).reshape(
-                rows, height, -1, depth
-            )
+            tiles = [_tile(images, (start, top, left, channel)) for left in range(0, block.shape[2], width)]
+            band = np.concatenate(tiles, axis=2).view(np.uint8).reshape(rows, height, -1, depth)
+            block[:, top : top + height, :, channel : channel + depth] = band
 
     list(parallel_map(fill, range(0, block.shape[1], height)))
     return block[: len(images) - start]
 
 
-def _tile(images: Any, shape: tuple[int, ...], *corner: int) -> np.ndarray:
+def _tile(images: Any, corner: tuple[int, ...]) -> np.ndarray:
     """One chunk, as [rows, height, 1] runs of bytes, which NumPy copies far faster than single ones."""
+    rows, height, width, depth = images.chunks
     unfiltered, content = images.id.read_direct_chunk(corner)
-    pixels = content if unfiltered else zlib.decompress(content, bufsize=math.prod(shape))
-    return np.frombuffer(pixels, f"V{shape[2] * shape[3]}").reshape(shape[0], shape[1], 1)
+    pixels = content if unfiltered else zlib.decompress(content, bufsize=math.prod(images.chunks))
+    return np.frombuffer(pixels, f"V{width * depth}").reshape(rows, height, 1)

@@ -36,7 +36,9 @@ def file_blocks(
                 f"{entry} is {image.width} × {image.height} pixels, where this data set's images are "
                 f"{original[0]} × {original[1]}. Use the original files, not cropped or resized copies."
             )
-        return resized((image.crop(crop) if crop else image).convert("RGB"), size)
+        if crop:
+            image = image.crop(crop)
+        return resized(image.convert("RGB"), size)
 
     return decoded_blocks(entries, prepare)
 
@@ -68,9 +70,10 @@ def array_blocks(slabs: Iterable[np.ndarray]) -> Iterator[Block]:
 
     def convert(slab: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         slab = np.ascontiguousarray(slab)
-        return slab if slab.ndim == 4 else np.repeat(slab[..., None], 3, axis=3), checksums(slab)
+        images = slab if slab.ndim == 4 else np.repeat(slab[..., None], 3, axis=3)
+        return images, checksums(slab)
 
     start = 0
-    for images, sums in parallel_map(convert, slabs):
-        yield np.arange(start, start + len(images)), images, sums
+    for images, source_checksums in parallel_map(convert, slabs):
+        yield np.arange(start, start + len(images)), images, source_checksums
         start += len(images)

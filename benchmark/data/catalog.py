@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from ..errors import InputError, MissingData
 from ..files import locked
-from ..home import home
+from ..home import cache_home
 from .rendered import RENDERED, open_or_render
 from .store import Kind, Store, info_path, is_own, read_info
 
@@ -51,7 +51,7 @@ def catalog() -> dict[str, DataSet]:
 
 
 def download_folder(name: str) -> Path:
-    return home() / "downloads" / name
+    return cache_home() / "downloads" / name
 
 
 def download_lock(name: str) -> AbstractContextManager[None]:
@@ -61,15 +61,6 @@ def download_lock(name: str) -> AbstractContextManager[None]:
 def is_available(name: str) -> bool:
     """Whether `open_store(name)` needs no download."""
     return name in RENDERED or info_path(name).exists()
-
-
-def is_reserved(name: str) -> bool:
-    """Whether a user's own data may not take this name."""
-    if name not in catalog():
-        return False
-    if catalog()[name].once_free:
-        return info_path(name).exists() and not is_own(name)
-    return True
 
 
 def name_taken(name: str) -> str:

@@ -9,10 +9,11 @@ class DamagedStore(InputError):
     """A stored data set has to be removed and got again."""
 
 
-def damaged_store(path: Path, problem: str, *, name: str | None = None) -> DamagedStore:
-    """The error for the file `path` of the store `name`. By default `path` is `NAME/pixels-…/FILE`."""
-    name = name or path.parent.parent.name
-    return DamagedStore(
-        f"The store of '{name}' is damaged: {path} {problem}. "
-        f"Run `fewdiv data remove {name}`, and then get, import or add it again."
-    )
+def repair(name: str) -> str:
+    return f"Run `fewdiv data remove {name}`, and then get, import or add it again."
+
+
+def damaged_store(path: Path, problem: str) -> DamagedStore:
+    """The error for a store's file, `NAME/pixels-…/FILE`."""
+    name = path.parent.parent.name
+    return DamagedStore(f"The store of '{name}' is damaged: {path} {problem}. {repair(name)}")

@@ -15,11 +15,12 @@ from typing import IO, Any
 
 from ..errors import InputError
 from ..files import explain_full_disk
-from ..home import home
+from ..home import cache_home
 from ..progress import note
 from .bad_files import HEAD_BYTES, explain_damage, refuse_stand_in
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+_ZIP_ENCRYPTED = 1  # a bit of a member's flags
 # Not the Deflate64 that Windows uses for large archives.
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 # Label files in a compressed tar are kept while it is listed, since going back means inflating it again.
@@ -29,6 +30,8 @@ _MAX_KEPT_BYTES = 32_000_000
 
 @dataclass(frozen=True, slots=True)
 class SourceFile:
+    """A file that can be opened, wherever it lies."""
+
     path: str  # with forward slashes; an archive counts as a folder
     opener: Callable[[], Any]
     on_disk: bool = False
@@ -67,9 +70,9 @@ class SourceFile:
         with self.open() as file:
             if self.on_disk and not isinstance(file, gzip.GzipFile):
                 return stack.enter_context(self.opener())
-            home().mkdir(parents=True, exist_ok=True)
-            copy = stack.enter_context(tempfile.TemporaryFile(dir=home()))  # noqa: SIM115
-            with explain_full_disk(home()):
+            cache_home().mkdir(parents=True, exist_ok=True)
+            copy = stack.enter_context(tempfile.TemporaryFile(dir=cache_home()))  # noqa: SIM115
+            with explain_full_disk(cache_home()):
                 shutil.copyfileobj(file, copy)
                 copy.seek(0)
             return copy
@@ -99,15 +102,17 @@ def archive_entries(archive: SourceFile, stack: ExitStack) -> list[SourceFile]:
         ]
 
 
+# Each file's name, a function that opens it, and its offset.
 _Members = Iterator[tuple[str, Callable[[], Any], int]]
 
 
 def _zip_members(archive: SourceFile, file: IO[bytes]) -> _Members:
     zipped = zipfile.ZipFile(file)
     for member in zipped.infolist():
-        if member.flag_bits & 1 or member.compress_type not in _ZIP_METHODS:
-            cause = "a password" if member.flag_bits & 1 else "a rare kind of compression"
-            raise InputError(f"{archive} has {cause}. Unpack it, and give the folder.")
+        if member.flag_bits & _ZIP_ENCRYPTED:
+            raise InputError(f"{archive} has a password. Unpack it, and give the folder.")
+        if member.compress_type not in _ZIP_METHODS:
+            raise InputError(f"{archive} has a rare kind of compression. Unpack it, and give the folder.")
         if not member.is_dir():
             yield member.filename, partial(zipped.open, member), member.header_offset
 

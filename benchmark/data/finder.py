@@ -54,11 +54,11 @@ def find_files(path: Path, expected: str) -> Iterator[Files]:
     path = existing(path)
     is_expected = re.compile(expected, re.IGNORECASE).fullmatch
     found = list(walk(path)) if path.is_dir() else [file_entry(path)]
-    found += [
-        entry
-        for entry in _beside(path)
-        if is_expected(entry.name) and not (path.is_dir() and is_archive(entry))
-    ]
+    for entry in _beside(path):
+        if path.is_dir() and is_archive(entry):
+            continue  # most likely the one that the folder was unpacked from
+        if is_expected(entry.name):
+            found.append(entry)
     with ExitStack() as stack:
         entries = [entry for entry in found if not is_archive(entry)]
         archives = [entry for entry in found if is_archive(entry)]
@@ -75,6 +75,7 @@ def find_files(path: Path, expected: str) -> Iterator[Files]:
 
 
 def existing(path: Path | str) -> Path:
+    """The absolute form of a path that a user gave."""
     path = Path(os.path.abspath(Path(path).expanduser()))
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")

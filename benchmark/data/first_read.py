@@ -10,9 +10,9 @@ import numpy as np
 
 from ..errors import RunError
 from ..files import replacing
-from ..home import home
+from ..home import cache_home
 from ..progress import track
-from .damage import DamagedStore, damaged_store
+from .damage import DamagedStore, repair
 from .pixels import CHECKSUM_TYPE, pixel_checksums
 
 RECORD_FORMAT = 1
@@ -26,15 +26,18 @@ def first_read_checksums(counts: dict[Path, int], size: int) -> bytes:
     so it would not otherwise learn that damaged pixels had been put right in place.
     """
     folder = next(iter(counts)).parent
-    record = home() / "checksums" / f"{folder.parent.name}-{folder.name}.npz"
+    name = folder.parent.name
+    record = cache_home() / "checksums" / f"{name}-{folder.name}.npz"
     times = [[path.stat().st_mtime_ns, path.stat().st_ctime_ns] for path in counts]
     known_checksums, known_times = _load(record)
     if known_checksums is not None and known_times == times:
         return known_checksums
-    checksums = _read_through(counts, size, f"Taking checksums of {folder.parent.name}")
+    checksums = _read_through(counts, size, f"Taking checksums of {name}")
     if known_checksums is not None and known_checksums != checksums:
-        error = damaged_store(folder, "has changed since fewdiv first read it", name=folder.parent.name)
-        raise DamagedStore(f"{error} If the change was your own repair, just delete {record}.")
+        raise DamagedStore(
+            f"The pixels in {folder} have changed since fewdiv first read them. {repair(name)} "
+            f"If the change was your own repair, just delete {record}."
+        )
     # On a read-only or full disk the next process reads the files again.
     with suppress(OSError, RunError), replacing(record) as draft, draft.open("wb") as file:
         np.savez(file, format=RECORD_FORMAT, checksums=np.frombuffer(checksums, CHECKSUM_TYPE), times=times)

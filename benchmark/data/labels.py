@@ -23,6 +23,8 @@ def parse_split(name: str) -> Split:
 
 @dataclass(frozen=True)
 class Factor:
+    """A way in which images vary, such as hue, and the names of its levels."""
+
     name: str
     levels: tuple[str, ...]
 
@@ -75,24 +77,58 @@ def choose_val(train: np.ndarray, groups: np.ndarray | None = None) -> np.ndarra
     target = min(len(train) // 5, MAX_VAL_IMAGES)
     if groups is None:
         return np.sort(train[permutation(len(train), "val")[:target]])
-    _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    order = permutation(len(sizes), "val")
-    taken = max(1, int(np.searchsorted(np.cumsum(sizes[order]), target, side="right")))
-    return np.sort(train[np.isin(group_of, order[:taken])])
+    return np.sort(train[_whole_groups(groups, target, "val")])
+
+
+def _whole_groups(groups: np.ndarray, target: int, *key: str) -> np.ndarray:
+    """A mask of at most `target` rows, made of groups in a fixed random order. It has at least one group."""
+    _, group_of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    order = permutation(len(sizes), *key)
+    fitting = int(np.searchsorted(np.cumsum(sizes[order]), target, side="right"))
+    return np.isin(group_of_row, order[: max(1, fitting)])
 
 
 def equal_width_bins(numbers: np.ndarray, bins: int) -> np.ndarray:
     """Each number's bin, of `bins` between their minimum and maximum. NaN gets -1."""
     numbers = numbers.astype(np.float64)
     low, high = np.nanmin(numbers), np.nanmax(numbers)
-    levels = np.minimum(np.floor((numbers - low) * bins / (high - low or 1)), bins - 1)
+    span = high - low if high > low else 1
+    levels = np.minimum(np.floor((numbers - low) * bins / span), bins - 1)
     return np.nan_to_num(levels, nan=-1).astype(np.int32)
 
 
-def grid_labels(name: str, factors: tuple[Factor, ...], train: int, test: int) -> Labels:
-    """Labels for a data set whose rows are the C-order grid of its factors, split by one fixed shuffle."""
+def grid_values(factors: tuple[Factor, ...]) -> np.ndarray:
+    """Every combination of levels, [rows, factors]. The last factor changes fastest."""
     shape = [len(factor.levels) for factor in factors]
-    values = np.indices(shape, dtype=np.int32).reshape(len(shape), -1).T
+    return np.indices(shape, dtype=np.int32).reshape(len(shape), -1).T
+
+
+def grid_labels(name: str, factors: tuple[Factor, ...], train: int, test: int) -> Labels:
+    """Labels for a data set whose rows are the grid of its factors, split by one fixed shuffle."""
+    values = grid_values(factors)
     order = permutation(len(values), "split", name)
-    train_rows, test_rows = np.sort(order[:train]), np.sort(order[train : train + test])
+    train_rows = np.sort(order[:train])
+    test_rows = np.sort(order[train : train + test])
     return Labels(factors, values, train_rows, choose_val(train_rows), test_rows)
+
+
+def labels_split_by_group(
+    name: str,
+    factors: tuple[Factor, ...],
+    values: np.ndarray,
+    groups: np.ndarray,
+    *,
+    train_only: np.ndarray | None = None,
+    names: np.ndarray | None = None,
+) -> Labels:
+    """Labels with a fixed quarter of the rows tested. No group is on both sides of a split, `val` included.
+
+    `groups` has one entry for each row. The rows of the mask `train_only` are neither in `val` nor tested.
+    """
+    rows = np.arange(len(values))
+    free = rows if train_only is None else rows[~train_only]
+    tested = _whole_groups(groups[free], len(rows) // 4, "split", name)
+    test, untested = free[tested], free[~tested]
+    return Labels(
+        factors, values, np.setdiff1d(rows, test), choose_val(untested, groups[untested]), test, names
+    )

@@ -3,16 +3,27 @@
 from pathlib import Path
 
 from ..errors import InputError
-from . import room
 from .finder import find_files
 from .labels import Labels
-from .readers import celeba, mpi3d, shapes3d
+from .readers import cars3d, celeba, mpi3d, shapes3d, sprites
+from .rendered import RENDERED
 
-_GRIDS = {room.NAME: room.room_labels, "shapes3d": shapes3d.whole_labels, "mpi3d": mpi3d.whole_labels}
+_GRIDS = {
+    "shapes3d": shapes3d.whole_labels,
+    "mpi3d": mpi3d.whole_labels,
+    "sprites": sprites.whole_labels,
+    "cars3d": cars3d.whole_labels,
+}
 
 
 def labels_without_images(name: str, path: Path | str | None = None) -> Labels:
-    """`room`, `shapes3d` and `mpi3d` need no files; `celeba` needs its two label files under `path`."""
+    """The labels of a rendered set or a grid, which need no files, or CelebA's, from its lists in `path`.
+
+    Example:
+        labels_without_images("shapes3d").test  # the rows of the 50,000 test images
+    """
+    if name in RENDERED:
+        return RENDERED[name].labels()
     if name in _GRIDS:
         return _GRIDS[name]()
     if name != "celeba":

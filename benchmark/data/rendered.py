@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ..progress import note
-from . import room
+from . import room, tabletop
 from .damage import DamagedStore
 from .labels import Labels
 from .store import Store, info_path
@@ -20,6 +20,7 @@ class Renderer:
 
 RENDERED = {
     room.NAME: Renderer(room.room_labels, room.room_blocks, room.IMAGE_SIZE),
+    tabletop.NAME: Renderer(tabletop.tabletop_labels, tabletop.tabletop_blocks, tabletop.IMAGE_SIZE),
 }
 
 

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from ..counter import permutation
-from ..errors import InputError, NewerFormat, RunError, first_problem
+from ..errors import InputError, MissingData, NewerFormat, RunError
 from ..home import data_folder
-from .damage import damaged_store
+from ..versioned import load_versioned
+from .damage import DamagedStore, damaged_store, repair
 from .first_read import first_read_checksums
 from .labels import Factor, Labels, Split
 from .pixels import CHECKSUM_TYPE, Pixels
@@ -88,24 +89,23 @@ def stored_names() -> list[str]:
 
 def read_info(name: str) -> StoreInfo:
     path = info_path(name)
+    if not path.exists():
+        raise MissingData(f"The data set '{name}' is not here. `fewdiv data status` lists those that are.")
     try:
-        fields = json.loads(path.read_bytes())
-        newer = fields["format"] > STORE_FORMAT
-    except (ValueError, KeyError, TypeError):
-        raise damaged_store(path, "is not a store's description", name=name) from None
-    if newer:
-        raise NewerFormat(path, fields["format"])
-    try:
-        return StoreInfo.model_validate(fields)
-    except ValidationError as error:
-        raise damaged_store(path, f"has a bad {first_problem(error)}", name=name) from None
+        return load_versioned(
+            path, StoreInfo, newest=STORE_FORMAT, kind="store's description", fix=repair(name)
+        )
+    except NewerFormat:
+        raise
+    except InputError as error:
+        raise DamagedStore(f"The store of '{name}' is damaged: {error}") from None
 
 
 def is_own(name: str) -> bool:
     """Whether a set that the user added is stored under this name. It may be the name of one of ours."""
     try:
         return bool(read_info(name).test_factors)
-    except (InputError, OSError):
+    except InputError:
         return False
 
 

@@ -11,6 +11,8 @@ from ..writer import Block
 
 @dataclass(frozen=True)
 class Request:
+    """The flags of `fewdiv data import`."""
+
     partial: bool = False
     only: Path | None = None  # a list of the images to keep
 
@@ -25,6 +27,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Reading:
+    """A data set's labels, and its images as a stream."""
+
     labels: Labels
     blocks: Iterable[Block]
     image_size: int

@@ -24,35 +24,34 @@ IMAGES_A_CLASS = {"trainset": 36_000, "testset": 3_600}
 
 
 def read(files: Files, request: Request) -> Reading:
-    (train, train_values), (test, test_values) = (_split(files, split, request) for split in IMAGES_A_CLASS)
+    train, train_values = _split(files, "trainset", request)
+    test, test_values = _split(files, "testset", request)
     images = train | test
-    rows = np.arange(len(images))
-    labels = Labels(
-        FACTORS,
-        np.concatenate([train_values, test_values]),
-        rows[: len(train)],
-        choose_val(rows[: len(train)]),
-        rows[len(train) :],
-        np.array(list(images)),
-    )
+    values = np.concatenate([train_values, test_values])
+    train_rows, test_rows = np.split(np.arange(len(images)), [len(train)])
+    labels = Labels(FACTORS, values, train_rows, choose_val(train_rows), test_rows, np.array(list(images)))
     blocks = file_blocks(dict(enumerate(images.values())), 128, original=(224, 224))
     return Reading(labels, blocks, 128, partial=len(images) < CLASSES * sum(IMAGES_A_CLASS.values()))
 
 
 def _split(files: Files, split: str, request: Request) -> tuple[dict[str, SourceFile], np.ndarray]:
     """The images of a split by name, and their levels. An image's name gives its row in the latents."""
-    each = IMAGES_A_CLASS[split]
-    latents = np.concatenate([_latents(files, split, shape, each) for shape in range(CLASSES)])
+    per_class = IMAGES_A_CLASS[split]
+    latents = np.concatenate([_latents(files, split, shape, per_class) for shape in range(CLASSES)])
     values = np.stack([equal_width_bins(column, BINS) for column in latents.T], axis=1).astype(np.int8)
     found: dict[int, SourceFile] = {}
     for match, entry in files.matching(rf"{split}/images_([0-{CLASSES - 1}])/(\d+)\.png"):
-        if int(match[2]) >= each:
-            raise InputError(f"{entry} has no row among the {each:,} latents of its class. Get a clean copy.")
-        found.setdefault(int(match[1]) * each + int(match[2]), entry)
+        shape, number = int(match[1]), int(match[2])
+        if number >= per_class:
+            raise InputError(
+                f"{entry} has no row among the {per_class:,} latents of its class. Get a clean copy."
+            )
+        found.setdefault(shape * per_class + number, entry)
     if len(found) < len(values):
         request.allow_part(f"{files.path} has {len(found):,} of the {len(values):,} images of {split}")
-    rows, digits = sorted(found), len(str(each))
-    names = (f"{split}/images_{row // each}/{row % each:0{digits}}.png" for row in rows)
+    rows = sorted(found)
+    digits = len(str(per_class))
+    names = (f"{split}/images_{row // per_class}/{row % per_class:0{digits}}.png" for row in rows)
     return {name: found[row] for name, row in zip(names, rows, strict=True)}, values[rows]
 
 

@@ -31,12 +31,15 @@ _SEPARATORS = str.maketrans(',;"', "   ")
 
 
 def read(files: Files, request: Request) -> Reading:
-    tables, images = _Tables(files), _images(files)
+    tables = _Tables(files)
+    images = _images(files)
     numbers = sorted(images.keys() & tables.numbers)
     if request.only:
         numbers = _listed(request.only, set(numbers), files)
     elif len(numbers) < IMAGES:
-        request.allow_part(tables.gap() or f"{files.path} has {len(numbers):,} of CelebA's {IMAGES:,} images")
+        if gap := tables.gap():
+            request.allow_part(gap)
+        request.allow_part(f"{files.path} has {len(numbers):,} of CelebA's {IMAGES:,} images")
     entries = {row: images[number] for row, number in enumerate(numbers)}
     blocks = file_blocks(entries, 128, original=(178, 218), crop=_CROP)
     return Reading(tables.labels(numbers), blocks, 128, partial=len(numbers) < IMAGES)
@@ -53,15 +56,14 @@ class _Tables:
     """The attributes and the split of each image number."""
 
     def __init__(self, files: Files) -> None:
-        self.attribute_file, self.split_file = (
-            files.first(rf"{stem}\.(txt|csv)(\.gz)?", f"{stem}.txt")
-            for stem in ("list_attr_celeba", "list_eval_partition")
-        )
+        self.attribute_file = files.first(r"list_attr_celeba\.(txt|csv)(\.gz)?", "list_attr_celeba.txt")
+        self.split_file = files.first(r"list_eval_partition\.(txt|csv)(\.gz)?", "list_eval_partition.txt")
         self.columns, self.attributes = _attributes(self.attribute_file)
         self.splits = _by_number(self.split_file, _rows(self.split_file), 1, "012", "a split of 0, 1 or 2")
         self.numbers = self.attributes.keys() & self.splits.keys()
 
     def gap(self) -> str:
+        """What keeps the two lists from being whole, if anything."""
         for entry, rows in ((self.attribute_file, self.attributes), (self.split_file, self.splits)):
             if len(rows) < IMAGES:
                 return f"{entry} lists {len(rows):,} of CelebA's {IMAGES:,} images"
@@ -71,7 +73,8 @@ class _Tables:
         digits = np.frombuffer("".join(self.attributes[number] for number in numbers).encode(), np.uint8)
         values = (digits - ord("0")).astype(np.int8).reshape(-1, len(ATTRIBUTES))[:, self.columns]
         in_train = np.array([self.splits[number] == "0" for number in numbers], bool)
-        train, names = np.flatnonzero(in_train), np.array([f"{number:06}.jpg" for number in numbers])
+        train = np.flatnonzero(in_train)
+        names = np.array([f"{number:06}.jpg" for number in numbers])
         return Labels(FACTORS, values, train, choose_val(train), np.flatnonzero(~in_train), names)
 
 
@@ -86,7 +89,8 @@ def _rows(entry: SourceFile) -> _Rows:
 
 def _attributes(entry: SourceFile) -> tuple[list[int], dict[int, str]]:
     """Where each attribute stands in the file, and each image's values as a string of digits."""
-    rows, wanted = _rows(entry), [name.lower() for name in ATTRIBUTES]
+    rows = _rows(entry)
+    wanted = [name.lower() for name in ATTRIBUTES]
     for _, fields in rows:
         header = [field.lower() for field in fields[-len(wanted) :]]
         if sorted(header) == sorted(wanted):
@@ -96,9 +100,11 @@ def _attributes(entry: SourceFile) -> tuple[list[int], dict[int, str]]:
 
 
 def _by_number(entry: SourceFile, rows: _Rows, width: int, digits: str, expected: str) -> dict[int, str]:
+    """Each image's `width` values, as a string of the allowed `digits`. `expected` describes them."""
     values: dict[int, str] = {}
     for line, (name, *fields) in rows:
-        number, row = _number(name), "".join(fields)
+        number = _number(name)
+        row = "".join(fields)
         if number is None and not values:
             continue  # a header
         if width > 1:

@@ -18,16 +18,18 @@ def read(files: Files, request: Request) -> Reading:
     folders: dict[str, dict[str, SourceFile]] = {}
     for match, entry in files.matching(r"data/([^/]+)/([^/]+\.(png|jpe?g))"):
         folders.setdefault(match[1], {}).setdefault(match[2], entry)
-    rows = [
-        (label, split, name, entry)
-        for split, listing in lists.items()
-        for label in sorted({text for _, text in numbered_lines(listing.read())})
-        for name, entry in sorted(folders.get(label, {}).items())
-    ]
-    if not rows:
+    classes, splits, names = [], [], []
+    entries: list[SourceFile] = []
+    for split, listing in lists.items():
+        for class_name in sorted({text for _, text in numbered_lines(listing.read())}):
+            for file_name, entry in sorted(folders.get(class_name, {}).items()):
+                classes.append(class_name)
+                splits.append(split)
+                names.append(f"{class_name}/{file_name}")
+                entries.append(entry)
+    if not entries:
         raise files.lacks("CIFAR-FS images (cifar100/data/CLASS/)")
-    classes, splits, _, entries = zip(*rows, strict=True)
-    labels = class_labels("class", classes, splits, files.path, [f"{row[0]}/{row[2]}" for row in rows])
+    labels = class_labels("class", classes, splits, files.path, names)
     if problem := shortfall(labels):
         request.allow_part(f"{files.path} has {problem}")
     blocks = file_blocks(dict(enumerate(entries)), _SIZE, original=(_SIZE, _SIZE))

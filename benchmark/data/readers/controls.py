@@ -25,14 +25,13 @@ def class_labels(
                 f"The class {name} is in both the {seen[name]} and the {split} split of {source}, so this "
                 "is not the few-shot split. Get the original files."
             )
-    train, val, test = map(np.flatnonzero, (split_of != "test", split_of == "val", split_of == "test"))
     return Labels(
-        (Factor(factor, tuple(levels.tolist())),),
-        codes.astype(np.int32)[:, None],
-        train,
-        val,
-        test,
-        None if names is None else np.array(names, str),
+        factors=(Factor(factor, tuple(levels.tolist())),),
+        values=codes.astype(np.int32)[:, None],
+        train=np.flatnonzero(split_of != "test"),
+        val=np.flatnonzero(split_of == "val"),
+        test=np.flatnonzero(split_of == "test"),
+        names=None if names is None else np.array(names, str),
     )
 
 

@@ -39,7 +39,8 @@ _CROP = (50, 50, 200, 200)
 
 def read(files: Files, request: Request) -> Reading:
     table = files.first(r"lfw_attributes\.(txt|csv|tsv)(\.gz)?", "lfw_attributes.txt")
-    scores, (variant, images) = _scores(table), _images(files)
+    scores = _scores(table)
+    variant, images = _images(files)
     if len(scores) < LABELLED:
         request.allow_part(f"{table} lists {len(scores):,} of LFW's {LABELLED:,} labelled images")
     names = sorted(scores)
@@ -49,15 +50,18 @@ def read(files: Files, request: Request) -> Reading:
     if variant:
         note(f"These are LFW's {variant} images, not the suite's own: results are marked as on partial data.")
     test = sorted([row for row in order if names[row].lower() in images][:TEST])
-    values, none = (np.array([scores[name] for name in names]) >= 0).astype(np.int8), np.empty(0, int)
-    labels = Labels(FACTORS, values, none, none, np.array(test, int), np.array(names))
+    values = (np.array([scores[name] for name in names]) >= 0).astype(np.int8)
+    no_rows = np.empty(0, int)
+    labels = Labels(FACTORS, values, no_rows, no_rows, np.array(test, int), np.array(names))
     blocks = file_blocks({row: images[names[row].lower()] for row in test}, 128, (250, 250), _CROP)
-    return Reading(labels, blocks, 128, partial=bool(missing or variant) or len(scores) < LABELLED)
+    whole = len(scores) >= LABELLED and not missing and not variant
+    return Reading(labels, blocks, 128, partial=not whole)
 
 
 def _scores(table: SourceFile) -> dict[str, list[float]]:
     """Each image's scores, by its file name."""
-    lines, wanted = iter(numbered_lines(table.read())), ["person", "imagenum", *map(str.lower, ATTRIBUTES)]
+    lines = iter(numbered_lines(table.read()))
+    wanted = ["person", "imagenum", *map(str.lower, ATTRIBUTES)]
     for _, text in lines:
         delimiter = max("\t,;", key=text.count)
         header = [name.strip('#" ').lower() for name in text.split(delimiter)]
@@ -67,7 +71,9 @@ def _scores(table: SourceFile) -> dict[str, list[float]]:
         raise InputError(f"{table} has no line with the names of LFW's 73 attributes. Get the original file.")
     # The original's header starts with a cell for its `#`, which the rows lack; a saved index is in both.
     columns = [header.index(name) - len(header) for name in wanted]
-    widths = (len(header), len(header) - (not header[0]))
+    widths = {len(header)}
+    if not header[0]:
+        widths.add(len(header) - 1)
     scores = {}
     for line, text in lines:
         fields = next(csv.reader([text], delimiter=delimiter))
@@ -98,7 +104,6 @@ def _images(files: Files) -> tuple[str, dict[str, SourceFile]]:
         variants[variant].setdefault(match[2].lower(), entry)
     if not variants:
         raise files.lacks("LFW images (lfw.tgz, or folders such as Aaron_Eckhart/Aaron_Eckhart_0001.jpg)")
-    variant = min(
-        variants, key=lambda each: (2 * len(variants[each]) < max(map(len, variants.values())), each)
-    )
+    fullest = max(map(len, variants.values()))
+    variant = min(name for name, images in variants.items() if 2 * len(images) >= fullest)  # "" comes first
     return variant, variants[variant]

@@ -37,7 +37,8 @@ def _part(entry: SourceFile) -> tuple[np.ndarray, list[str]]:
     try:
         images = content["image_data"]
         pairs = sorted((int(row), str(name)) for name, rows in content["class_dict"].items() for row in rows)
-        valid = images.dtype == np.uint8 and [row for row, _ in pairs] == list(range(len(images)))
+        listed_rows = [row for row, _ in pairs]
+        valid = images.dtype == np.uint8 and listed_rows == list(range(len(images)))
     except (AttributeError, IndexError, KeyError, TypeError, ValueError):
         valid = False
     if not valid:

@@ -33,9 +33,8 @@ def read(files: Files, request: Request) -> Reading:
     names = list(images)
     splits = np.array(["train"] * len(train) + ["test"] * len(test))
     if train:
-        splits[
-            choose_val(np.arange(len(train)), np.array([_alphabet(name) for name in names[: len(train)]]))
-        ] = "val"
+        alphabets = np.array([_alphabet(name) for name in names[: len(train)]])
+        splits[choose_val(np.arange(len(train)), alphabets)] = "val"
     characters = [name.rpartition("/")[0] for name in names]
     labels = class_labels("character", characters, splits.tolist(), files.path, names)
     blocks = file_blocks(dict(enumerate(images.values())), _SIZE, original=(_SIZE, _SIZE))
@@ -45,9 +44,14 @@ def read(files: Files, request: Request) -> Reading:
 def _splits(sets: dict[str, dict[str, SourceFile]]) -> tuple[dict[str, SourceFile], dict[str, SourceFile]]:
     """Without the main sets, the small ones stand in. They overlap, so shared alphabets only train."""
     first, second = sets["background_small1"], sets["background_small2"]
-    train = sets["background"] or (second | first if sets["evaluation"] else first)
+    if sets["background"]:
+        train = sets["background"]
+    elif sets["evaluation"]:
+        train = second | first
+    else:
+        train = first
     trained = set(map(_alphabet, train))
-    candidates = sets["evaluation"] or second
+    candidates = sets["evaluation"] if sets["evaluation"] else second
     return train, {name: entry for name, entry in candidates.items() if _alphabet(name) not in trained}
 
 

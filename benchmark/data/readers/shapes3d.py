@@ -32,15 +32,17 @@ def whole_labels() -> Labels:
 
 def read(files: Files, request: Request) -> Reading:
     entry = files.only(r"(3dshapes|shapes3d)\.(h5|hdf5|npz)(\.gz)?", "3dshapes.h5")
-    shape, values, slabs = (_from_npz if entry.head().startswith(b"PK") else _from_hdf5)(entry, files)
+    read_arrays = _from_npz if entry.head().startswith(b"PK") else _from_hdf5
+    shape, values, slabs = read_arrays(entry, files)
     levels = [len(factor.levels) for factor in FACTORS]
     require_shape(entry, "images", shape, (math.prod(levels), 64, 64, 3))
     require_shape(entry, "labels", values.shape, (shape[0], len(levels)))
     grid_rows = _grid_rows(entry, values, levels)
-    blocks = ((grid_rows[rows], images, sums) for rows, images, sums in array_blocks(slabs))
+    blocks = ((grid_rows[rows], images, checksums) for rows, images, checksums in array_blocks(slabs))
     return Reading(whole_labels(), blocks, 64)
 
 
+# The shape of the images, their labels, and the images a few at a time.
 _Arrays = tuple[tuple[int, ...], np.ndarray, Iterator[np.ndarray]]
 
 

@@ -110,7 +110,7 @@ def test_a_store_without_checksums_is_read_through_once_and_then_watched(monkeyp
     with pytest.raises(DamagedStore, match="has changed"):
         store.images(store.labels.test)
     os.utime(store.folder / "test.pixels", (1, 1))
-    with pytest.raises(DamagedStore, match="since fewdiv first read it"):
+    with pytest.raises(DamagedStore, match="since fewdiv first read them"):
         _ = Store("toy").content_key
 
 

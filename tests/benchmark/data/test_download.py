@@ -261,4 +261,5 @@ def test_every_data_set_has_sources_and_a_reader(name):
     assert callable(reader_of(name).read)
     assert catalog()[name].files
     for wanted in catalog()[name].files:
-        assert all(source.startswith(("https://", "hf://datasets/")) for source in wanted.sources)
+        for source in wanted.sources:  # plain HTTP only where the content is checked
+            assert source.startswith(("https://", "hf://datasets/")) or catalog()[name].fingerprint

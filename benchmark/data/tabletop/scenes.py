@@ -1,0 +1,108 @@
+"""The factors of `tabletop`, and all that varies freely beside them."""
+
+import colorsys
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...counter import draws
+from ..labels import Factor
+
+COUNTS = (1, 2, 3, 4)
+SHAPES = ("cube", "cylinder", "sphere", "cone")
+HUES = {
+    "red": (0.90, 0.16, 0.18),
+    "orange": (1.00, 0.52, 0.08),
+    "yellow": (0.98, 0.88, 0.14),
+    "green": (0.16, 0.70, 0.30),
+    "blue": (0.14, 0.48, 0.95),
+    "purple": (0.64, 0.28, 0.86),
+}
+FINISHES = ("plain", "striped", "spotted")
+TABLES = ("plain", "stripes", "checks", "dots")
+# Where the light comes from, in degrees round the table from the camera towards its right.
+LIGHTS = {"front right": 45, "back right": 135, "back left": 225, "front left": 315}
+
+FACTORS = (
+    Factor("count", tuple(map(str, COUNTS))),
+    Factor("shape", SHAPES),
+    Factor("hue", tuple(HUES)),
+    Factor("finish", FINISHES),
+    Factor("table", TABLES),
+    Factor("light", tuple(LIGHTS)),
+)
+
+# Sizes and places are in the picture, which spans −1 to 1.
+_OBJECT_RADII = (0.26, 0.36)
+_FARTHEST_PLACE = 0.63
+_LAYOUTS_TRIED = 200
+
+
+@dataclass(frozen=True)
+class Scenes:
+    """A batch of scenes. The first four fields are shared; each array has a row for each scene."""
+
+    count: int
+    shape: str
+    finish: str
+    table: str
+    paint: np.ndarray  # [scenes, 3]
+    light: np.ndarray  # [scenes, 3], a unit vector towards the light
+    camera_pitch: np.ndarray  # radians below the horizontal
+    half_view: np.ndarray  # the tangent of half the camera's field of view
+    cloth: np.ndarray  # [scenes, 3], the table's colour
+    pattern_angle: np.ndarray
+    pattern_period: np.ndarray
+    pattern_phase: np.ndarray  # [scenes, 2]
+    places: np.ndarray  # [scenes, count, 2], the objects' centres: rightwards and downwards
+    radii: np.ndarray  # [scenes, count], of spheres around the objects
+    turns: np.ndarray  # [scenes, count], radians about the vertical
+
+
+def draw_scenes(values: np.ndarray, rows: np.ndarray) -> Scenes:
+    """The scenes of some rows, whose levels `values` differ at most in hue and light."""
+
+    def uniform(what: str, low: float, high: float, *shape: int) -> np.ndarray:
+        numbers = np.stack([draws(int(np.prod(shape)), "tabletop", what, row) for row in rows.tolist()])
+        return (low + (high - low) * numbers / 2**64).reshape(len(rows), *shape).astype(np.float32)
+
+    counts, shapes, hues, finishes, tables, lights = values.T
+    count = COUNTS[counts[0]]
+    azimuth = np.radians(np.float32(list(LIGHTS.values()))[lights] + uniform("light azimuth", -12, 12))
+    elevation = np.radians(uniform("light elevation", 34, 44))
+    light = [np.sin(azimuth) * np.cos(elevation), np.sin(elevation), np.cos(azimuth) * np.cos(elevation)]
+    cloth = map(
+        colorsys.hsv_to_rgb,
+        uniform("cloth hue", 0, 1),
+        uniform("cloth saturation", 0.04, 0.18),
+        uniform("cloth value", 0.84, 1.0),
+    )
+    radii = uniform("radii", *_OBJECT_RADII, count)
+    layouts = uniform("places", -_FARTHEST_PLACE, _FARTHEST_PLACE, _LAYOUTS_TRIED, count, 2)
+    return Scenes(
+        count=count,
+        shape=SHAPES[shapes[0]],
+        finish=FINISHES[finishes[0]],
+        table=TABLES[tables[0]],
+        paint=np.float32(list(HUES.values()))[hues],
+        light=np.stack(light, axis=1),
+        camera_pitch=np.radians(uniform("camera pitch", 36, 50)),
+        half_view=uniform("half view", 0.16, 0.24),
+        cloth=np.array(list(cloth), np.float32),
+        pattern_angle=uniform("pattern angle", 0, 2 * np.pi),
+        pattern_period=uniform("pattern period", 0.42, 0.60),
+        pattern_phase=uniform("pattern phase", 0, 2 * np.pi, 2),
+        places=_first_clear_layout(layouts, radii),
+        radii=radii,
+        turns=uniform("turns", 0, 2 * np.pi, count),
+    )
+
+
+def _first_clear_layout(layouts: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """Of each scene's layouts, the first in which no object hides another, or else the least crowded."""
+    overlap = np.zeros(layouts.shape[:2], np.float32)
+    for first, second in itertools.combinations(range(radii.shape[1]), 2):
+        distance = np.linalg.norm(layouts[:, :, first] - layouts[:, :, second], axis=-1)
+        overlap = np.maximum(overlap, radii[:, [first]] + radii[:, [second]] - distance)
+    return layouts[np.arange(len(layouts)), overlap.argmin(axis=1)]
