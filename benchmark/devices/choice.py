@@ -8,11 +8,14 @@ import torch
 
 from ..errors import InputError
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# The numbers of two of glibc's malloc settings.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _CPU_INFO = Path("/proc/cpuinfo")
 
 
 def choose_device(asked: str | torch.device | None = None) -> torch.device:
+    """The device that `--device` names: auto, cpu, cuda or cuda:N."""
     if asked in (None, "auto"):
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, index = str(asked).lower().partition(":")
@@ -32,6 +35,7 @@ def choose_device(asked: str | torch.device | None = None) -> torch.device:
 
 
 def describe_device(device: torch.device) -> str:
+    """The hardware's name, as results record it."""
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)})"
     lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() else []
@@ -42,8 +46,11 @@ def describe_device(device: torch.device) -> str:
         name = torch.cpu.get_capabilities().get("cpu_name")
     # Virtual machines give one name to several generations, whose kernels round differently.
     model = ".".join(info[key] for key in ("cpu family", "model", "CPU part") if key in info)
-    parts = name or platform.machine(), model and f"model {model}", torch.backends.cpu.get_cpu_capability()
-    return f"cpu ({', '.join(filter(None, parts))})"
+    parts = [name or platform.machine()]
+    if model:
+        parts.append(f"model {model}")
+    parts.append(torch.backends.cpu.get_cpu_capability())
+    return f"cpu ({', '.join(parts)})"
 
 
 def prepare(device: torch.device) -> None:
@@ -54,5 +61,5 @@ def prepare(device: torch.device) -> None:
     if platform.libc_ver()[0] == "glibc":
         # By default glibc hands each large tensor back to the system and faults its pages in again.
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)

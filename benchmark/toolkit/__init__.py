@@ -7,10 +7,11 @@ from ..devices.precision import encoder_precision, mixed_precision
 from ..devices.transfer import to_device
 from ..progress import track
 from .augment import Views
+from .choose import choose_scores
 from .clustering import Clustering, Projection, capped_clusters, kmeans, pca, rescaled_partitions
 from .dino import DINO_PRESETS, Dino, DinoOptions, DinoSize, UsesDino, dino_features, pad_labels
 from .encoding import encode_all
-from .heads import centroid_scores, one_hot, ridge_scores
+from .heads import centroid_scores, cosine_scores, knn_scores, logistic_scores, one_hot, ridge_scores
 from .maml.learners import AdaptationOptions, Learner
 from .maml.network import Network
 from .maml.training import LearnerOptions, meta_train
@@ -39,10 +40,14 @@ __all__ = [
     "Views",
     "capped_clusters",
     "centroid_scores",
+    "choose_scores",
+    "cosine_scores",
     "dino_features",
     "encode_all",
     "encoder_precision",
     "kmeans",
+    "knn_scores",
+    "logistic_scores",
     "memory_advice",
     "meta_train",
     "mixed_precision",

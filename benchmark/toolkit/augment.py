@@ -11,13 +11,26 @@ import torch
 from torch import Tensor
 
 MAX_ASPECT_RATIO = 4 / 3
-JITTER_STRENGTH, HUE_STRENGTH = 0.4, 0.1
+JITTER_STRENGTH = 0.4
+HUE_STRENGTH = 0.1
 BLUR_SIGMAS = 0.1, 2.0
 
 
 @dataclass(frozen=True)
 class Views:
-    """A resized crop and a flip; then colour jitter, greying and blur, each with the chance given."""
+    """A resized crop and a flip; then colour jitter, greying and blur, each with the chance given.
+
+    Args:
+        min_area: The smallest share of an image that a crop covers.
+        jitter: The chance of a change in brightness, contrast, saturation and hue.
+        grey: The chance of losing all colour.
+        blur: The chance of a Gaussian blur.
+
+    Example:
+        >>> views = Views(min_area=0.2, jitter=0.8)
+        >>> views(torch.rand(8, 3, 64, 64), size=32).shape
+        torch.Size([8, 3, 32, 32])
+    """
 
     min_area: float
     jitter: float = 0.0
@@ -33,17 +46,26 @@ class Views:
         area = uniform(self.min_area)
         # Only those shapes that fit inside the image.
         log_ratio = uniform(-1) * (-area.log()).clamp_max(math.log(MAX_ASPECT_RATIO))
-        height, width = (area / log_ratio.exp()).sqrt(), (area * log_ratio.exp()).sqrt()
-        box = uniform() * (1 - height), uniform() * (1 - width), height, width
-        views = resized_crop(images, *box, flip=uniform() < 0.5, size=size)
+        height = (area / log_ratio.exp()).sqrt()
+        width = (area * log_ratio.exp()).sqrt()
+        top = uniform() * (1 - height)
+        left = uniform() * (1 - width)
+        views = resized_crop(images, top, left, height, width, flip=uniform() < 0.5, size=size)
         if self.jitter:
-            chosen = uniform() < self.jitter
-            factors = (1 + chosen * uniform(-JITTER_STRENGTH, JITTER_STRENGTH) for _ in range(3))
-            views = turn_hue(scale_colours(views, *factors), chosen * uniform(-HUE_STRENGTH, HUE_STRENGTH))
+            jittered = uniform() < self.jitter
+
+            def change(strength: float) -> Tensor:
+                return torch.where(jittered, uniform(-strength, strength), 0)
+
+            brightness, contrast, saturation = (1 + change(JITTER_STRENGTH) for _ in range(3))
+            views = scale_colours(views, brightness, contrast, saturation)
+            views = turn_hue(views, change(HUE_STRENGTH))
         if self.grey:
-            views = torch.where(_per_image(uniform() < self.grey), luminance(views), views)
+            greyed = uniform() < self.grey
+            views = torch.where(_per_image(greyed), luminance(views), views)
         if self.blur:
-            views = torch.where(_per_image(uniform() < self.blur), blur(views, uniform(*BLUR_SIGMAS)), views)
+            blurred = uniform() < self.blur
+            views = torch.where(_per_image(blurred), blur(views, uniform(*BLUR_SIGMAS)), views)
         return views.clamp(0, 1).contiguous(memory_format=torch.channels_last)
 
 
@@ -53,7 +75,8 @@ def _per_image(values: Tensor) -> Tensor:
 
 def _filtered(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Weighted means of rows and of columns, with weights [N, outputs, inputs]."""
-    rows, columns = (weights / weights.sum(-1, keepdim=True) for weights in (rows, columns))
+    rows = rows / rows.sum(-1, keepdim=True)
+    columns = columns / columns.sum(-1, keepdim=True)
     narrow = (images.flatten(1, 2) @ columns.mT).unflatten(1, images.shape[1:3])
     return rows.unsqueeze(1) @ narrow
 
@@ -65,7 +88,8 @@ def resized_crop(
 
     def weights(start: Tensor, extent: Tensor, side: int) -> Tensor:
         stride = (extent * side / size)[:, None, None]
-        inputs, outputs = (torch.arange(count, device=images.device) + 0.5 for count in (side, size))
+        inputs = torch.arange(side, device=images.device) + 0.5
+        outputs = torch.arange(size, device=images.device) + 0.5
         offsets = inputs - (start[:, None, None] * side + outputs[:, None] * stride)
         return (1 - offsets.abs() / stride.clamp_min(1)).clamp_min(0)
 
@@ -91,9 +115,8 @@ def luminance(images: Tensor) -> Tensor:
 def scale_colours(images: Tensor, brightness: Tensor, contrast: Tensor, saturation: Tensor) -> Tensor:
     """Factors of 1 change nothing."""
     images = (images * _per_image(brightness)).clamp_(0, 1)
-    images = torch.lerp(luminance(images).mean((2, 3), keepdim=True), images, _per_image(contrast)).clamp_(
-        0, 1
-    )
+    mean_luminance = luminance(images).mean((2, 3), keepdim=True)
+    images = torch.lerp(mean_luminance, images, _per_image(contrast)).clamp_(0, 1)
     return torch.lerp(luminance(images), images, _per_image(saturation)).clamp_(0, 1)
 
 
@@ -102,8 +125,10 @@ def turn_hue(images: Tensor, turns: Tensor) -> Tensor:
     red, green, blue = images.split(1, dim=1)
     value = images.amax(1, keepdim=True)
     chroma = value - images.amin(1, keepdim=True)
-    others = torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
-    sixths = torch.where(value == red, green - blue, others) / chroma.clamp_min(1e-12) + 6 * _per_image(turns)
+    # The hue in sixths of the circle, times the chroma, by which channel is the largest.
+    if_not_red = torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+    scaled_hue = torch.where(value == red, green - blue, if_not_red)
+    sixths = scaled_hue / chroma.clamp_min(1e-12) + 6 * _per_image(turns)
     phases = torch.cat([sixths + 5, sixths + 3, sixths + 1], dim=1)
     phases -= 6 * (phases / 6).floor()
     return value - chroma * torch.minimum(phases, 4 - phases).clamp_(0, 1)

@@ -15,18 +15,27 @@ def _conv_norm(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequen
 class BasicBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.first, self.second = _conv_norm(inputs, outputs, 3, stride), _conv_norm(outputs, outputs, 3, 1)
-        same = stride == 1 and inputs == outputs
-        self.shortcut = nn.Identity() if same else _conv_norm(inputs, outputs, 1, stride)
+        self.first = _conv_norm(inputs, outputs, 3, stride)
+        self.second = _conv_norm(outputs, outputs, 3, 1)
+        self.shortcut: nn.Module = nn.Identity()
+        if stride != 1 or inputs != outputs:
+            self.shortcut = _conv_norm(inputs, outputs, 1, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.relu(self.second(F.relu(self.first(x))) + self.shortcut(x))
 
 
 class ResNet(nn.Module):
-    """Images to `length` pooled features. The defaults are ResNet-18.
+    """Images to `length` pooled features (He et al., 2016). The defaults are ResNet-18.
 
-    `small_images` halves the input once, not twice, before the first stage.
+    Args:
+        width: The channels of the first stage. Each later stage doubles them, and halves the side.
+        depths: The blocks in each stage.
+        small_images: Halve the input once, not twice, before the first stage.
+
+    Example:
+        >>> ResNet(width=8, depths=(1, 1), small_images=True)(torch.rand(4, 3, 32, 32)).shape
+        torch.Size([4, 16])
     """
 
     def __init__(
@@ -38,9 +47,11 @@ class ResNet(nn.Module):
             layers.append(nn.MaxPool2d(3, 2, 1))
         self.length = width
         for stage, depth in enumerate(depths):
+            outputs = width * 2**stage
             for block in range(depth):
-                layers.append(BasicBlock(self.length, width << stage, 2 if stage and not block else 1))
-                self.length = width << stage
+                stride = 2 if stage > 0 and block == 0 else 1
+                layers.append(BasicBlock(self.length, outputs, stride))
+                self.length = outputs
         self.layers = nn.Sequential(*layers)
 
     def forward(self, images: Tensor) -> Tensor:

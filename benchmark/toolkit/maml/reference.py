@@ -12,41 +12,42 @@ from .learners import AdaptationOptions
 from .network import BLOCKS, Network
 
 
-def features(parameters: list[Tensor], images: Tensor, reference: int | None = None) -> Tensor:
-    """`parameters` starts with the conv biases. Batch norm counts the first `reference` images, or all."""
+def features(parameters: list[Tensor], images: Tensor, counted: int | None = None) -> Tensor:
+    """`parameters` starts with the conv biases. Batch norm counts the first `counted` images, or all."""
     x = images
     for block in range(BLOCKS):
         weight, scale, shift = parameters[BLOCKS + 3 * block :][:3]
         x = F.conv2d(x, weight, parameters[block], padding=1)
-        if reference is None:
+        if counted is None:
             x = F.batch_norm(x, None, None, scale, shift, training=True)
         else:
-            variance, mean = torch.var_mean(x[:reference], (0, 2, 3), correction=0, keepdim=True)
+            variance, mean = torch.var_mean(x[:counted], (0, 2, 3), correction=0, keepdim=True)
             x = (x - mean) / (variance + 1e-5).sqrt() * scale[:, None, None] + shift[:, None, None]
         x = F.max_pool2d(F.relu(x), 2)
     return x.flatten(1)
 
 
-def logits(parameters: list[Tensor], images: Tensor, reference: int | None = None) -> Tensor:
-    return F.linear(features(parameters, images, reference), *parameters[-2:])
+def logits(parameters: list[Tensor], images: Tensor, counted: int | None = None) -> Tensor:
+    return F.linear(features(parameters, images, counted), *parameters[-2:])
 
 
 class PlainLearner:
     """MAML, first-order MAML and ANIL, with the interface of `Learner`."""
 
     def __init__(self, options: AdaptationOptions, ways: int) -> None:
-        self.options, self.network = options, Network(options.image_size, options.width, ways)
+        self.options = options
+        self.network = Network(options.image_size, options.width, ways)
 
     def predict(self, flat: Tensor, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
         tasks = zip(support, labels, query, strict=True)
-        return torch.stack(
-            [self._task(flat.detach().requires_grad_(), *task, False).detach() for task in tasks]
-        )
+        flat = flat.detach().requires_grad_()
+        return torch.stack([self._task(flat, *task, second_order=False).detach() for task in tasks])
 
     def meta_gradient(
         self, flat: Tensor, support: Tensor, labels: Tensor, query: Tensor, query_labels: Tensor
     ) -> Tensor:
-        flat, second_order = flat.detach().requires_grad_(), self.options.learner != "fomaml"
+        flat = flat.detach().requires_grad_()
+        second_order = self.options.learner != "fomaml"
         total = torch.zeros_like(flat)
         for images, classes, queries, answers in zip(support, labels, query, query_labels, strict=True):
             loss = F.cross_entropy(self._task(flat, images, classes, queries, second_order), answers)
@@ -58,6 +59,7 @@ class PlainLearner:
     ) -> Tensor:
         biases = [flat.new_zeros(self.options.width, requires_grad=True) for _ in range(BLOCKS)]
         parameters = biases + self.network.split(flat)
+        # ANIL adapts only the head's weight and bias.
         first = -2 if self.options.learner == "anil" else 0
         for _ in range(self.options.inner_steps):
             loss = F.cross_entropy(logits(parameters, support), labels)

@@ -4,6 +4,7 @@ A tile of 6 × 6 outputs takes 64 products of matrices, where the direct way tak
 back costs about as much as the products do, but a meta-step uses each transformed array two or three times.
 """
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -32,7 +33,7 @@ def _interpolation() -> np.ndarray:
 
 def _along_a_side(matrix: np.ndarray, side: int, padding: int) -> sparse.csr_array:
     """[tiles * points, side]: `matrix` on each tile of a line of pixels that has zeros beyond its ends."""
-    tiles = -(-side // TILE)
+    tiles = math.ceil(side / TILE)
     banded = np.zeros((tiles, POINTS, tiles * TILE + 2 * padding))
     for tile in range(tiles):
         banded[tile, :, tile * TILE : tile * TILE + matrix.shape[1]] = matrix
@@ -67,9 +68,11 @@ class TileTransform:
     def __init__(
         self, matrix: np.ndarray, padding: int, shape: torch.Size, tasks: int, dtype: torch.dtype
     ) -> None:
-        self.shape, self.tasks = shape, tasks
+        self.shape = shape
+        self.tasks = tasks
         images, _, height, width = shape
-        down, across = _along_a_side(matrix, height, padding), _along_a_side(matrix, width, padding)
+        down = _along_a_side(matrix, height, padding)
+        across = _along_a_side(matrix, width, padding)
         vertical = sparse.kron(sparse.eye_array(images), down, format="csr")
         across_tasks = sparse.kron(across, sparse.eye_array(tasks), format="csr")
         horizontal = sparse.kron(sparse.eye_array(vertical.shape[0]), across_tasks, format="csr")
@@ -97,7 +100,7 @@ class WinogradConvolution:
     """A `Convolution` for activations of one shape, with as many outputs as inputs."""
 
     def __init__(self, shape: torch.Size, tasks: int, dtype: torch.dtype) -> None:
-        self.tasks, self.width = tasks, shape[1] // tasks
+        self.width = shape[1] // tasks
         self.inputs = TileTransform(_interpolation().T, 1, shape, tasks, dtype)
         self.outputs = TileTransform(_evaluation(TILE), 0, shape, tasks, dtype)
         self.filters = torch.from_numpy(np.kron(_evaluation(3), _evaluation(3))).to(dtype)
