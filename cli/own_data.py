@@ -1,5 +1,6 @@
-"""`fewdiv data add`: the commands for a user's own data, which `cli/data.py` lists among its own."""
+"""`fewdiv data add` and `export`, which `cli/data.py` lists among its own commands."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -13,15 +14,24 @@ app = typer.Typer()
 @app.command()
 def add(
     name: Annotated[str, typer.Argument(help="A name for the new data set and its suite.")],
-    test_factors: Annotated[str, typer.Option(metavar="A,B", help="The columns that the suite tests.")],
+    test_factors: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B", help="The columns that the suite tests. Class folders and exports need none."
+        ),
+    ] = None,
     images: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A folder, zip or tar of images.")
     ] = None,
     labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A CSV, TSV or Parquet table, one row an image.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A table, one row an image. Default: metadata.csv, or class folders.",
+        ),
     ] = None,
     dataset: Annotated[
-        str | None, typer.Option(metavar="ID|DIR", help="A Hugging Face data set, for images and labels.")
+        str | None, typer.Option(metavar="ID|DIR", help="A Hugging Face data set, an export, or any folder.")
     ] = None,
     config: Annotated[
         str | None, typer.Option(metavar="NAME", help="The configuration of --dataset.")
@@ -41,6 +51,15 @@ def add(
     ] = None,
     keep_case: Annotated[
         bool, typer.Option("--keep-case", help="Treat A and a as different labels.")
+    ] = False,
+    as_text: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Columns to read as written, so that 01 and 1 differ.")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="That of a table which is not UTF-8, such as cp1251.")
+    ] = None,
+    drop_duplicates: Annotated[
+        bool, typer.Option("--drop-duplicates", help="Leave out copies across the splits and within a class.")
     ] = False,
     image_size: Annotated[
         int | None, typer.Option(help="The stored side in pixels. Default: the images' own, up to 128.")
@@ -63,10 +82,13 @@ def add(
         bins=dict(map(_bins, bins or [])),
         file_column=file_column,
         keep_case=keep_case,
+        as_text=as_text,
+        encoding=encoding,
+        drop_duplicates=drop_duplicates,
         image_size=image_size,
         kind=kind,
     )
-    print(f"{added}\nRun it with `fewdiv eval --method dress --suite {name}`.")
+    print(f"{added}\nRun it with `fewdiv eval --method dress --suite {added.runnable_suite}`.")
 
 
 def _bins(setting: str) -> tuple[str, int]:
@@ -74,3 +96,19 @@ def _bins(setting: str) -> tuple[str, int]:
     if not column or not count.strip().isdecimal():
         raise InputError(f"--bins takes a column and a number, such as age=5, not {setting!r}.")
     return column, int(count)
+
+
+@app.command()
+def export(
+    name: Annotated[str, typer.Argument(help="The suite, or its data set.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    terms: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="For the card: the licence, and whom to credit.")
+    ] = None,
+) -> None:
+    """Write a suite as a Hugging Face data set, from which others get the same episodes."""
+    from fewdiv.own_data.sharing.export import export_data
+
+    manifest = export_data(name, out, terms)
+    print(f"Exported {manifest.suite} to {out}, fingerprint {manifest.fingerprint[:12]}.")
+    print(f"Others add it with `fewdiv data add {manifest.suite} --dataset {shlex.quote(str(out))}`.")

@@ -1,27 +1,27 @@
 """Reading text in the encodings that editors and spreadsheets save."""
 
-import codecs
 import re
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+
+def decode(content: bytes, encoding: str | None = None) -> tuple[str, str]:
+    """The text, and the encoding that it was read in. `encoding` is tried first."""
+    from bs4 import UnicodeDammit
+
+    decoded = UnicodeDammit(
+        content,
+        known_definite_encodings=[encoding] if encoding else [],
+        user_encodings=["utf-8", "windows-1252"],
+    )
+    return decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
 
 
-def decode(content: bytes) -> str:
-    """Text with plain line feeds and no byte-order mark."""
-    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), "utf-8-sig")
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    return re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")
+def split_lines(text: str) -> list[str]:
+    """The lines, whichever system ended them. DOS programs also end the file with Ctrl-Z."""
+    return re.split(r"\r+\n?|\n", text.rstrip("\x1a"))
 
 
 def numbered_lines(content: bytes) -> list[tuple[int, str]]:
     """The lines that are not blank, stripped, each with its number."""
-    lines = enumerate(decode(content).split("\n"), start=1)
+    text, _ = decode(content)
+    lines = enumerate(split_lines(text), start=1)
     return [(number, line.strip()) for number, line in lines if line.strip()]

@@ -1,33 +1,35 @@
 """`add_data`: a data set and a suite from a user's images and labels."""
 
+import math
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, cast, get_args
 
 import numpy as np
 
-from ..data.catalog import catalog
-from ..data.labels import Factor, Labels
-from ..data.store import Kind, Store, info_path
+from ..data.labels import Labels
+from ..data.store import Kind, Store, info_path, read_info
 from ..data.writer import write_store
 from ..errors import InputError, unknown
 from ..progress import note
-from ..tasks.suites import GROUPS, declared_suites
-from .factors import factor_of
-from .hub import read_dataset
-from .images import ArrayPictures, FilePictures, Pictures
-from .matching import ImageFolder, join, relative_names
-from .splits import names_splits, split_column, split_rows
-from .summary import MIN_CLASS, AddedSuite, task_counts
-from .table import UNNAMED, LabelTable, read_table, table_of
+from .copies import find_copies
+from .duplicates import find_duplicates
+from .images import Pictures
+from .labelling import DEFAULT_TEST_FRACTION, Labelling, LabelOptions, make_labels
+from .names import check_name_is_free, check_name_is_safe
+from .sharing.reader import Export, hub_export, local_export
+from .sharing.restore import restore
+from .sources import Source
+from .summary import AddedSuite, single_task_count, task_counts
 
 IMAGE_SIZES = range(16, 1025)
 _LARGEST_DEFAULT_SIZE = 128
+_IMAGES_SAMPLED_FOR_SIZE = 16
+_IMAGES_AT_ONCE = 64
 _DARK = 16  # the most that 12 bits come to in a 16-bit image
-_SAFE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}")  # Windows keeps those
 
 
 def add_data(
@@ -35,72 +37,97 @@ def add_data(
     images: Any = None,
     labels: Any = None,
     *,
-    test_factors: Sequence[str] | str,
+    test_factors: Sequence[str] | str | None = None,
     dataset: str | os.PathLike | None = None,
     config: str | None = None,
     factors: Sequence[str] | str | None = None,
     split_by: str | None = None,
-    test_fraction: float = 0.25,
+    test_fraction: float = DEFAULT_TEST_FRACTION,
     bins: Mapping[str, int] | None = None,
     file_column: str | None = None,
     keep_case: bool = False,
+    as_text: Sequence[str] | str | None = None,
+    encoding: str | None = None,
+    drop_duplicates: bool = False,
     image_size: int | None = None,
     kind: str = "other",
 ) -> AddedSuite:
     """Make the data set and suite `name`, replacing an earlier one of that name.
 
-    `images` is an array, or a sequence of arrays or Pillow images, with one row of `labels` each; or a
-    folder or archive whose files `labels` names. `labels` is a dict of columns, a DataFrame, or the path of
-    a table. `dataset`, a Hugging Face id or folder, stands for both. The other arguments are the options of
-    `fewdiv data add`.
+    Whatever is left out, merged or found twice is noted on standard error.
+
+    Args:
+        name: lower-case letters, digits, - and _.
+        images: an array, or a sequence of arrays or Pillow images, with one row of `labels` each; or a
+            folder or archive.
+        labels: a dict of columns, a DataFrame, or the path of a table. A folder needs none if it has class
+            folders or a `metadata.csv`.
+        test_factors: the columns that the suite tests. Class folders and exports need none.
+        dataset: a Hugging Face id, or any folder that `images` takes, in place of `images`.
+        config: the configuration of `dataset`.
+        factors: the factors that are not tested; by default every other column.
+        split_by: a column whose values each stay on one side of the splits, or that says train and test.
+        test_fraction: the share of the images that is tested.
+        bins: how many bins of equal width to cut columns of numbers into, such as `{"age": 5}`.
+        file_column: the column that names or holds the images, if several could.
+        keep_case: whether `A` and `a` are different labels.
+        as_text: columns to read as they are written, so that `1.1` and `1.10` differ.
+        encoding: that of a table which is not UTF-8, such as "cp1251".
+        drop_duplicates: whether to leave out copies across the splits and within a class.
+        image_size: the stored side in pixels; by default the images' own, up to 128.
+        kind: what methods are told about the images: "faces", "curated" or "other".
+
+    Returns:
+        A summary of the factors and tasks, to print.
+
+    Example:
+        images = np.random.default_rng(0).integers(0, 256, (200, 32, 32, 3), np.uint8)
+        print(fewdiv.add_data("mine", images, {"pose": ["left", "right"] * 100}, test_factors="pose"))
     """
     _check_settings(name, image_size, kind)
     tested = _names(test_factors)
-    if not tested:
-        raise InputError("No test factor was named. Name the columns to test on, such as pose,eyes.")
-    with ExitStack() as stack:
-        if dataset is not None and images is None and labels is None:
-            entries, table = read_dataset(os.fspath(dataset), config, file_column)
-            pictures: Pictures = FilePictures(entries)
-            names = None
-        elif dataset is None and images is not None and labels is not None:
-            table = read_table(labels, tested) if _is_path(labels) else table_of(labels, "the labels")
-            pictures, table, names = _pair(images, table, file_column, stack)
-        else:
-            raise InputError("Give either --images and --labels, or --dataset.")
-        if not len(table):
-            raise InputError(f"There are no rows in {table.source}. Give one row an image.")
-        test_columns = tuple(dict.fromkeys(map(table.find, tested)))
-        by = split_column(table, split_by)
-        others = _other_columns(table, factors, by)
-        cuts = {table.find(column): count for column, count in (bins or {}).items()}
-        found, values = _factors(table, test_columns, others, cuts, keep_case)
-        made = Labels(found, values, *split_rows(table, by, test_fraction, keep_case), names)
-        tasks = task_counts(made, test_columns)
-        size = int(image_size or _natural_size(pictures, len(table)))
-        replaced = info_path(name).exists()
-        store = write_store(
-            name,
-            made,
-            pictures.blocks(size),
-            image_size=size,
-            kind=cast(Kind, kind),
-            test_factors=test_columns,
+    options = LabelOptions(
+        test_factors=tested,
+        factors=None if factors is None else _names(factors),
+        split_by=split_by,
+        test_fraction=test_fraction,
+        bins=dict(bins or {}),
+        keep_case=keep_case,
+        as_text=_names(as_text),
+    )
+    source = Source(images, labels, dataset, config, file_column, encoding, expected_columns=tested)
+    earlier_fingerprint = _stored_fingerprint(name)
+
+    added = None
+    export = _find_export(source, tested)
+    if export:
+        as_exported = (
+            options == LabelOptions(tested)
+            and labels is None
+            and not drop_duplicates
+            and image_size in (None, export.manifest.image_size)
+            and kind in ("other", export.manifest.kind)
         )
-    _note_darkness(store)
-    if replaced:
-        note(f"This replaces the earlier {name}.")
-    return AddedSuite(store.info, tasks)
+        if as_exported:
+            added = restore(name, export, tested)
+        else:
+            note("These options change the export, so it gets a fingerprint of its own.")
+        source = replace(source, images=None, dataset=export.folder)
+        options = replace(options, test_factors=tested or export.manifest.test_factors)
+    if added is None:
+        check_name_is_free(name)
+        terms = export.manifest.terms if export else None
+        added = _add(name, source, options, image_size, cast(Kind, kind), drop_duplicates, terms)
+
+    if earlier_fingerprint == added.info.fingerprint:
+        note(f"This replaces the earlier {name}, with the same fingerprint.")
+    elif earlier_fingerprint:
+        note(f"This replaces the earlier {name}. Its results, being on other data, will not merge.")
+    return added
 
 
 def _check_settings(name: str, image_size: int | None, kind: str) -> None:
-    if not _SAFE_NAME.fullmatch(name):
-        raise InputError(
-            f"{name!r} cannot name a data set. Use up to 64 lower-case letters, digits, - and _, starting "
-            "with a letter or digit, as in my-faces."
-        )
-    if name in {*catalog(), *declared_suites(), *GROUPS}:
-        raise InputError(f"'{name}' is one of fewdiv's data sets, suites or groups. Try 'my-{name}'.")
+    check_name_is_safe(name)
     if image_size is not None and not (isinstance(image_size, Integral) and image_size in IMAGE_SIZES):
         raise InputError(
             f"The image size must be a whole number from {IMAGE_SIZES[0]} to {IMAGE_SIZES[-1]:,}, not "
@@ -110,71 +137,87 @@ def _check_settings(name: str, image_size: int | None, kind: str) -> None:
         raise unknown("kind", kind, get_args(Kind))
 
 
-def _names(given: Sequence[str] | str) -> list[str]:
+def _names(given: Sequence[str] | str | None) -> list[str]:
+    """Columns, from a sequence or from text with commas."""
+    if given is None:
+        return []
     names = given.split(",") if isinstance(given, str) else map(str, given)
     return [name.strip() for name in names if name.strip()]
 
 
-def _is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)
+def _stored_fingerprint(name: str) -> str | None:
+    if not info_path(name).exists():
+        return None
+    try:
+        return read_info(name).fingerprint
+    except InputError:  # damaged, and about to be replaced
+        return None
 
 
-def _pair(
-    images: Any, table: LabelTable, file_column: str | None, stack: ExitStack
-) -> tuple[Pictures, LabelTable, np.ndarray | None]:
-    """The images, their rows of labels, and their file names if they have any."""
-    if _is_path(images):
-        entries, table = join(ImageFolder(images, stack), table, file_column)
-        return FilePictures(entries), table, np.array(relative_names(entries))
-    if not hasattr(images, "__len__") or isinstance(images, Mapping):
-        raise InputError(f"Images are an array, a list or a folder, not {type(images).__name__}.")
-    if len(images) != len(table):
-        raise InputError(
-            f"There are {len(images):,} images and {len(table):,} rows of labels. Give one row each."
+def _find_export(source: Source, tested: Sequence[str]) -> Export | None:
+    if source.hub_id:
+        return hub_export(source.hub_id, required=not tested)
+    if source.path:
+        return local_export(source.path)
+    return None
+
+
+def _add(
+    name: str,
+    source: Source,
+    options: LabelOptions,
+    image_size: int | None,
+    kind: Kind,
+    drop_duplicates: bool,
+    terms: str | None,
+) -> AddedSuite:
+    with ExitStack() as stack:
+        labelling = make_labels(source.read(stack), options)
+        labels, tested, pictures = labelling.labels, labelling.test_factors, labelling.images.pictures
+        size = int(image_size or _natural_size(pictures, len(labels.values)))
+        if drop_duplicates:
+            labels = _drop_duplicates(labelling, size)
+        tasks = task_counts(labels, tested)
+        blocks = pictures.blocks(size)
+        store = write_store(
+            name, labels, blocks, image_size=size, kind=kind, test_factors=tested, terms=terms
         )
-    # A pandas column would be indexed by its labels, not by position.
-    return ArrayPictures(images.tolist() if hasattr(images, "iloc") else images), table, None
-
-
-def _other_columns(table: LabelTable, factors: Sequence[str] | str | None, split_by: str | None) -> set[str]:
-    if factors is not None:
-        return set(map(table.find, _names(factors)))
-    return {
-        column
-        for column in table.columns
-        if column != split_by and not column.startswith(UNNAMED) and not names_splits(table, column)
-    }
-
-
-def _factors(
-    table: LabelTable, tested: tuple[str, ...], others: set[str], bins: dict[str, int], keep_case: bool
-) -> tuple[tuple[Factor, ...], np.ndarray]:
-    """The factors in the table's order, which decides the partitions."""
-    factors, columns = [], []
-    for column in (each for each in table.columns if each in tested or each in others):
-        factor, values = factor_of(table, column, bins.get(column), keep_case)
-        sizes = np.bincount(values[values >= 0])
-        if column in tested and np.count_nonzero(sizes) < 2:
-            raise InputError(
-                f"The test factor '{column}' needs two levels or more in {table.source}. Test another."
-            )
-        if column in tested or (sizes >= MIN_CLASS).sum() >= 2:
-            factors.append(factor)
-            columns.append(values)
-        else:
-            note(f"'{column}' is left out, since no two of its values have {MIN_CLASS} images each.")
-    return tuple(factors), np.stack(columns, axis=1)
+    if not drop_duplicates:
+        _report_duplicates(labelling, store)
+    _note_darkness(store)
+    return AddedSuite(store.info, tasks, single_task_count(labels, tested), name, tested)
 
 
 def _natural_size(pictures: Pictures, count: int) -> int:
     """The longest side among a sample, so that small images are not blown up."""
-    longest = max(max(pictures.picture(row).size) for row in range(0, count, -(-count // 16)))
+    sample = range(0, count, math.ceil(count / _IMAGES_SAMPLED_FOR_SIZE))
+    longest = max(max(pictures.picture(row).size) for row in sample)
     return min(max(longest, IMAGE_SIZES[0]), _LARGEST_DEFAULT_SIZE)
+
+
+def _drop_duplicates(labelling: Labelling, size: int) -> Labels:
+    """This decodes the images once more than storing them does, since their places depend on it."""
+    blocks = ((rows, images) for rows, images, _ in labelling.images.pictures.blocks(size))
+    duplicates = find_duplicates(find_copies(blocks, len(labelling.labels.values)), labelling)
+    duplicates.report(labelling.images.describe, dropped=True)
+    return duplicates.without_duplicates(labelling.labels)
+
+
+def _report_duplicates(labelling: Labelling, store: Store) -> None:
+    count = len(labelling.labels.values)
+
+    def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for rows in np.array_split(np.arange(count), math.ceil(count / _IMAGES_AT_ONCE)):
+            yield rows, store.images(rows)
+
+    duplicates = find_duplicates(find_copies(blocks(), count), labelling)
+    duplicates.report(labelling.images.describe, dropped=False)
 
 
 def _note_darkness(store: Store) -> None:
     pixels, _ = store.training_pixels("test")
-    if (brightest := pixels[:64].max()) <= _DARK:  # they are stored in a random order
+    brightest = pixels[:_IMAGES_AT_ONCE].max()  # they are stored in a random order
+    if brightest <= _DARK:
         note(
             f"The images are nearly black: the brightest pixel of a sample is {brightest} of 255. If they "
             "hold 0 and 1, or 12 bits in 16, scale them to their type's full range and add them again."

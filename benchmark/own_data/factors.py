@@ -1,6 +1,9 @@
 """Turning a column of labels into a factor and its levels."""
 
 import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import replace
 from numbers import Integral
 
 import numpy as np
@@ -11,62 +14,182 @@ from ..progress import note
 from .numbers import MISSING, numbers_in
 from .table import LabelTable
 
+NO_LABEL = -1
 DEFAULT_BINS = 10
 MAX_BINS = 1_000
 _EXACT_INTEGERS = 2**53
+_EXAMPLES_SHOWN = 5
+# Excel's and LibreOffice's errors in any language: #DIV/0!, #WERT!, #NAME?, #N/A, Err:502, ########.
+_SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\da-z][^\sa-z]*[!?]|#(N/?[AVD]|Н/Д|ERROR)|#{6,}|Err:\d{3}")
 
 
-def factor_of(table: LabelTable, column: str, bins: int | None, keep_case: bool) -> tuple[Factor, np.ndarray]:
-    """The factor, and each row's level (-1 for none).
+def factor_of(
+    table: LabelTable, column: str, bins: int | None = None, keep_case: bool = False, as_text: bool = False
+) -> tuple[Factor, np.ndarray]:
+    """The factor, and each row's level (`NO_LABEL` for none).
 
     Text and whole numbers are levels as they stand. Other numbers are binned if they have many values.
     """
     if bins is not None and not (isinstance(bins, Integral) and 2 <= bins <= MAX_BINS):
         raise InputError(f"'{column}' can be cut into 2 to {MAX_BINS:,} bins, not {bins!r}.")
+    if bins is not None and as_text:
+        raise InputError(f"'{column}' is given to both --bins and --as-text. Choose one.")
+    if as_text or (column in table.class_columns and bins is None and not _are_numbered(table, column)):
+        return text_factor(table, column, keep_case)
+
+    table = _without_spreadsheet_errors(table, column)
     numbers = numbers_in(table, column, required=bins is not None)
     if numbers is None:
         return text_factor(table, column, keep_case)
-    known = ~np.isnan(numbers)
-    distinct, levels = np.unique(numbers[known], return_inverse=True)
+    distinct = np.unique(numbers[~np.isnan(numbers)])
     whole = bool((distinct % 1 == 0).all())
-    if bins or (not whole and len(distinct) > DEFAULT_BINS):
-        return _binned(column, numbers, bins or DEFAULT_BINS)
-    if whole and np.abs(distinct).max() >= _EXACT_INTEGERS:  # long identifiers, which floats would merge
-        return text_factor(table, column, keep_case)
-    values = np.full(len(numbers), -1, np.int32)
-    values[known] = levels
-    return Factor(column, tuple(f"{number + 0.0:.15g}" for number in distinct)), values
+    if bins is None and whole and np.abs(distinct).max() >= _EXACT_INTEGERS:
+        return text_factor(table, column, keep_case)  # long identifiers, which floats would merge
+
+    _note_words_for_missing(table, column, numbers)
+    if bins is None and not whole and len(distinct) > DEFAULT_BINS:
+        bins = DEFAULT_BINS
+        note(
+            f"The {len(distinct):,} numbers in '{column}' are cut into {bins} bins. --bins sets how many, "
+            "and --as-text keeps each as a level."
+        )
+    if bins is not None:
+        return _binned_factor(column, numbers, bins)
+    return _number_factor(table, column, numbers)
 
 
-def _binned(column: str, numbers: np.ndarray, bins: int) -> tuple[Factor, np.ndarray]:
+def _are_numbered(table: LabelTable, column: str) -> bool:
+    """Whether the names of classes are whole numbers, no two of them equal."""
+    names = set(table.columns[column]) - {""}
+    if not all(re.fullmatch(r"-?[0-9]{1,15}", name) for name in names):
+        return False
+    return len(set(map(int, names))) == len(names)
+
+
+def is_spreadsheet_error(cell: str) -> bool:
+    return _SPREADSHEET_ERROR.fullmatch(cell) is not None
+
+
+def _without_spreadsheet_errors(table: LabelTable, column: str) -> LabelTable:
+    cells = table.columns[column]
+    errors = {cell for cell in set(cells) if is_spreadsheet_error(cell)}
+    if not errors:
+        return table
+    note(f"In '{column}', spreadsheet errors count as no label: {_counted(table, column, errors)}.")
+    return replace(table, columns={column: ["" if cell in errors else cell for cell in cells]})
+
+
+def _note_words_for_missing(table: LabelTable, column: str, numbers: np.ndarray) -> None:
+    cells = table.columns[column]
+    words = {cells[row] for row in np.flatnonzero(np.isnan(numbers))} - {""}
+    if words:
+        note(
+            f"Among the numbers in '{column}', these count as no label: {_counted(table, column, words)}. "
+            "--as-text makes them levels."
+        )
+
+
+def _counted(table: LabelTable, column: str, wanted: Collection[str]) -> str:
+    """Such as "'NA' (3, first at line 7 of labels.csv)"."""
+    cells = table.columns[column]
+    counts = Counter(cell for cell in cells if cell in wanted)
+    return some(f"{cell!r} ({counts[cell]:,}, first at {table.places[cells.index(cell)]})" for cell in counts)
+
+
+def some(examples: Iterable[str], separator: str = ", ") -> str:
+    """The first few of `examples`, and how many more there are."""
+    examples = list(examples)
+    shown = separator.join(examples[:_EXAMPLES_SHOWN])
+    if len(examples) > _EXAMPLES_SHOWN:
+        return f"{shown} and {len(examples) - _EXAMPLES_SHOWN:,} more"
+    return shown
+
+
+def note_merged(column: str, level_of: Mapping[str, Hashable], flag: str) -> None:
+    """Name the spellings that became one level, and the `flag` that keeps them apart."""
+    spellings = defaultdict(list)
+    for spelling, level in level_of.items():
+        spellings[level].append(repr(spelling))
+    merged = [" = ".join(same) for same in spellings.values() if len(same) > 1]
+    if merged:
+        note(f"In '{column}', these spellings are merged: {some(merged, '; ')}. {flag} keeps them apart.")
+
+
+def _number_factor(table: LabelTable, column: str, numbers: np.ndarray) -> tuple[Factor, np.ndarray]:
+    labelled = ~np.isnan(numbers)
+    distinct, levels = np.unique(numbers[labelled], return_inverse=True)
+    values = np.full(len(numbers), NO_LABEL, np.int32)
+    values[labelled] = levels
+    cells = table.columns[column]
+    note_merged(column, {cells[row]: values[row] for row in np.flatnonzero(labelled)}, "--as-text")
+
+    distinct += 0.0  # turns -0 into 0
+    names = [f"{number:.15g}" for number in distinct]
+    if len(set(names)) < len(names):
+        names = [repr(number) for number in distinct.tolist()]
+        note(f"In '{column}', some levels differ only after 15 digits. If they are meant as one, round them.")
+    return Factor(column, tuple(names)), values
+
+
+def _binned_factor(column: str, numbers: np.ndarray, bins: int) -> tuple[Factor, np.ndarray]:
     edges = np.linspace(np.nanmin(numbers), np.nanmax(numbers), bins + 1)
-    digits = next((count for count in range(3, 16) if len({f"{edge:.{count}g}" for edge in edges}) > bins), 3)
-    marks = [f"{float(f'{edge:.{digits}g}'):.15g}" for edge in edges]
+    marks = _rounded_edges(edges)
     levels = tuple(f"{marks[level]} to {marks[level + 1]}" for level in range(bins))
     return Factor(column, levels), equal_width_bins(numbers, bins)
 
 
+def _rounded_edges(edges: np.ndarray) -> list[str]:
+    """The edges with the fewest digits, from 3, that tell them apart."""
+
+    def rounded(digits: int) -> list[str]:
+        numbers = [float(f"{edge:.{digits}g}") for edge in edges]
+        return [f"{number:.15g}" for number in numbers]  # 1200, not 1.2e+03
+
+    for digits in range(3, 16):
+        if len(set(rounded(digits))) == len(edges):
+            return rounded(digits)
+    return rounded(3)
+
+
 def text_factor(table: LabelTable, column: str, keep_case: bool) -> tuple[Factor, np.ndarray]:
+    """The factor whose levels are the column's texts, and each row's level."""
     cells = table.columns[column]
-    folded = {cell: cell if keep_case else cell.lower() for cell in dict.fromkeys(cells) if cell}
-    levels = sorted(set(folded.values()), key=_natural)
-    if len(levels) < len(folded):
-        note(f"In '{column}', labels that differ only in letter case are one level (--keep-case parts them).")
-    spellings: dict[str, str] = {}
-    for level in levels:
-        if (letters := re.sub(r"[\W_]", "", level)) and spellings.setdefault(letters, level) != level:
-            note(f"In '{column}', {spellings[letters]!r} and {level!r} are two levels. Is one a slip?")
-        if level.lower() in MISSING - {"none"}:
-            note(
-                f"In '{column}', {level!r} is a level like any other. If it means no label, empty its cells."
-            )
+    level_of = text_levels(column, cells, keep_case)
+    levels = natural_order(level_of.values())
+    _note_likely_slips(column, levels)
     codes = {level: code for code, level in enumerate(levels)}
-    return Factor(column, tuple(levels)), np.array(
-        [codes[folded[cell]] if cell else -1 for cell in cells], np.int32
-    )
+    values = [codes[level_of[cell]] if cell else NO_LABEL for cell in cells]
+    return Factor(column, tuple(levels)), np.array(values, np.int32)
 
 
-def _natural(text: str) -> tuple[list, str]:
-    """Sorts item2 before item10."""
-    parts = re.split("([0-9]{1,18})", text)
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], text
+def text_levels(column: str, texts: Iterable[str], keep_case: bool) -> dict[str, str]:
+    """The level of each text that is not empty."""
+    spellings = [text for text in dict.fromkeys(texts) if text]
+    level_of = {text: text if keep_case else text.lower() for text in spellings}
+    note_merged(column, level_of, "--keep-case")
+    return level_of
+
+
+def _note_likely_slips(column: str, levels: list[str]) -> None:
+    first_with_letters: dict[str, str] = {}
+    slips = []
+    for level in levels:
+        letters = re.sub(r"[\W_]", "", level)
+        first = first_with_letters.setdefault(letters, level)
+        if letters and first != level:
+            slips.append(f"{first!r} and {level!r}")
+        if level.lower() in MISSING - {"none"}:
+            note(f"In '{column}', {level!r} is a level like any other. If it means no label, empty it.")
+    if slips:
+        note(f"In '{column}', {some(slips, '; ')} are two levels. Is one a slip?")
+
+
+def natural_order(texts: Iterable[str]) -> list[str]:
+    """The distinct texts, with item2 before item10."""
+
+    def key(text: str) -> tuple[list, str]:
+        parts: list = re.split("([0-9]{1,18})", text)
+        parts[1::2] = map(int, parts[1::2])
+        return parts, text
+
+    return sorted(set(texts), key=key)

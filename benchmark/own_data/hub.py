@@ -1,5 +1,8 @@
-"""Images and labels from Hugging Face `datasets`: an id on the Hub, or a folder."""
+"""Images and labels that the `datasets` library reads: an id on the Hub, or a folder of Parquet or Arrow."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -7,68 +10,94 @@ from typing import IO, Any
 from ..data.entries import SourceFile, in_memory
 from ..errors import InputError, RunError, unknown
 from ..progress import note
+from .folders import Folder
+from .images import FilePictures, LabelledPictures
 from .splits import SPLIT_COLUMN, usual_splits
-from .table import LabelTable, table_of
+from .table import column_key, table_of
+
+_SAVED_TO_DISK = ("state.json", "dataset_dict.json")
 
 
-def read_dataset(
-    source: str, config: str | None, image_column: str | None
-) -> tuple[list[SourceFile], LabelTable]:
-    """The images of the splits and their plain columns, among them `split` if there are several."""
+def holds_dataset(folder: Folder) -> bool:
+    """Whether a folder's images are inside data files, and not files of their own."""
+    if not folder.path.is_dir():
+        return False
+    names = [file.name.lower() for file in folder.other_files]
+    if not folder.images:
+        return any(name.endswith((".parquet", ".arrow", ".tar", ".json", ".jsonl", ".csv")) for name in names)
+    # A repository may keep pictures for its card beside the data.
+    return any(name.endswith(".arrow") for name in names) or any(map(_embeds_images, folder.other_files))
+
+
+def _embeds_images(file: SourceFile) -> bool:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    if not file.name.lower().endswith(".parquet"):
+        return False
+    with _explain_failure(file.path):
+        types = pq.read_schema(file.path).types
+    return any(pa.types.is_struct(each) and each.get_field_index("bytes") >= 0 for each in types)
+
+
+def read_dataset(source: str | Folder, config: str | None, image_column: str | None) -> LabelledPictures:
+    """The images of the splits and their columns of labels, among them `split` if there are several."""
     import datasets
 
-    parts = _load(source, config)
-    kept = usual_splits(parts) or parts
-    if others := [split for split in parts if split not in kept]:
-        note(f"Splits other than train, val and test are left out: {', '.join(others)}")
-    parts = {split: parts[split] for split in kept}
-    features = next(iter(parts.values())).features
-    pictures = [name for name, feature in features.items() if isinstance(feature, datasets.Image)]
-    if image_column and image_column not in pictures:
-        raise unknown("image column", image_column, pictures)
-    if not image_column and len(pictures) != 1:
-        found = f"the image columns {', '.join(pictures)}. Pick one with --file-column"
-        raise InputError(f"{source} has {found if pictures else 'no column of images. Check the data set'}.")
-    image_column = image_column or pictures[0]
-    plain = {
-        name: kind
-        for name, kind in features.items()
-        if isinstance(kind, datasets.Value | datasets.ClassLabel)
-    }
-    entries: list[SourceFile] = []
-    columns: dict[str, list] = {name: [] for name in plain}
+    name = str(source.path) if isinstance(source, Folder) else source
+    with _explain_failure(name):
+        loaded = (
+            _load_folder(source, config)
+            if isinstance(source, Folder)
+            else datasets.load_dataset(name, config)
+        )
+    parts = _usual_parts(loaded)
+    image_column = _image_column(next(iter(parts.values())).features, image_column, name)
+
+    images: list[SourceFile] = []
+    places: list[str] = []
+    splits: list[str] = []
+    columns: dict[str, list] = {}
+    class_columns, nested_columns, unread_columns = set(), set(), set()
     for split, part in sorted(parts.items()):
-        files = part.select_columns(image_column).cast_column(image_column, datasets.Image(decode=False))
-        entries += [
-            SourceFile(
-                f"image {row} of the {split} split of {source}", partial(_open, files, image_column, row)
-            )
-            for row in range(len(part))
-        ]
-        for name, kind in plain.items():
-            values = (
-                part.with_format("arrow")[name].to_pylist() if name in part.features else [None] * len(part)
-            )
-            if isinstance(kind, datasets.ClassLabel):
-                values = [None if value is None or value < 0 else kind.names[value] for value in values]
-            columns[name] += values
-    if len(parts) > 1 and SPLIT_COLUMN not in map(str.lower, columns):
-        columns[SPLIT_COLUMN] = [split for split, part in sorted(parts.items()) for _ in range(len(part))]
-    return entries, table_of(columns, source)
+        part_places = [f"row {row:,} of the {split} split of {name}" for row in range(len(part))]
+        part_images = _image_files(part, image_column, part_places)
+        flat = part.remove_columns(image_column).flatten()
+        for column, feature in flat.features.items():
+            values = _labels(flat, column, feature)
+            if values is None:
+                unread_columns.add(column)
+                continue
+            columns.setdefault(column, [None] * len(places)).extend(values)
+            if isinstance(feature, datasets.ClassLabel):
+                class_columns.add(column_key(column))
+            if column not in part.features:
+                nested_columns.add(column_key(column))
+        images += part_images
+        places += part_places
+        splits += [split] * len(part)
+        for values in columns.values():  # a split may lack a column
+            values += [None] * (len(places) - len(values))
+
+    if unread_columns:
+        note(f"Columns that hold no labels are left out: {', '.join(sorted(unread_columns))}")
+    if not columns:
+        raise InputError(f"{name} has no column of labels. Check the data set, and --config.")
+    if len(parts) > 1 and SPLIT_COLUMN not in map(column_key, columns):
+        columns[SPLIT_COLUMN] = splits
+    table = replace(
+        table_of(columns, name),
+        places=places,
+        class_columns=frozenset(class_columns),
+        optional_columns=frozenset(nested_columns),
+    )
+    return LabelledPictures(FilePictures(images), table)
 
 
-def _load(source: str, config: str | None) -> dict[str, Any]:
-    import datasets
-
-    folder = Path(source).expanduser()
-    counted = datasets.config.HF_UPDATE_DOWNLOAD_COUNTS
-    # The library reports each load to its makers; a local folder needs no network.
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = counted and not folder.is_dir()
+@contextmanager
+def _explain_failure(source: str) -> Iterator[None]:
     try:
-        if any((folder / name).exists() for name in ("state.json", "dataset_dict.json")):
-            loaded = datasets.load_from_disk(str(folder))
-        else:
-            loaded = datasets.load_dataset(str(folder) if folder.is_dir() else source, config)
+        yield
     except ConnectionError as error:
         raise RunError(
             f"Could not reach {source} ({error}). Check the network, or give a local copy."
@@ -76,20 +105,120 @@ def _load(source: str, config: str | None) -> dict[str, Any]:
     except Exception as error:  # the library has no common class for its errors
         cause = " ".join(str(error.__cause__ or error).split())[:400]
         raise InputError(f"Could not load {source}: {cause} Check the id or folder, and --config.") from None
+
+
+def _load_folder(folder: Folder, config: str | None) -> Any:
+    import datasets
+
+    if any((folder.path / name).exists() for name in _SAVED_TO_DISK):
+        return datasets.load_from_disk(str(folder.path))
+    # The library reports each load to its makers; a local folder needs no network.
+    counted = datasets.config.HF_UPDATE_DOWNLOAD_COUNTS
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    try:
+        builder = datasets.load_dataset_builder(str(folder.path), config)
+        files = {str(split): list(paths) for split, paths in builder.config.data_files.items()}
+        _note_unread_files(folder, files)
+        if builder.name == "parquet" and _features_differ(files):
+            # Loaded together, every split would get the class names of the first.
+            return {split: datasets.Dataset.from_parquet(paths) for split, paths in files.items()}
+        return datasets.load_dataset(str(folder.path), config)
     finally:
         datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = counted
-    return (
-        {str(split): part for split, part in loaded.items()}
-        if isinstance(loaded, dict)
-        else {"train": loaded}
+
+
+def _features_differ(files: dict[str, list[str]]) -> bool:
+    import datasets
+    import pyarrow.parquet as pq
+
+    first, *others = (
+        datasets.Features.from_arrow_schema(pq.read_schema(paths[0])) for paths in files.values()
     )
+    return any(features != first for features in others)
 
 
-def _open(files: Any, column: str, row: int) -> IO[bytes]:
+def _note_unread_files(folder: Folder, files: dict[str, list[str]]) -> None:
+    """The library picks files by the words in their names, and passes over the others in silence."""
+    read = {Path(path) for paths in files.values() for path in paths}
+    suffixes = {path.suffix for path in read}
+    found = [Path(file.path) for file in (*folder.images, *folder.other_files)]
+    resolved = {path.resolve() for path in read}
+    if unread := [path for path in found if path.suffix in suffixes and path.resolve() not in resolved]:
+        note(f"Files in no split of this configuration are left out: {len(unread):,}, such as {unread[0]}")
+
+
+def _usual_parts(loaded: Any) -> dict[str, Any]:
+    """The splits for train, val and test; all splits if there are no such."""
+    if not isinstance(loaded, dict):
+        return {"train": loaded}
+    parts = {str(split): part for split, part in loaded.items()}
+    kept = usual_splits(parts) or list(parts)
+    if others := [f"{split} ({len(parts[split]):,} images)" for split in parts if split not in kept]:
+        note(f"Splits other than train, val and test are left out: {', '.join(others)}")
+    return {split: parts[split] for split in kept}
+
+
+def _image_column(features: Any, asked: str | None, source: str) -> str:
+    import datasets
+
+    found = [name for name, feature in features.items() if isinstance(feature, datasets.Image)]
+    if asked:
+        if asked not in found:
+            raise unknown("image column", asked, found)
+        return asked
+    if not found:
+        raise InputError(f"{source} has no column of images. Check the data set.")
+    if len(found) > 1:
+        raise InputError(f"{source} has the image columns {', '.join(found)}. Pick one with --file-column.")
+    return found[0]
+
+
+def _image_files(part: Any, column: str, places: list[str]) -> list[SourceFile]:
+    """Each image of a split, called by the file that it came from where that is known."""
+    import datasets
+
+    encoded = part.select_columns(column).cast_column(column, datasets.Image(decode=False))
+    paths = encoded.with_format("arrow")[:].flatten()[f"{column}.path"].to_pylist()
+    files = []
+    for row, (path, place) in enumerate(zip(paths, places, strict=True)):
+        name = f"{path} ({place})" if path else f"The image in {place}"
+        files.append(SourceFile(name, partial(_open_image, encoded, column, row)))
+    return files
+
+
+def _open_image(encoded: Any, column: str, row: int) -> IO[bytes]:
     from datasets.utils.file_utils import xopen
 
-    image = files[row][column] or {"bytes": b""}
+    image = encoded[row][column]
+    if image is None:
+        return in_memory(b"")
     if image["bytes"] is not None:
         return in_memory(image["bytes"])
     with xopen(image["path"], "rb") as file:  # the path may lead into an archive
         return in_memory(file.read())
+
+
+def _labels(part: Any, column: str, feature: Any) -> list | None:
+    """A column's values, or lists of them, with this split's own class names. None if they are no labels."""
+    import datasets
+
+    is_list = isinstance(feature, list) or hasattr(feature, "feature")
+    item = feature
+    if is_list:
+        item = feature[0] if isinstance(feature, list) else feature.feature
+    if not isinstance(item, datasets.Value | datasets.ClassLabel):
+        return None
+    values = part.select_columns(column).with_format("arrow")[:][column].to_pylist()
+    if isinstance(item, datasets.Value):
+        return values
+
+    def class_name(number: int | None) -> str | None:
+        if number is None or number < 0:
+            return None
+        if number >= len(item.names):
+            raise InputError(f"'{column}' has class {number}, but only {len(item.names)} names. Add them.")
+        return item.names[number]
+
+    if is_list:
+        return [None if numbers is None else list(map(class_name, numbers)) for numbers in values]
+    return list(map(class_name, values))

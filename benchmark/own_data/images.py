@@ -13,59 +13,109 @@ from ..data.parallel import parallel_map
 from ..data.pictures import as_rgb, check_size, open_picture, resized, to_bytes
 from ..data.writer import Block
 from ..errors import InputError
+from .table import LabelTable
 
 _CHANNELS = (1, 3, 4)
 
 
 class Pictures(Protocol):
-    def picture(self, row: int) -> Image.Image: ...
+    """Images in the order of a label table's rows."""
 
-    def blocks(self, size: int) -> Iterator[Block]: ...
+    def picture(self, row: int) -> Image.Image:
+        """One image at its own size."""
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        """All images, `size` pixels square."""
+
+    def take(self, rows: Sequence[int]) -> "Pictures":
+        """The images of these rows alone."""
+
+
+@dataclass(frozen=True)
+class LabelledPictures:
+    """What every way in comes to: images, a row of labels for each, and file names if they have any."""
+
+    pictures: Pictures
+    table: LabelTable
+    names: Sequence[str] | None = None
+
+    def take(self, rows: Sequence[int]) -> "LabelledPictures":
+        names = None if self.names is None else [self.names[row] for row in rows]
+        return LabelledPictures(self.pictures.take(rows), self.table.take(rows), names)
+
+    def describe(self, row: int) -> str:
+        """What messages call an image."""
+        return self.table.places[row] if self.names is None else self.names[row]
 
 
 @dataclass(frozen=True)
 class FilePictures:
-    entries: Sequence[SourceFile]
+    files: Sequence[SourceFile]
 
     def picture(self, row: int) -> Image.Image:
-        return open_picture(self.entries[row].read(), self.entries[row])
+        return open_picture(self.files[row].read(), self.files[row])
 
     def blocks(self, size: int) -> Iterator[Block]:
-        def prepare(content: bytes, entry: SourceFile) -> np.ndarray:
-            return resized(as_rgb(open_picture(content, entry), entry), size)
+        def prepare(content: bytes, file: SourceFile) -> np.ndarray:
+            picture = open_picture(content, file)
+            return resized(as_rgb(picture, file), size)
 
-        return decoded_blocks(dict(enumerate(self.entries)), prepare)
+        return decoded_blocks(dict(enumerate(self.files)), prepare)
+
+    def take(self, rows: Sequence[int]) -> "FilePictures":
+        return FilePictures([self.files[row] for row in rows])
 
 
 @dataclass(frozen=True)
 class ArrayPictures:
-    images: Any  # indexed by row: arrays, tensors or Pillow images
+    images: Any  # arrays, tensors or Pillow images
+    indices: Sequence[int]  # each row's index in `images`
 
     def picture(self, row: int) -> Image.Image:
-        return _picture(self.images[row], f"Image {row}")
+        index = self.indices[row]
+        return _as_picture(self.images[index], f"Image {index}")
 
     def blocks(self, size: int) -> Iterator[Block]:
+        def batches() -> Iterator[dict[int, Any]]:
+            # The user's container is indexed on this thread alone.
+            all_rows = range(len(self.indices))
+            for start in all_rows[::FILES_A_BLOCK]:
+                rows = all_rows[start : start + FILES_A_BLOCK]
+                yield {row: self.images[self.indices[row]] for row in rows}
+
         def convert(batch: dict[int, Any]) -> Block:
             pixels, sums = [], []
             for row, image in batch.items():
-                picture = _picture(image, f"Image {row}")
+                picture = _as_picture(image, f"Image {self.indices[row]}")
                 pixels.append(resized(picture, size))
-                sums.append(checksums([str(picture.size).encode() + picture.tobytes()]))
+                content = str(picture.size).encode() + picture.tobytes()
+                sums.append(checksums([content]))
             return np.array(list(batch)), np.stack(pixels), np.concatenate(sums)
 
-        rows = range(len(self.images))
-        # The user's container is indexed on this thread alone.
-        batches = (
-            {row: self.images[row] for row in rows[start : start + FILES_A_BLOCK]}
-            for start in rows[::FILES_A_BLOCK]
-        )
-        return parallel_map(convert, batches)
+        return parallel_map(convert, batches())
+
+    def take(self, rows: Sequence[int]) -> "ArrayPictures":
+        return ArrayPictures(self.images, [self.indices[row] for row in rows])
 
 
-def _picture(image: Any, name: str) -> Image.Image:
+def _as_picture(image: Any, name: str) -> Image.Image:
+    """An array, a tensor or a Pillow image as upright RGB."""
     if isinstance(image, Image.Image):
-        check_size(*image.size, name)
-        return as_rgb(ImageOps.exif_transpose(image) or image, name)
+        check_size(image.width, image.height, name)
+        upright = ImageOps.exif_transpose(image) or image
+        return as_rgb(upright, name)
+    pixels = _channels_last(image, name)
+    height, width = pixels.shape[:2]
+    check_size(width, height, name)
+    if pixels.dtype != np.uint8:
+        pixels = to_bytes(pixels, _white(pixels.dtype), name)
+    if pixels.ndim == 3 and pixels.shape[2] == 1:
+        pixels = pixels[..., 0]
+    return as_rgb(Image.fromarray(pixels), name)
+
+
+def _channels_last(image: Any, name: str) -> np.ndarray:
+    """Numbers of shape [height, width] or [height, width, channels]."""
     try:
         pixels = np.asarray(image.detach().cpu() if hasattr(image, "detach") else image)
     except (TypeError, ValueError) as error:
@@ -73,13 +123,18 @@ def _picture(image: Any, name: str) -> Image.Image:
     if pixels.ndim == 3 and pixels.shape[2] not in _CHANNELS and pixels.shape[0] in _CHANNELS:
         pixels = pixels.transpose(1, 2, 0)
     is_image = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in _CHANNELS)
-    if not is_image or not pixels.size or pixels.dtype.kind not in "biuf":
+    if not is_image or pixels.size == 0 or pixels.dtype.kind not in "biuf":
         raise InputError(
             f"{name} is {pixels.dtype} of shape {pixels.shape}. An image is numbers of shape "
             "[height, width], with 1, 3 or 4 channels first or last if any."
         )
-    check_size(pixels.shape[1], pixels.shape[0], name)
-    if pixels.dtype != np.uint8:
-        top = 65_535 if pixels.dtype == np.uint16 else 1 if pixels.dtype.kind in "bf" else 255
-        pixels = to_bytes(pixels, top, name)
-    return as_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels), name)
+    return pixels
+
+
+def _white(dtype: np.dtype) -> int:
+    """The value of a white pixel."""
+    if dtype == np.uint16:
+        return 65_535
+    if dtype.kind in "bf":
+        return 1
+    return 255

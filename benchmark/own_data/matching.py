@@ -2,56 +2,61 @@
 
 import posixpath
 from collections import defaultdict
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Sequence
 
-from PIL import Image
-
-from ..data.entries import SourceFile, archive_entries, file_entry
-from ..data.finder import existing, is_archive, walk
+from ..data.entries import SourceFile
 from ..errors import InputError
 from ..progress import note
 from .table import LabelTable, clean
 
 _ROWS_SAMPLED = 300
+_MAX_CASE_TWINS = 9  # more matches than this are one name in many folders, and no matter of letter case
 
 
-class ImageFolder:
-    """The images in a folder or an archive, known by their paths below the folder that they all share."""
+def relative_names(files: Sequence[SourceFile]) -> list[str]:
+    """Each file's path below the folder that they all share."""
+    shared = posixpath.commonpath([posixpath.dirname(file.path) for file in files])
+    return [clean(file.path[len(shared) + 1 :]) for file in files]
 
-    def __init__(self, path: Path | str, stack: ExitStack) -> None:
-        self.path = existing(path)
-        if not self.path.is_dir() and not is_archive(file_entry(self.path)):
-            raise InputError(f"{self.path} is a file. Give the folder of images, or a zip or tar of it.")
-        found = walk(self.path) if self.path.is_dir() else archive_entries(file_entry(self.path), stack)
-        suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
-        self.entries = [entry for entry in found if posixpath.splitext(entry.name)[1].lower() in suffixes]
-        if not self.entries:
-            raise InputError(
-                f"Found no images (PNG, JPEG, TIFF and the like) in {self.path}. Check the path."
-            )
-        self.names = relative_names(self.entries)
-        self._by_file_name = defaultdict(list)
+
+class ImageIndex:
+    """The images at `place`, to be looked up by the ways in which a table may write their paths."""
+
+    def __init__(self, images: Sequence[SourceFile], place: object) -> None:
+        self.images = images
+        self.place = place
+        self.names = relative_names(images)
+        self._by_name = defaultdict(list)
         self._by_ending = defaultdict(list)
-        for index, entry in enumerate(self.entries):
+        for index, image in enumerate(images):
             for spelling in _with_and_without_suffix(self.names[index].lower()):
-                self._by_file_name[spelling].append(index)
-            for spelling in _with_and_without_suffix(clean(entry.path).lower()):
+                self._by_name[spelling].append(index)
+            for spelling in _with_and_without_suffix(clean(image.path).lower()):
                 for ending in _endings(spelling):
                     self._by_ending[ending].append(index)
 
     def candidates(self, cell: str) -> list[int]:
-        """The images that `cell` may name: their path ends with it, or it ends with their path."""
-        written = _normal(cell)
-        key = written.lower()
-        found = self._by_file_name.get(key) or self._by_ending.get(key)
-        found = found or next(filter(None, map(self._by_file_name.get, _endings(key))), [])
-        if len(found) in range(2, 10):  # files whose names differ only in case
-            return [index for index in found if self.names[index] == written] or found
+        """The images that `cell` may name: their path ends with it, or it ends with their name."""
+        written = _normal_path(cell)
+        found = self._look_up(written.lower())
+        if 1 < len(found) <= _MAX_CASE_TWINS:
+            same_case = [index for index in found if self.names[index] == written]
+            if same_case:
+                return same_case
         return found
 
+    def _look_up(self, path: str) -> list[int]:
+        if path in self._by_name:
+            return self._by_name[path]
+        if path in self._by_ending:
+            return self._by_ending[path]
+        for ending in _endings(path):
+            if ending in self._by_name:
+                return self._by_name[ending]
+        return []
 
-def _normal(cell: str) -> str:
+
+def _normal_path(cell: str) -> str:
     return posixpath.normpath(cell.replace("\\", "/")).lstrip("/")
 
 
@@ -60,81 +65,83 @@ def _with_and_without_suffix(path: str) -> tuple[str, str]:
 
 
 def _endings(path: str) -> list[str]:
+    """a/b/c, b/c and c."""
     parts = path.split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def relative_names(entries: list[SourceFile]) -> list[str]:
-    shared = len(posixpath.commonpath([posixpath.dirname(entry.path) for entry in entries])) + 1
-    return [clean(entry.path[shared:]) for entry in entries]
-
-
-def join(
-    folder: ImageFolder, table: LabelTable, file_column: str | None
+def match_rows(
+    index: ImageIndex, table: LabelTable, file_column: str | None
 ) -> tuple[list[SourceFile], LabelTable]:
-    """The images that the table names, in the order of their names, and its other columns in that order."""
-    column = table.find(file_column) if file_column else _file_column(folder, table)
-    row_of: dict[int, int] = {}
-    for row, cell in enumerate(table.columns[column]):
-        found = folder.candidates(cell)
+    """The image of each row, and the table without its column of file names."""
+    column = _named_file_column(table, file_column) if file_column else _likeliest_file_column(index, table)
+    cells = table.columns[column]
+    matches = []
+    for cell, place in zip(cells, table.places, strict=True):
+        found = index.candidates(cell)
         if not found:
-            missing = sum(not folder.candidates(each) for each in table.columns[column])
+            missing = [each for each in cells if not index.candidates(each)]
             raise InputError(
-                f"{folder.path} has no image {cell!r}, which {table.place(row)} names in '{column}' (rows "
-                f"without an image: {missing:,}). Add the files or delete those rows."
+                f"{index.place} has no image {cell!r}, which {place} names in '{column}' (rows without an "
+                f"image: {len(missing):,}). Add the files or delete those rows."
             )
         if len(found) > 1:
             raise InputError(
-                f"{cell!r} at {table.place(row)} may be {folder.names[found[0]]} or "
-                f"{folder.names[found[1]]}. Give its folder and suffix too."
+                f"{cell!r} at {place} may be {index.names[found[0]]} or {index.names[found[1]]}. Give its "
+                "folder and suffix too."
             )
-        if (earlier := row_of.setdefault(found[0], row)) != row:
-            raise InputError(
-                f"{folder.names[found[0]]} is listed twice: at {table.unit} {table.numbers[earlier]:,} and "
-                f"{table.place(row)}. Keep one row an image."
-            )
-    _note_other_folder(folder, table, {index: table.columns[column][row] for index, row in row_of.items()})
-    if unlisted := [name for index, name in enumerate(folder.names) if index not in row_of]:
-        note(f"Images with no row in {table.source} are left out: {len(unlisted):,}, such as {unlisted[0]}")
-    order = sorted(row_of, key=folder.names.__getitem__)
-    return [folder.entries[index] for index in order], table.take([row_of[index] for index in order], column)
+        matches.append(found[0])
+    _note_other_folder(index, table.source, cells, matches)
+    return [index.images[match] for match in matches], table.without(column)
 
 
-def _note_other_folder(folder: ImageFolder, table: LabelTable, cells: dict[int, str]) -> None:
+def _note_other_folder(index: ImageIndex, source: str, cells: list[str], matches: list[int]) -> None:
     """The folder may have been renamed, or test/0.png may have found train/0.png. Only the user can tell."""
-    for index, cell in cells.items():
-        depth = folder.names[index].count("/") + 2
-        written = _normal(cell).lower().split("/")
-        actual = clean(folder.entries[index].path).lower().split("/")
-        if len(written) >= depth and written[-depth] != actual[-depth]:
+    for cell, match in zip(cells, matches, strict=True):
+        image = index.images[match]
+        above_name = index.names[match].count("/") + 2  # counted from the path's end
+        written = _normal_path(cell).lower().split("/")
+        actual = clean(image.path).lower().split("/")
+        if len(written) >= above_name and written[-above_name] != actual[-above_name]:
             note(
-                f"{table.source} names another folder: {cell} is taken to be {folder.entries[index]}. Check "
-                "that these are the images that it describes."
+                f"{source} names another folder: {cell} is taken to be {image}. Check that these are the "
+                "images that it describes."
             )
             return
 
 
-def _file_column(folder: ImageFolder, table: LabelTable) -> str:
+def _named_file_column(table: LabelTable, name: str) -> str:
+    """Hugging Face calls the column `mask_file_name` "mask", and the column `file_name` "image"."""
+    spellings = [name, f"{name}_file_name"]
+    if name == "image":
+        spellings.append("file_name")
+    for spelling in spellings:
+        if column := table.get(spelling):
+            return column
+    return table.find(name)
+
+
+def _likeliest_file_column(index: ImageIndex, table: LabelTable) -> str:
     """The column that names the most images. A name with its suffix counts for more than a bare number."""
-    matches, scores = {}, {}
+    matches, named, with_suffix = {}, {}, {}
     for column, cells in table.columns.items():
         sample = cells[:_ROWS_SAMPLED]
-        matches[column] = [folder.candidates(cell)[:1] for cell in sample]
-        named = {cell: found[0] for cell, found in zip(sample, matches[column], strict=True) if found}
-        with_suffix = sum(
-            cell.lower().endswith(folder.names[index][-4:].lower()) for cell, index in named.items()
-        )
-        scores[column] = with_suffix, len(named)
-    best = max(scores, key=scores.__getitem__)
-    if not scores[best][1]:
+        matches[column] = [index.candidates(cell)[:1] for cell in sample]
+        pairs = zip(sample, matches[column], strict=True)
+        names = {cell: index.names[found[0]] for cell, found in pairs if found}
+        named[column] = len(names)
+        with_suffix[column] = sum(cell.lower().endswith(name[-4:].lower()) for cell, name in names.items())
+
+    best = max(table.columns, key=lambda column: (with_suffix[column], named[column]))
+    if named[best] == 0:
         raise InputError(
-            f"No column of {table.source} ({', '.join(table.columns)}) names images in {folder.path}, "
-            f"such as {folder.names[0]}. Check both paths, and that the table has a column of file names."
+            f"No column of {table.source} ({', '.join(table.columns)}) names images in {index.place}, such "
+            f"as {index.names[0]}. Check both paths, and that the table has a column of file names."
         )
-    for column in scores:
+    for column in table.columns:
         # Bare numbers match by chance, so only a clear lead settles it.
-        close = scores[column][0] == scores[best][0] and 2 * scores[column][1] > scores[best][1]
-        if close and matches[column] != matches[best]:
+        is_close = with_suffix[column] == with_suffix[best] and 2 * named[column] > named[best]
+        if is_close and matches[column] != matches[best]:
             raise InputError(
                 f"Both '{best}' and '{column}' of {table.source} name images. Pick one with --file-column."
             )

@@ -9,56 +9,74 @@ from .table import LabelTable
 
 # What tools write for a missing value. Among numbers they can mean nothing else.
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "none", "-", "?"}
-_NUMBER = (
-    r"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d+)(?:[{point}]\d*)?|[{point}]\d+)(?:e[+-]?\d+)?%?"
-)
-_NOTATIONS = {point: re.compile(_NUMBER.format(point=point, group=group)) for point, group in (".,", ",.")}
+_FEW_VALUES = 10
 
 
-def _number(cell: str, point: str) -> float | None:
-    if not _NOTATIONS[point].fullmatch(cell):
+def _notation(decimal_sign: str, thousands_sign: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands_sign} '’]\d{{3}})+"
+    with_whole_part = rf"(?:{grouped}|\d+)(?:[{decimal_sign}]\d*)?"
+    fraction = rf"[{decimal_sign}]\d+"
+    return re.compile(rf"[+-]?(?:{with_whole_part}|{fraction})(?:e[+-]?\d+)?%?")
+
+
+_NOTATIONS = {".": _notation(".", ","), ",": _notation(",", ".")}
+
+
+def parse_number(cell: str, decimal_sign: str) -> float | None:
+    """The number in a lower-case cell, or None if it holds none in this notation."""
+    if not _NOTATIONS[decimal_sign].fullmatch(cell):
         return None
-    return float(re.sub(rf"[^\de+{point}-]", "", cell).replace(point, "."))
+    bare = re.sub(rf"[^\de+{decimal_sign}-]", "", cell)
+    return float(bare.replace(decimal_sign, "."))
 
 
 def numbers_in(table: LabelTable, column: str, required: bool) -> np.ndarray | None:
-    """The column as floats, with NaN where it is empty, or None if it is text."""
+    """The column as floats, with NaN where it is empty. None if it is text, unless numbers are `required`."""
     cells = [cell.lower().replace("−", "-") for cell in table.columns[column]]
     distinct = [cell for cell in dict.fromkeys(cells) if cell not in MISSING]
-    readings = {point: {cell: _number(cell, point) for cell in distinct} for point in _NOTATIONS}
-    unread = {
-        point: [cell for cell, value in read.items() if value is None] for point, read in readings.items()
-    }
-    point = min(unread, key=lambda point: len(unread[point]))
-    if unread[point]:
+    if not distinct:
+        return None
+    readings = {sign: {cell: parse_number(cell, sign) for cell in distinct} for sign in _NOTATIONS}
+    words = {sign: [cell for cell in distinct if readings[sign][cell] is None] for sign in _NOTATIONS}
+    decimal_sign = min(words, key=lambda sign: len(words[sign]))
+
+    if words[decimal_sign]:
         # A stray word among many numbers is a slip, and would turn each of them into a level of its own.
-        if required or len(distinct) > 10 * len(unread[point]):
-            row = cells.index(unread[point][0])
-            raise InputError(
-                f"'{column}' holds numbers, but {table.place(row)} has {table.columns[column][row]!r}. "
-                "Correct it or empty the cell, and keep to one decimal sign. If the column is no factor, "
-                "name those that are with --factors."
-            )
+        if required or len(distinct) > _FEW_VALUES * len(words[decimal_sign]):
+            raise _stray_word(table, column, cells.index(words[decimal_sign][0]))
         return None
-    if not distinct or ("none" in cells and not required and len(distinct) <= 10):  # none, 1, 2 are levels
+    if "none" in cells and not required and len(distinct) <= _FEW_VALUES:  # none, 1 and 2 are levels
         return None
-    if not any(unread.values()) and readings["."] != readings[","]:
-        point = _settle(table, column, cells, [cell for cell in distinct if "." in cell or "," in cell])
-    numbers = np.array([readings[point].get(cell, np.nan) for cell in cells])
+    both_notations_fit = not any(words.values())
+    if both_notations_fit and readings["."] != readings[","]:
+        decimal_sign = _settle_decimal_sign(table, column, cells, distinct)
+
+    numbers = np.array([readings[decimal_sign].get(cell, np.nan) for cell in cells])
     if np.isinf(numbers).any():
-        raise InputError(
-            f"'{column}' is too large at {table.place(int(np.isinf(numbers).argmax()))}. Correct it."
-        )
+        row = int(np.isinf(numbers).argmax())
+        raise InputError(f"'{column}' is too large at {table.places[row]}. Correct it.")
     return numbers
 
 
-def _settle(table: LabelTable, column: str, cells: list[str], marked: list[str]) -> str:
+def _stray_word(table: LabelTable, column: str, row: int) -> InputError:
+    return InputError(
+        f"'{column}' holds numbers, but {table.places[row]} has {table.columns[column][row]!r}. Correct it "
+        "or empty the cell, and keep to one decimal sign. If the numbers are names, give the column to "
+        "--as-text. If it is no factor, name those that are with --factors."
+    )
+
+
+def _settle_decimal_sign(table: LabelTable, column: str, cells: list[str], distinct: list[str]) -> str:
     """The decimal sign of a column in which each sign is followed by three digits, as in 1,234."""
-    signs, usual = {sign for sign in ".," if any(sign in cell for cell in marked)}, ".,"[table.semicolons]
-    if signs == {usual} or (signs == {"."} and set(cells) - MISSING == set(marked)):
-        return signs.pop()
+    marked = [cell for cell in distinct if "." in cell or "," in cell]
+    signs = set("".join(marked)) & {".", ","}
+    usual_sign = "," if table.semicolons else "."
+    if signs == {usual_sign}:
+        return usual_sign
+    if signs == {"."} and marked == distinct:
+        return "."
     row = cells.index(marked[0])
     raise InputError(
-        f"{table.columns[column][row]!r} in '{column}', {table.place(row)}, may have a decimal sign or a "
+        f"{table.columns[column][row]!r} in '{column}', {table.places[row]}, may have a decimal sign or a "
         "thousands separator. Save the column without separators, or with four decimals."
     )

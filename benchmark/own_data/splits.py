@@ -1,8 +1,9 @@
 """Dividing a user's images into training, val and test."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,21 +11,32 @@ from ..counter import permutation
 from ..data.labels import choose_val
 from ..errors import InputError
 from ..progress import note
-from .factors import text_factor
+from .factors import is_spreadsheet_error, note_merged, text_factor
+from .numbers import MISSING
 from .table import LabelTable
 
 SPLIT_COLUMN = "split"
-_TRAIN, _TEST = {"train", "training"}, {"test", "testing"}
+_TRAIN = {"train", "training"}
 _VAL = {"val", "valid", "validation", "dev", "eval", "evaluation"}
-_WORDS = _TRAIN | _VAL | _TEST
+_TEST = {"test", "testing"}
+SPLIT_WORDS = _TRAIN | _VAL | _TEST
+_WITHHELD = MISSING | {"-1", "-1.0", "[]"}
 _WHOLE_NUMBER = re.compile(r"^0*(\d+?)(?:[.,]0+)?$")
+
+
+class SplitRows(NamedTuple):
+    train: np.ndarray
+    val: np.ndarray  # a part of `train`
+    test: np.ndarray
 
 
 def usual_splits(names: Collection[str]) -> list[str]:
     """Those of `names` that say train, val or test, provided that they hold train and another."""
-    usual = [name for name in names if name.lower() in _WORDS]
-    words = set(map(str.lower, usual))
-    return usual if words & _TRAIN and words - _TRAIN else []
+    usual = [name for name in names if name.lower() in SPLIT_WORDS]
+    words = {name.lower() for name in usual}
+    if words & _TRAIN and words - _TRAIN:
+        return usual
+    return []
 
 
 def names_splits(table: LabelTable, column: str) -> bool:
@@ -37,10 +49,15 @@ def split_column(table: LabelTable, asked: str | None) -> str | None:
     """The column that decides the split, if any. One that seems meant to is never passed over in silence."""
     column = table.find(asked) if asked else SPLIT_COLUMN
     _refuse_stray_split(table, column)
-    if asked or names_splits(table, column):
+    if asked:
+        return column
+    if column in table.optional_columns:
+        note("Images are split at random, not by their folders. To follow those, give `--split-by split`.")
+    elif names_splits(table, column):
         return column
     for other, cells in table.columns.items():
-        if names_splits(table, other) or (other == SPLIT_COLUMN and len(set(cells)) > 1):
+        seems_meant = names_splits(table, other) or (other == SPLIT_COLUMN and len(set(cells)) > 1)
+        if seems_meant and other not in table.optional_columns:
             note(f"Images are split at random, not by '{other}'. To split by it, give it as --split-by.")
     return None
 
@@ -48,50 +65,96 @@ def split_column(table: LabelTable, asked: str | None) -> str | None:
 def _refuse_stray_split(table: LabelTable, column: str) -> None:
     """A column with train and a stray word would count as any groups, and its train rows might be tested."""
     cells = table.columns.get(column, [])
-    words = set(map(str.lower, cells)) - {""}
-    # Elsewhere, and among many values, a train may be a vehicle.
-    meant = usual_splits(words) or (words & _TRAIN and (column == SPLIT_COLUMN or len(words) == 2))
-    if meant and (stray := words - _WORDS):
+    words = {cell.lower() for cell in cells} - {""}
+    stray = words - SPLIT_WORDS
+    if not stray or not words & _TRAIN:
+        return
+    # In another column, and among many values, a train may be a vehicle.
+    if column == SPLIT_COLUMN or len(words) == 2 or usual_splits(words):
         row = next(row for row, cell in enumerate(cells) if cell.lower() in stray)
         raise InputError(
-            f"'{column}' names splits, but {table.place(row)} has {cells[row]!r}. Write train, val or test "
+            f"'{column}' names splits, but {table.places[row]} has {cells[row]!r}. Write train, val or test "
             "in each row, or give --split-by another column."
         )
 
 
+def rows_outside_withheld_splits(table: LabelTable, column: str, tested: Sequence[str]) -> list[int]:
+    """All rows but those of a test split whose labels are withheld, and of a val split that is no better."""
+    words = [cell.lower() for cell in table.columns[column]]
+    left_out: set[str] = set()
+    for name, split_words in (("test", _TEST), ("val", _VAL)):
+        rows = [row for row, word in enumerate(words) if word in split_words]
+        if not rows:
+            continue
+        withheld = [each for each in tested if _is_withheld(table.columns[each], rows)]
+        if len(tested) - len(withheld) >= min(len(tested), 2):  # enough for a task
+            if left_out:
+                note("The val split is tested in its place.")
+            break
+        note(
+            f"The {name} split of {table.source} has no labels for '{withheld[0]}', so its {len(rows):,} "
+            "images are left out."
+        )
+        left_out |= split_words
+    else:
+        note("With no labelled split to test on, the training images are split at random.")
+    return [row for row, word in enumerate(words) if word not in left_out]
+
+
+def _is_withheld(cells: list[str], rows: list[int]) -> bool:
+    """Whether these rows hold nothing, or one placeholder such as -1."""
+    values = {cells[row].lower() for row in rows} - {""}
+    return len(values) <= 1 and values <= _WITHHELD
+
+
 def split_rows(
-    table: LabelTable, column: str | None, fraction: float, keep_case: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    table: LabelTable, column: str | None, test_fraction: float, keep_case: bool, as_text: bool
+) -> SplitRows:
     """The rows of train, val and test. Rows that agree in `column` stay together."""
-    if not 0 < fraction < 1:
-        raise InputError(f"The test fraction must lie between 0 and 1, not {fraction}.")
     if column is None:
-        return _divide(_test_groups(np.arange(len(table)), fraction), None)
-    if "" in table.columns[column]:
-        place = table.place(table.columns[column].index(""))
-        raise InputError(f"The split is by '{column}', which is empty at {place}. Fill it in.")
+        is_test = _choose_test(np.arange(len(table)), test_fraction)
+        return _with_val(is_test, None)
+    for cell, place in zip(table.columns[column], table.places, strict=True):
+        if not cell or is_spreadsheet_error(cell):
+            raise InputError(
+                f"The split is by '{column}', which is {cell or 'empty'} at {place}. Fill it in."
+            )
     if names_splits(table, column):
         words = [cell.lower() for cell in table.columns[column]]
-        return _divide(np.isin(words, list(_TEST if _TEST & set(words) else _VAL)), None)
-    # Spreadsheets and pandas turn 07 into 7 or 7.0, which is still the same person.
-    cells = [_WHOLE_NUMBER.sub(r"\1", cell) for cell in table.columns[column]]
+        test_words = _TEST if _TEST & set(words) else _VAL
+        return _with_val(np.isin(words, list(test_words)), None)
+    groups = _groups(table, column, keep_case, as_text)
+    return _with_val(_choose_test(groups, test_fraction), groups)
+
+
+def _groups(table: LabelTable, column: str, keep_case: bool, as_text: bool) -> np.ndarray:
+    """The number of each row's group."""
+    cells = table.columns[column]
+    if not as_text:
+        # Spreadsheets and pandas turn 07 into 7 or 7.0, which is still the same person.
+        group_of = {cell: _WHOLE_NUMBER.sub(r"\1", cell) for cell in cells}
+        note_merged(column, group_of, "--as-text")
+        cells = [group_of[cell] for cell in cells]
     factor, groups = text_factor(replace(table, columns={column: cells}), column, keep_case)
     if len(factor.levels) < 2:
         raise InputError(f"'{column}' has one value, so it cannot part training from test. Split by another.")
-    return _divide(_test_groups(groups, fraction), groups)
+    return groups
 
 
-def _test_groups(groups: np.ndarray, fraction: float) -> np.ndarray:
+def _choose_test(groups: np.ndarray, fraction: float) -> np.ndarray:
     """Whether each row is tested: the first groups of a fixed shuffle that come nearest to `fraction`."""
     sizes = np.bincount(groups)
     order = permutation(len(sizes), "own split")
-    taken = 1 + np.abs(np.cumsum(sizes[order])[: max(len(sizes) - 1, 1)] - fraction * len(groups)).argmin()
+    most_groups = max(len(sizes) - 1, 1)  # one is kept for training
+    totals = np.cumsum(sizes[order])[:most_groups]
+    taken = 1 + np.abs(totals - fraction * len(groups)).argmin()
     return np.isin(groups, order[:taken])
 
 
-def _divide(tested: np.ndarray, groups: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    train = np.flatnonzero(~tested)
-    if groups is not None and not np.ptp(groups[train]):
+def _with_val(is_test: np.ndarray, groups: np.ndarray | None) -> SplitRows:
+    train = np.flatnonzero(~is_test)
+    train_groups = None if groups is None else groups[train]
+    if train_groups is not None and len(np.unique(train_groups)) == 1:
         note("Only one group is left to train on, so val is a fifth of its images.")
-        groups = None
-    return train, choose_val(train, None if groups is None else groups[train]), np.flatnonzero(tested)
+        train_groups = None
+    return SplitRows(train, choose_val(train, train_groups), np.flatnonzero(is_test))

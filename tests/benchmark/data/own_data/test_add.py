@@ -211,8 +211,11 @@ STRAY_SPLIT = FRAME.assign(split=["train"] * 179 + ["trian"] + ["test"] * 60)
         ({"name": "all"}, "one of fewdiv's"),
         ({"test_factors": "poze"}, "Did you mean 'pose'"),
         ({"labels": FRAME.assign(eyes=1)}, "'eyes' needs two levels"),
-        ({"labels": FRAME.iloc[::2]}, "Too few images for any task"),
-        ({"labels": FRAME.iloc[[*range(240), 3]]}, r"p0/a03\.png is listed twice: at row 3 and row 240"),
+        ({"labels": FRAME.iloc[::3]}, "Too few images for any task"),
+        (
+            {"labels": FRAME.iloc[[*range(240), 3]]},
+            r"p0/a03\.png is listed twice: at row 3 of the labels and row 240",
+        ),
         ({"labels": FRAME.replace("p1/a00.png", "p9/a00.png")}, r"no image 'p9/a00\.png', which row 60"),
         ({"labels": FRAME.assign(file=FRAME.file.str[3:])}, r"may be p0/a00\.png or p1/a00\.png"),
         ({"labels": FRAME.drop(columns="file")}, "No column .* names images"),
@@ -249,20 +252,53 @@ def test_corrupt_and_huge_images_are_named(folder, monkeypatch):
         fewdiv.add_data("mine", folder, FRAME, **OPTIONS)
 
 
-def test_too_many_partitions_are_refused():
-    labels = {"a": np.arange(1000), "b": np.arange(1000)[::-1]}
-    with pytest.raises(InputError, match="999,000 partitions; the limit is 200,000"):
-        fewdiv.add_data("mine", np.zeros((1000, 4, 4)), labels, test_factors="a,b")
+def test_a_set_with_tasks_of_one_factor_alone_points_to_them():
+    added = fewdiv.add_data("mine", IMAGES[::2], FRAME.iloc[::2], **OPTIONS)
+    assert (added.tasks["test"], added.runnable_suite) == (0, "mine-single")
+    assert "mine-single, whose classes differ in one, has 1." in str(added)
+    assert len(suite_episodes(get_suite("mine-single"), Store("mine").labels, count=2)) == 2
+    with pytest.raises(InputError, match="-single or -and of a suite"):
+        fewdiv.add_data("mine-single", IMAGES, FRAME, **OPTIONS)
 
 
-@pytest.fixture
-def datasets(monkeypatch, tmp_path):
-    import datasets
-    from huggingface_hub import constants
+def test_overlong_column_names_fit_in_a_result(capsys):
+    question = "which way does the person look " * 10
+    frame = FRAME.rename(columns={"pose": question + "a", "eyes": question + "b"})
+    added = fewdiv.add_data("mine", IMAGES, frame, test_factors=[question + "a", question + "b"])
+    assert "are shortened to which way" in capsys.readouterr().err
+    [result] = fewdiv.evaluate("pixel-ridge", "mine", episodes=2)
+    assert [name for name, _ in result.factors] == list(added.test_factors)
+    assert len(set(added.test_factors)) == 2
 
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    return datasets
+
+def test_a_column_of_lists_becomes_yes_no_factors(capsys, tmp_path):
+    tags = [[["Sky"], ["sea", "sky"], ["sea"]][pose] for pose in COLOURS[:, 1]]
+    tags[0], tags[1], tags[2] = ["sky", "kite"], None, []
+    as_csv = tmp_path / "labels.csv"
+    pd.DataFrame({"tags": tags, "box": "[0, 10]"}).to_csv(as_csv)
+    boxes = np.arange(240 * 4).reshape(240, 4)
+    for labels in (as_csv, {"tags": tags, "box": boxes}):
+        added = fewdiv.add_data("mine", IMAGES, labels, test_factors="tags")
+        assert [(factor.name, factor.levels) for factor in added.info.factors] == [
+            ("tags.sea", ("no", "yes")),
+            ("tags.sky", ("no", "yes")),
+        ]
+        values = Store("mine").labels.values
+        assert values[:3].tolist() == [[0, 1], [-1, -1], [0, 0]]
+        assert np.array_equal(values[3:].T, [COLOURS[3:, 1] > 0, COLOURS[3:, 1] < 2])
+    notes = capsys.readouterr().err
+    assert "are left out: kite" in notes
+    assert "'box' holds lists of numbers, and is left out" in notes
+    assert fewdiv.add_data("mine", IMAGES, labels, test_factors="Tags.Sky").test_factors == ("tags.sky",)
+
+
+def test_rows_of_flags_are_a_factor_a_position():
+    flags = np.stack([COLOURS[:, 1] == 0, COLOURS[:, 2]], axis=1).astype(int)
+    assert fewdiv.add_data("mine", IMAGES, {"has": flags}, test_factors="has").test_factors == (
+        "has.0",
+        "has.1",
+    )
+    assert np.array_equal(Store("mine").labels.values, flags)
 
 
 def test_hugging_face_folders(datasets, folder, tmp_path):
@@ -289,5 +325,5 @@ def test_hugging_face_folders(datasets, folder, tmp_path):
     fewdiv.add_data("mine", dataset=folder, **OPTIONS)
     assert np.array_equal(Store("mine").labels.values[:, :2], colours()[:, 1:])
     (tmp_path / "empty").mkdir()
-    with pytest.raises(InputError, match="Could not load"):
+    with pytest.raises(InputError, match="Found no images"):
         fewdiv.add_data("mine", dataset=tmp_path / "empty", **OPTIONS)

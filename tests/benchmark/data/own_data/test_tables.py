@@ -1,19 +1,38 @@
 import csv
 import gzip
 import io
+import json
+import re
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fewdiv.data.entries import file_entry
 from fewdiv.errors import InputError
 from fewdiv.own_data.factors import factor_of
-from fewdiv.own_data.table import LabelTable, _parse, read_table, table_of
+from fewdiv.own_data.table import LabelTable, table_of
+from fewdiv.own_data.table_files.delimited import read_delimited
+from fewdiv.own_data.table_files.read import read_table
 
 CLEAN = "file,pose,size\na.png,côté,1.5\nb.png,up,\nc.png,côté,0.25\n"
 EXPECTED = {"pose": (("côté", "up"), [0, 1, 0]), "size": (("0.25", "1.5"), [1, -1, 0])}
+FRAME = pd.read_csv(io.StringIO(CLEAN))
+
+
+def workbook(*rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    return book
+
+
+def saved(book):
+    book.save(content := io.BytesIO())
+    return content.getvalue()
 
 
 def levels(table, column, bins=None, keep_case=False):
@@ -21,9 +40,9 @@ def levels(table, column, bins=None, keep_case=False):
     return factor.levels, values.tolist()
 
 
-def read(tmp_path, content):
+def read(tmp_path, content, encoding=None):
     (tmp_path / "labels").write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_table(tmp_path / "labels", ["pose"])
+    return read_table(file_entry(tmp_path / "labels"), ["pose"], encoding)
 
 
 @pytest.mark.parametrize(
@@ -39,10 +58,15 @@ def read(tmp_path, content):
         CLEAN.replace("up,", "up,NA").replace("1.5", '"1.50"').replace("é", "e\u0301", 1),
         CLEAN.replace("b.png", "# second batch\nfile,pose,size\nb.png"),
         gzip.compress(CLEAN.encode(), mtime=0),
-        pd.read_csv(io.StringIO(CLEAN)).to_csv(),
-        pd.read_csv(io.StringIO(CLEAN)).set_index("file").to_parquet(),
+        FRAME.to_csv(),
+        FRAME.set_index("file").to_parquet(),
+        *(FRAME.to_json(orient=layout) for layout in ("records", "columns", "index", "split", "table")),
+        json.dumps(FRAME.to_dict("list")),
+        FRAME.to_json(orient="records", lines=True).replace("\n", "\r\n\r\n").encode("utf-16"),
+        saved(workbook([], ["Faces"], *csv.reader(io.StringIO(CLEAN)))),
+        saved(workbook(list(FRAME), ["a.png", "côté", 1.5], ["b.png", "up"], ["c.png", "côté", 0.25])),
     ],
-    ids=range(12),
+    ids=range(21),
 )
 def test_tables_as_people_save_them(tmp_path, content):
     table = read(tmp_path, content)
@@ -59,10 +83,17 @@ def test_tables_as_people_save_them(tmp_path, content):
         (CLEAN.replace("1.5", '"1.5'), "A quote opens on line 2 of"),
         (CLEAN.replace("côté", '"'), "A quote opens on line 2 of"),
         ("file,pose\n", "no rows of labels"),
-        (b"PK\x03\x04 a workbook", "Save the labels as CSV"),
+        (b"PK\x03\x04 a workbook", "no Excel workbook"),
         (b"PAR1 and no more", "cut off or damaged"),
         ("<html>Sign in</html>", "web page"),
+        (CLEAN.encode("utf-16-le"), "needs --encoding"),
+        ('{"file": "a.png", "pose": "up"}\n{"file": "b.png", "po', "not JSON: .* line 2"),
+        ('[{"file": "a.png", "pose": "up", "pose": "down"}]', "the key 'pose' twice"),
+        ('[["a.png", "up"]]', "no labels in record 1"),
+        (saved(workbook(["file", "pose"], ["a.png", "=1+1"])), "Cell B2 .* never computed"),
+        (saved(workbook(["file", "pose"], ["a.png", "up", "down"])), "Row 2 .* right of its header"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "bytes",
 )
 def test_bad_tables(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
@@ -82,12 +113,17 @@ def test_any_written_table_reads_back(rows, delimiter):
     csv.writer(text := io.StringIO(), delimiter=delimiter, lineterminator="\n").writerows(
         [("file", "pose"), *rows]
     )
-    columns = _parse(text.getvalue(), "table", {"pose"}).columns
+    columns = read_delimited(text.getvalue(), "table", ["pose"]).columns
     assert list(zip(columns["file"], columns["pose"], strict=True)) == rows
 
 
 def column(*cells, semicolons=False):
-    return LabelTable("labels.csv", {"x": list(cells)}, range(2, len(cells) + 2), "line", semicolons)
+    return LabelTable(
+        "labels.csv",
+        {"x": list(cells)},
+        [f"line {row + 2} of labels.csv" for row in range(len(cells))],
+        semicolons,
+    )
 
 
 @pytest.mark.parametrize(
@@ -136,3 +172,64 @@ def test_binning_and_case():
     assert len(levels(table, "n")[0]) == 41
     assert levels(table, "n", bins=2) == (("0 to 20", "20 to 40"), [0] * 20 + [1] * 21 + [-1])
     assert levels(table, "letter", keep_case=True)[0] == ("A", "a")
+
+
+@pytest.mark.parametrize(
+    ("cells", "merged"),
+    [(("1.1", "1.10", "1.2"), "'1.1' = '1.10'"), (("01", "1", "001", "10"), "'01' = '1' = '001'")],
+)
+def test_merged_spellings_are_named_and_can_be_kept_apart(capsys, cells, merged):
+    assert len(levels(column(*cells), "x")[0]) == 2
+    assert f"merged: {merged}. --as-text keeps them apart" in capsys.readouterr().err
+    factor, values = factor_of(column(*cells), "x", as_text=True)
+    assert tuple(factor.levels[value] for value in values) == cells
+    levels(column("Up", "up", "down"), "x")
+    assert "merged: 'Up' = 'up'. --keep-case" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#NAME?", "#WERT!", "#ЗНАЧ!", "Err:502", "########"])
+def test_spreadsheet_errors_are_named_and_are_no_level(capsys, error):
+    assert levels(column("1", error, "2", error), "x") == (("1", "2"), [0, -1, 1, -1])
+    assert f"{error!r} (2, first at line 3 of labels.csv)" in capsys.readouterr().err
+    assert levels(column("#FF0000", error, "#1"), "x") == (("#1", "#ff0000"), [1, -1, 0])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"), [("cp1251", "синий"), ("gbk", "红色"), ("shift_jis", "緑、赤")]
+)
+def test_other_encodings_are_noted_and_can_be_given(tmp_path, capsys, encoding, word):
+    content = f"file,pose\na.png,{word}\n".encode(encoding)
+    read(tmp_path, content)
+    assert re.search("is not UTF-8.*--encoding", capsys.readouterr().err)
+    assert read(tmp_path, content, encoding).columns["pose"] == [word]
+    assert capsys.readouterr().err == ""
+    with pytest.raises(InputError, match="is not utf-8 text"):
+        read(tmp_path, content, "utf-8")
+    with pytest.raises(InputError, match="Unknown encoding 'klingon'"):
+        read(tmp_path, content, "klingon")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_usual_encodings_need_no_option(tmp_path, encoding):
+    content = "file,pose\na.png,Größe\n".encode(encoding)
+    assert read(tmp_path, content).columns == {"file": ["a.png"], "pose": ["Größe"]}
+    assert read(tmp_path, content, encoding).columns == {"file": ["a.png"], "pose": ["Größe"]}
+
+
+def test_labels_by_file_name_in_json(tmp_path):
+    table = read(tmp_path, '{"a.png": {"pose": 1.10, "face": {"tags": ["x"]}}, "b.png": {"pose": null}}')
+    assert list(table.columns.values()) == [["a.png", "b.png"], ["1.10", ""], ['["x"]', ""]]
+    assert read(tmp_path, '{"a.png": "up", "b.png": "down"}').columns["label"] == ["up", "down"]
+
+
+def test_merged_cells_and_other_sheets_of_a_workbook(tmp_path, capsys):
+    book = workbook(["Notes", "on", "the", "data"])
+    sheet = book.create_sheet("faces")
+    for row in (["Faces"], ["file", "pose"], ["a.png", "up"], ["b.png"], ["c.png", "#REF!"]):
+        sheet.append(row)
+    sheet.merge_cells("A1:B1")
+    sheet.merge_cells("B3:B4")
+    table = read(tmp_path, saved(book))
+    assert table.columns == {"file": ["a.png", "b.png", "c.png"], "pose": ["up", "up", "#REF!"]}
+    assert table.places[0].startswith("row 3 of")
+    assert "Only the sheet 'faces'" in capsys.readouterr().err

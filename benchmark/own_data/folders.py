@@ -1,0 +1,245 @@
+"""A local folder or archive of images, labelled by a table, by its metadata files or by its class folders."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from PIL import Image
+
+from ..data.entries import SourceFile, archive_entries, file_entry
+from ..data.finder import existing, is_archive, walk
+from ..errors import InputError
+from ..progress import note
+from .images import FilePictures, LabelledPictures
+from .matching import ImageIndex, match_rows, relative_names
+from .splits import SPLIT_COLUMN, SPLIT_WORDS, usual_splits
+from .table import LabelTable, concatenate
+
+CLASS_COLUMN = "label"
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet")
+_METADATA_NAMES = {f"metadata{suffix}" for suffix in _TABLE_SUFFIXES}
+_NEVER_IMAGES = re.compile(r"(readme|licen[cs]e).*|thumbs\.db|desktop\.ini|.*\.(md|py|ipynb)", re.IGNORECASE)
+_SPLIT_WORD = re.compile(rf"(?<![a-z])(?:{'|'.join(sorted(SPLIT_WORDS))})(?![a-z])")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The files in a folder or an archive, at any depth."""
+
+    path: Path
+    images: list[SourceFile]
+    other_files: list[SourceFile]
+
+    @property
+    def metadata_files(self) -> list[SourceFile]:
+        return [file for file in self.other_files if file.name.lower() in _METADATA_NAMES]
+
+
+def list_folder(path: Path | str, stack: ExitStack) -> Folder:
+    """A folder with zip files and no images stands for their content. They stay open as long as `stack`."""
+    path = existing(path)
+    if path.is_dir():
+        files = list(walk(path))
+    elif is_archive(file_entry(path)):
+        files = archive_entries(file_entry(path), stack)
+    else:
+        raise InputError(f"{path} is a file. Give the folder of images, or a zip or tar of it.")
+    suffixes = tuple(suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN)
+    if path.is_dir() and not any(file.name.lower().endswith(suffixes) for file in files):
+        for archive in [file for file in files if file.name.lower().endswith(".zip")]:
+            files.remove(archive)
+            files += archive_entries(archive, stack)
+    images = [file for file in files if file.name.lower().endswith(suffixes)]
+    other_files = [file for file in files if not file.name.lower().endswith(suffixes)]
+    return Folder(path, images, other_files)
+
+
+def label_by_table(folder: Folder, table: LabelTable, file_column: str | None) -> LabelledPictures:
+    """The images that `table` names. It alone decides the split, unless the user asks for the folders'."""
+    _require_images(folder)
+    images, table = match_rows(ImageIndex(folder.images, folder.path), table, file_column)
+    _note_unlisted(folder, images, table.source)
+    layout = _Layout.of(folder)
+    splits = [layout.split(image) for image in images]
+    if SPLIT_COLUMN not in table.columns and all(splits) and usual_splits(set(splits)):
+        table = _with_column(table, SPLIT_COLUMN, splits)
+        table = replace(table, optional_columns=table.optional_columns | {SPLIT_COLUMN})
+    return _in_order_of_names(images, table)
+
+
+def label_by_metadata(
+    folder: Folder, read_table: Callable[[SourceFile], LabelTable], file_column: str | None
+) -> LabelledPictures:
+    """The images that the folder's metadata files name. Each file describes the images below it."""
+    _require_images(folder)
+    images, tables = [], []
+    for file in folder.metadata_files:
+        parent = posixpath.dirname(file.path)
+        below = [image for image in folder.images if image.path.startswith(f"{parent}/")]
+        if not below:
+            note(f"{file} is passed over, since there are no images beside it or below.")
+            continue
+        matched, table = match_rows(ImageIndex(below, parent), read_table(file), file_column)
+        images += matched
+        tables.append(table)
+    if not tables:
+        return label_by_class_folders(folder)
+    source = tables[0].source if len(tables) == 1 else f"the metadata files in {folder.path}"
+    table = concatenate(tables, source)
+    _note_unlisted(folder, images, source)
+    if SPLIT_COLUMN not in table.columns:
+        images, table = _split_by_folders(_Layout.of(folder), images, table)
+    return _in_order_of_names(images, table)
+
+
+def label_by_class_folders(folder: Folder) -> LabelledPictures:
+    """Each image with its folder as `label`. Nested folders are also offered as `folder1`, `folder2`, …"""
+    _require_images(folder)
+    _note_other_files(folder)
+    layout = _Layout.of(folder)
+    table = LabelTable(f"the folders of {folder.path}", {}, [image.path for image in folder.images])
+    images, table = _split_by_folders(layout, folder.images, table)
+
+    # The whole path, since `Greek/character01` and `Latin/character01` are two classes.
+    paths = [layout.class_folders(image) for image in images]
+    depth = max(map(len, paths))
+    if depth == 0:
+        raise InputError(
+            f"{folder.path} has no class folders and no metadata.csv, so its images have no labels. Give a "
+            "table as --labels, or put each class in a folder of its own."
+        )
+    nested = {}
+    if depth > 1:
+        for level in range(depth):
+            nested[f"folder{level + 1}"] = [path[level] if level < len(path) else "" for path in paths]
+    classes = {CLASS_COLUMN: ["/".join(path) for path in paths], **nested}
+    table = replace(
+        table,
+        columns=classes | table.columns,
+        class_columns=frozenset(classes),
+        optional_columns=frozenset(nested),
+    )
+    return _in_order_of_names(images, table)
+
+
+def _require_images(folder: Folder) -> None:
+    if not folder.images:
+        raise InputError(f"Found no images (PNG, JPEG, TIFF and the like) in {folder.path}. Check the path.")
+
+
+def _note_unlisted(folder: Folder, listed: Sequence[SourceFile], source: str) -> None:
+    paths = {image.path for image in listed}
+    if unlisted := [image for image in folder.images if image.path not in paths]:
+        note(f"Images with no row in {source} are left out: {len(unlisted):,}, such as {unlisted[0]}")
+
+
+def _note_other_files(folder: Folder) -> None:
+    """With no table to miss them, images of an unknown format would vanish unseen."""
+    files = [file for file in folder.other_files if not _NEVER_IMAGES.fullmatch(file.name)]
+    if tables := [file for file in files if file.name.lower().endswith(_TABLE_SUFFIXES)]:
+        note(f"{tables[0]} is not read. If it holds the labels, give it as --labels.")
+    if files and len(files) != len(tables):
+        example = next(file for file in files if not file.name.lower().endswith(_TABLE_SUFFIXES))
+        note(f"Files of no known image format are left out: {len(files) - len(tables):,}, such as {example}")
+
+
+def _with_column(table: LabelTable, name: str, cells: list[str]) -> LabelTable:
+    return replace(table, columns={**table.columns, name: cells})
+
+
+def _in_order_of_names(images: list[SourceFile], table: LabelTable) -> LabelledPictures:
+    """Sorted, so that the store depends neither on the table's order nor on the file system's."""
+    names = relative_names(images)
+    first_row: dict[str, int] = {}
+    for row, image in enumerate(images):
+        earlier = first_row.setdefault(image.path, row)
+        if earlier != row:
+            raise InputError(
+                f"{names[row]} is listed twice: at {table.places[earlier]} and {table.places[row]}. Keep one "
+                "row an image."
+            )
+    order = sorted(range(len(images)), key=names.__getitem__)
+    return LabelledPictures(FilePictures(images), table, names).take(order)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Which depth of folders names splits, and which depths name classes. File names never count."""
+
+    folders: dict[str, list[str]]  # by each image's path: those between the shared folder and the image
+    split_depth: int | None
+    split_words: dict[str, str]  # by folder name
+    class_depths: list[int]
+
+    @classmethod
+    def of(cls, folder: Folder) -> "_Layout":
+        names = relative_names(folder.images)
+        folders = {image.path: name.split("/")[:-1] for image, name in zip(folder.images, names, strict=True)}
+        paths = set(map(tuple, folders.values()))
+        described = {posixpath.basename(posixpath.dirname(file.path)) for file in folder.metadata_files}
+        split_depth, split_words, class_depths = None, {}, []
+        for depth in range(max(map(len, paths))):
+            here = {path[depth] for path in paths if len(path) > depth}
+            parents = {path[depth] for path in paths if len(path) > depth + 1}
+            words = _split_words(here)
+            # Folders with other names beside them may be classes, such as boat, train and test, unless
+            # they are the most and hold labels of their own.
+            hold_labels = bool(words.keys() & (parents | described))
+            are_splits = len(words) == len(here) or (hold_labels and 2 * len(words) > len(here))
+            if are_splits and split_depth is None:
+                split_depth, split_words = depth, words
+            elif len(here) > 1 and len(words) < len(here):
+                class_depths.append(depth)
+        return cls(folders, split_depth, split_words, class_depths)
+
+    def split(self, image: SourceFile) -> str:
+        """A word for train, val or test, or "" for an image in none of their folders."""
+        folders = self.folders[image.path]
+        if self.split_depth is None or self.split_depth >= len(folders):
+            return ""
+        return self.split_words.get(folders[self.split_depth], "")
+
+    def class_folders(self, image: SourceFile) -> list[str]:
+        folders = self.folders[image.path]
+        return [folders[depth] for depth in self.class_depths if depth < len(folders)]
+
+
+def _split_words(folders: set[str]) -> dict[str, str]:
+    """The split of each folder that names one, if these hold train and another.
+
+    Their names must be alike but for the word: seg_train and seg_test are splits, train_station and
+    test_tube are not.
+    """
+    words, patterns = {}, {}
+    for name in sorted(folders):
+        if found := _SPLIT_WORD.search(name.lower()):
+            words[name] = found[0]
+            patterns[name] = _SPLIT_WORD.sub("*", name.lower(), count=1)
+    for pattern, _ in Counter(patterns.values()).most_common():
+        alike = {name: word for name, word in words.items() if patterns[name] == pattern}
+        if usual_splits(set(alike.values())):
+            return alike
+    return {}
+
+
+def _split_by_folders(
+    layout: _Layout, images: list[SourceFile], table: LabelTable
+) -> tuple[list[SourceFile], LabelTable]:
+    """With a column `split`, if there are folders for train and test, and without the images outside them."""
+    splits = [layout.split(image) for image in images]
+    if not usual_splits(set(splits)):
+        if layout.split_words:
+            folders = ", ".join(layout.split_words)
+            note(f"Of the folders {folders}, not enough have labels to give the split, so it is random.")
+        return images, table
+    if outside := [image for image, split in zip(images, splits, strict=True) if not split]:
+        note(
+            f"Images outside the folders {', '.join(layout.split_words)} are left out: {len(outside):,}, "
+            f"such as {outside[0]}"
+        )
+    inside = [row for row, split in enumerate(splits) if split]
+    return [images[row] for row in inside], _with_column(table, SPLIT_COLUMN, splits).take(inside)

@@ -1,0 +1,168 @@
+"""From a table to `Labels`: which columns are factors, and which rows are in which split."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..data.labels import Factor, Labels
+from ..errors import InputError
+from ..progress import note
+from .factors import NO_LABEL, factor_of, some
+from .folders import CLASS_COLUMN
+from .images import LabelledPictures
+from .lists import expand_list_column
+from .splits import SPLIT_COLUMN, names_splits, rows_outside_withheld_splits, split_column, split_rows
+from .summary import MIN_CLASS
+from .table import UNNAMED, LabelTable, column_key
+
+DEFAULT_TEST_FRACTION = 0.25
+MAX_FACTOR_NAME = 200  # as in a result file
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """The arguments of `add_data` that say how labels are read. Columns are as the user typed them."""
+
+    test_factors: Sequence[str]
+    factors: Sequence[str] | None = None
+    split_by: str | None = None
+    test_fraction: float = DEFAULT_TEST_FRACTION
+    bins: Mapping[str, int] = field(default_factory=dict)
+    keep_case: bool = False
+    as_text: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Labelling:
+    images: LabelledPictures  # one for each row of `labels`
+    labels: Labels
+    test_factors: tuple[str, ...]
+    split_is_random: bool  # by image, and not by a column
+
+
+def make_labels(images: LabelledPictures, options: LabelOptions) -> Labelling:
+    """Read the factors and the split from the images' table."""
+    if not 0 < options.test_fraction < 1:
+        raise InputError(f"The test fraction must lie between 0 and 1, not {options.test_fraction}.")
+    if not options.test_factors:
+        options = replace(options, test_factors=[_only_class_column(images.table)])
+    images, split_by = _settle_split(images, options)
+    as_text = set(map(images.table.find, options.as_text))
+    table, tested, untested = _factor_columns(images.table, options, split_by, as_text)
+    bins = {table.find(column): count for column, count in options.bins.items()}
+
+    factors, values = [], []
+    for column in table.columns:  # the table's order decides the partitions
+        if column not in tested and column not in untested:
+            continue
+        factor, levels = factor_of(table, column, bins.get(column), options.keep_case, column in as_text)
+        if _is_usable(table, column, levels, column in tested):
+            factors.append(Factor(_factor_name(column), factor.levels))
+            values.append(levels)
+    if overlong := [factor.name for factor in factors if factor.name not in table.columns]:
+        note(f"Column names of over {MAX_FACTOR_NAME} characters are shortened to {some(overlong)}")
+
+    rows = split_rows(table, split_by, options.test_fraction, options.keep_case, split_by in as_text)
+    names = None if images.names is None else np.array(images.names)
+    labels = Labels(tuple(factors), np.stack(values, axis=1), rows.train, rows.val, rows.test, names)
+    return Labelling(images, labels, tuple(map(_factor_name, tested)), split_by is None)
+
+
+def _only_class_column(table: LabelTable) -> str:
+    """The test factor where none is named: class folders leave no choice."""
+    if table.class_columns - table.optional_columns == {CLASS_COLUMN}:
+        return CLASS_COLUMN
+    raise InputError(
+        f"No test factor was named. Give --test-factors one or more columns of {table.source}: "
+        f"{', '.join(table.columns)}."
+    )
+
+
+def _settle_split(images: LabelledPictures, options: LabelOptions) -> tuple[LabelledPictures, str | None]:
+    """The images without any unlabelled test split, and the column that decides the split, if one does."""
+    table = images.table
+    column = split_column(table, options.split_by)
+    if column is None or not names_splits(table, column):
+        return images, column
+    # `tags.sky` is no column yet, but is labelled where `tags` is.
+    tested = [table.get(name) or table.get(name.partition(".")[0]) for name in options.test_factors]
+    rows = rows_outside_withheld_splits(table, column, [each for each in tested if each])
+    if len(rows) < len(table):
+        images = images.take(rows)
+    if not names_splits(images.table, column):
+        return replace(images, table=images.table.without(column)), None
+    return images, column
+
+
+def _factor_columns(
+    table: LabelTable, options: LabelOptions, split_by: str | None, as_text: set[str]
+) -> tuple[LabelTable, list[str], set[str]]:
+    """The table with its lists expanded, its tested columns, and the other columns that may be factors."""
+    named = [*options.test_factors, *(options.factors or ())]
+    by_default = _default_factors(table, split_by) if options.factors is None else []
+    stands_for = {}
+    given = table
+    for column in given.columns:
+        asked_for = any(given.get(name) == column or _is_item_of(name, column) for name in named)
+        if column in as_text or column == split_by or not (asked_for or column in by_default):
+            stands_for[column] = [column]
+        else:
+            table, stands_for[column] = expand_list_column(table, column, asked_for, options.keep_case)
+
+    def columns_named(names: Sequence[str]) -> list[str]:
+        columns = []
+        for name in names:
+            column = given.get(name)
+            columns += stands_for[column] if column else [table.find(name)]
+        return list(dict.fromkeys(columns))
+
+    tested = columns_named(options.test_factors)
+    untested = columns_named(by_default if options.factors is None else options.factors)
+    if options.factors is None and (
+        unused := sorted(table.optional_columns - {*tested, split_by, SPLIT_COLUMN})
+    ):
+        note(f"These columns are factors only if --test-factors or --factors names them: {some(unused)}.")
+    return table, tested, set(untested)
+
+
+def _is_item_of(name: str, column: str) -> bool:
+    return column_key(name).startswith(f"{column}.")
+
+
+def _default_factors(table: LabelTable, split_by: str | None) -> list[str]:
+    return [
+        column
+        for column in table.columns
+        if column != split_by
+        and column not in table.optional_columns
+        and not column.startswith(UNNAMED)
+        and not names_splits(table, column)
+    ]
+
+
+def _is_usable(table: LabelTable, column: str, levels: np.ndarray, is_tested: bool) -> bool:
+    """Whether a column can be a factor. Says why not, and how many images it leaves unlabelled."""
+    class_sizes = np.bincount(levels[levels != NO_LABEL])
+    if is_tested and np.count_nonzero(class_sizes) < 2:
+        raise InputError(
+            f"The test factor '{column}' needs two levels or more in {table.source}. Test another."
+        )
+    if not is_tested and np.count_nonzero(class_sizes >= MIN_CLASS) < 2:
+        note(f"'{column}' is left out, since no two of its values have {MIN_CLASS} images each.")
+        return False
+    unlabelled = np.flatnonzero(levels == NO_LABEL)
+    if len(unlabelled):
+        note(
+            f"Images with no label for '{column}' are in none of its tasks: {len(unlabelled):,}, such as "
+            f"{table.places[unlabelled[0]]}"
+        )
+    return True
+
+
+def _factor_name(column: str) -> str:
+    """An overlong name, such as a survey's question, is cut. A hash keeps it apart from others."""
+    if len(column) <= MAX_FACTOR_NAME:
+        return column
+    return f"{column[:60]}…{hashlib.sha256(column.encode()).hexdigest()[:8]}"

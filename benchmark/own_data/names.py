@@ -1,0 +1,32 @@
+"""The names that a user's data set may take."""
+
+import re
+
+from ..data import catalog
+from ..errors import InputError
+from ..progress import note
+from ..tasks import suites
+
+_SAFE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}")  # Windows keeps those
+
+
+def check_name_is_safe(name: str) -> None:
+    """The name becomes that of a folder."""
+    if not _SAFE_NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} cannot name a data set. Use up to 64 lower-case letters, digits, - and _, starting "
+            "with a letter or digit, as in my-faces."
+        )
+
+
+def check_name_is_free(name: str) -> None:
+    """Names that an earlier release left to users stay free, as long as our set is not stored here."""
+    if name in catalog.catalog() and not catalog.is_reserved(name):
+        note(
+            f"fewdiv has a data set called {name} too, which cannot be used in this home while yours is here."
+        )
+    elif suites.is_reserved(name):
+        raise InputError(
+            f"'{name}' is one of fewdiv's data sets, suites or groups, or the -single or -and of a suite. "
+            f"Try 'my-{name}'."
+        )

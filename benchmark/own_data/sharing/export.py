@@ -1,0 +1,172 @@
+"""Writing a suite as a Hugging Face data set."""
+
+import io
+import math
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ...data.catalog import catalog, open_store
+from ...data.labels import Labels
+from ...data.parallel import parallel_map
+from ...data.store import Store
+from ...errors import InputError, RunError
+from ...progress import Advance, note, track
+from ...tasks.suites import Suite, custom_suite_names, declared_suites, get_suite
+from .card import card
+from .manifest import MANIFEST_FILE, SPLITS, UNUSED_ROWS_FILE, Manifest
+
+# In bytes of pixels, before PNG compresses them.
+_FILE_BYTES = 1_000_000_000
+_ROW_GROUP_BYTES = 8_000_000
+_CARD_FILE = "README.md"
+
+
+def export_data(name: str, out: Path | str, terms: str | None = None) -> Manifest:
+    """Write the suite or data set `name` into the new or empty folder `out`.
+
+    `terms` is a sentence for the card, such as a licence and whom to credit. It follows any that the data
+    came with.
+
+    Example:
+        export_data("cmu", "cmu-export", terms="Free for educational use. Credit: Tom Mitchell.")
+    """
+    suite = _suite_of(name)
+    _refuse_forbidden(suite)
+    out = Path(out).expanduser()
+    # Hidden files may be there, so that a fresh clone of the repository on the Hub will do.
+    if out.exists() and not (out.is_dir() and all(path.name.startswith(".") for path in out.iterdir())):
+        raise InputError(f"{out} is in use. Give --out a new or empty folder.")
+    store = open_store(suite.data)
+    manifest = _manifest(suite, store, terms)
+    try:
+        _write_files(out, store, manifest)
+    except BaseException as error:
+        _remove_files(out)
+        if isinstance(error, OSError):
+            raise RunError(f"Could not write to {out} ({error}). Give --out another folder.") from None
+        raise
+    if manifest.terms is None:
+        note(
+            "The card states no terms. Check that you may pass these images on, and state them with --terms."
+        )
+    return manifest
+
+
+def _suite_of(name: str) -> Suite:
+    """The suite of the published kind that `name` stands for. A data set stands for its first."""
+    if name in catalog() and name not in declared_suites() and name not in custom_suite_names():
+        return next(suite for suite in declared_suites().values() if suite.data == name)
+    suite = get_suite(name)
+    if clash := suite.name_clash():
+        raise InputError(clash)
+    return get_suite(suite.base_name)
+
+
+def _refuse_forbidden(suite: Suite) -> None:
+    if suite.is_custom:
+        return
+    for name in (suite.data, suite.train_data):
+        data = catalog()[name]
+        if not data.shareable:
+            raise InputError(
+                f"The terms of {data.title} do not allow passing it on ({data.licence}). Others get the same "
+                f"data with `fewdiv data get {name}`."
+            )
+
+
+def _manifest(suite: Suite, store: Store, added_terms: str | None) -> Manifest:
+    info = store.info
+    terms = info.terms
+    if not suite.is_custom:
+        data = catalog()[suite.data]
+        terms = f"{data.credit}. Licence: {data.licence}."
+    if added_terms and added_terms.strip() not in (terms or ""):
+        terms = f"{terms or ''} {added_terms}".strip()
+    return Manifest(
+        suite=suite.name,
+        data=suite.data,
+        from_catalog=not suite.is_custom,
+        fingerprint=info.fingerprint,
+        content_key=store.content_key,
+        image_size=info.image_size,
+        kind=info.kind,
+        concepts=info.concepts,
+        partial=info.partial,
+        factors=info.factors,
+        test_factors=suite.test_factors,
+        has_file_names=store.labels.names is not None,
+        terms=terms,
+    )
+
+
+def _write_files(out: Path, store: Store, manifest: Manifest) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    labels = store.labels
+    split_rows = np.setdiff1d(labels.train, labels.val), labels.val, labels.test
+    splits = {split: rows for split, rows in zip(SPLITS, split_rows, strict=True) if len(rows)}
+    (out / "data").mkdir(parents=True)
+    with track(f"Exporting {manifest.suite}", len(labels.train) + len(labels.test)) as advance:
+        for split, rows in splits.items():
+            parts = _parts(rows, manifest.image_size, _FILE_BYTES)
+            for number, part in enumerate(parts):
+                path = out / "data" / f"{split}-{number:05}-of-{len(parts):05}.parquet"
+                _write_images(path, store, manifest, part, advance)
+
+    unused = np.setdiff1d(np.arange(len(labels.values)), np.concatenate(split_rows))
+    if len(unused):
+        pq.write_table(pa.table(_label_columns(labels, manifest, unused)), out / UNUSED_ROWS_FILE)
+    sizes = {split: len(rows) for split, rows in splits.items()}
+    (out / _CARD_FILE).write_text(card(manifest, sizes), encoding="utf-8")
+    # Last, so that what a killed export leaves is never taken for a whole one.
+    (out / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+
+
+def _remove_files(out: Path) -> None:
+    shutil.rmtree(out / "data", ignore_errors=True)
+    for name in (UNUSED_ROWS_FILE, _CARD_FILE, MANIFEST_FILE):
+        if (out / name).exists():
+            (out / name).unlink()
+
+
+def _parts(rows: np.ndarray, image_size: int, most_bytes: int) -> list[np.ndarray]:
+    total_bytes = len(rows) * image_size**2 * 3
+    return np.array_split(rows, math.ceil(total_bytes / most_bytes))
+
+
+def _write_images(path: Path, store: Store, manifest: Manifest, rows: np.ndarray, advance: Advance) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    schema = manifest.features().arrow_schema
+
+    def row_group(group: np.ndarray) -> Any:
+        columns = _label_columns(store.labels, manifest, group)
+        columns[manifest.column("image")] = [{"bytes": _png(image)} for image in store.images(group)]
+        return pa.table(columns, schema)
+
+    with pq.ParquetWriter(path, schema) as writer:
+        for table in parallel_map(row_group, _parts(rows, manifest.image_size, _ROW_GROUP_BYTES)):
+            writer.write_table(table)
+            advance(len(table))
+
+
+def _label_columns(labels: Labels, manifest: Manifest, rows: np.ndarray) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for index, factor in enumerate(labels.factors):
+        columns[factor.name] = labels.values[rows, index].astype(np.int64)
+    columns[manifest.column("row")] = rows.astype(np.int64)
+    if manifest.has_file_names:
+        columns[manifest.column("file")] = labels.image_names(rows)
+    return columns
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    content = io.BytesIO()
+    Image.fromarray(pixels).save(content, "PNG")
+    return content.getvalue()

@@ -1,0 +1,111 @@
+"""The ways in: which reader takes what the user gave."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..data.entries import SourceFile, file_entry
+from ..data.finder import existing
+from ..errors import InputError
+from .folders import Folder, label_by_class_folders, label_by_metadata, label_by_table, list_folder
+from .hub import holds_dataset, read_dataset
+from .images import ArrayPictures, LabelledPictures
+from .table import LabelTable, table_of
+from .table_files.read import FORMATS, read_table
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where the images and labels are, and how to read them. Fields are the arguments of `add_data`."""
+
+    images: Any
+    labels: Any
+    dataset: str | os.PathLike | None
+    config: str | None
+    file_column: str | None
+    encoding: str | None
+    expected_columns: Sequence[str]  # they help to find a table's header
+
+    def __post_init__(self) -> None:
+        if (self.images is None) == (self.dataset is None):
+            raise InputError("Give the images as either --images or --dataset.")
+
+    @property
+    def hub_id(self) -> str | None:
+        """`dataset`, if it is an id on the Hub and not a path."""
+        if not isinstance(self.dataset, str) or Path(self.dataset).expanduser().exists():
+            return None
+        if self.dataset.startswith((".", "~")) or os.path.isabs(self.dataset):
+            return None
+        return self.dataset
+
+    @property
+    def path(self) -> Path | None:
+        """The local folder or archive, whichever argument names it."""
+        given = self.images if self.dataset is None else self.dataset
+        if self.hub_id or not is_path(given):
+            return None
+        return existing(given)
+
+    def read(self, stack: ExitStack) -> LabelledPictures:
+        """The images and their labels. Archives stay open as long as `stack`."""
+        if self.path:
+            return self._read_folder(list_folder(self.path, stack))
+        if self.dataset is None:
+            return self._read_arrays()
+        if self.hub_id is None:
+            raise InputError(f"A data set is an id or a folder, not {type(self.dataset).__name__}.")
+        if self.labels is not None:
+            raise InputError(f"{self.hub_id} is no folder here, and a data set on the Hub takes no --labels.")
+        return read_dataset(self.hub_id, self.config, self.file_column)
+
+    def _read_folder(self, folder: Folder) -> LabelledPictures:
+        if self.labels is not None and not self._labels_are_metadata_of(folder):
+            return label_by_table(folder, self._table(), self.file_column)
+        if self.config is not None or holds_dataset(folder):
+            return read_dataset(folder, self.config, self.file_column)
+        if folder.metadata_files:
+            return label_by_metadata(folder, self._read_table, self.file_column)
+        return label_by_class_folders(folder)
+
+    def _labels_are_metadata_of(self, folder: Folder) -> bool:
+        """Whether `labels` only names the file that would be read anyway."""
+        if not is_path(self.labels):
+            return False
+        return [Path(file.path) for file in folder.metadata_files] == [existing(self.labels)]
+
+    def _read_arrays(self) -> LabelledPictures:
+        images = self.images
+        if not hasattr(images, "__len__") or isinstance(images, Mapping):
+            raise InputError(f"Images are an array, a list or a folder, not {type(images).__name__}.")
+        if self.labels is None:
+            raise InputError("These images need labels: a dict of columns, a DataFrame or a table's path.")
+        table = self._table()
+        if len(images) != len(table):
+            raise InputError(
+                f"There are {len(images):,} images and {len(table):,} rows of labels. Give one row each."
+            )
+        if hasattr(images, "iloc"):  # a pandas column would be indexed by its labels, not by position
+            images = images.tolist()
+        return LabelledPictures(ArrayPictures(images, range(len(images))), table)
+
+    def _table(self) -> LabelTable:
+        if not is_path(self.labels):
+            table = table_of(self.labels, "the labels")
+        elif existing(self.labels).is_dir():
+            raise InputError(f"{self.labels} is a folder. Give the label table: {FORMATS}.")
+        else:
+            table = self._read_table(file_entry(existing(self.labels)))
+        if len(table) == 0:
+            raise InputError(f"There are no rows in {table.source}. Give one row an image.")
+        return table
+
+    def _read_table(self, file: SourceFile) -> LabelTable:
+        return read_table(file, self.expected_columns, self.encoding)

@@ -1,0 +1,1 @@
+"""Label tables in the files that people save them as."""
