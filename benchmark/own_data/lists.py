@@ -103,7 +103,7 @@ def _answer(item: str, items: Items) -> str:
 def _replace_column(table: LabelTable, column: str, new_columns: dict[str, list[str]]) -> LabelTable:
     if taken := new_columns.keys() & table.columns.keys():
         raise InputError(f"The lists in '{column}' make a second column {min(taken)!r}. Rename the first.")
-    columns = {}
+    columns: dict[str, list[str]] = {}
     for name, cells in table.columns.items():
         columns |= new_columns if name == column else {name: cells}
     return replace(table, columns=columns)

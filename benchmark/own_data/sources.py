@@ -52,7 +52,7 @@ class Source:
         given = self.images if self.dataset is None else self.dataset
         if self.hub_id or not is_path(given):
             return None
-        return existing(given)
+        return existing(os.fspath(given))
 
     def read(self, stack: ExitStack) -> LabelledPictures:
         """The images and their labels. Archives stay open as long as `stack`."""

@@ -112,7 +112,7 @@ def _keyed(records: dict[str, dict]) -> list[dict]:
 
 def _flattened(record: dict[str, Any]) -> dict[str, Any]:
     """`{"face": {"pose": "left"}}` as `{"face.pose": "left"}`."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, value in record.items():
         if isinstance(value, dict):
             fields |= {f"{name}.{inner}": each for inner, each in _flattened(value).items()}
