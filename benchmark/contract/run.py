@@ -60,6 +60,7 @@ class Run:
         self._ways = ways
         self._cache = cache or fits_folder()
         self._read_on_import: Reads = {}
+        self._head_values: Reads = {}
         self._name = "run"
         self._checkpoints: Path | None = None
         self._loops = 0
@@ -69,7 +70,7 @@ class Run:
     @property
     def ways(self) -> int:
         """The classes in an episode. A stage that never asks, such as an encoder, serves every number."""
-        note_reads(self._values)
+        note_reads({WAYS: str(self._ways)})
         return self._ways
 
     def stage(self, step: "Callable[Concatenate[Run, P], T]", *args: P.args, **kwargs: P.kwargs) -> T:
@@ -112,8 +113,8 @@ class Run:
 
     @property
     def _values(self) -> dict[str, str]:
-        """What a stage can read from the run, as it reads files from the disk."""
-        return {WAYS: str(self._ways)}
+        """What a stage can read from the run and the options, as it reads files from the disk."""
+        return {WAYS: str(self._ways)} | self._head_values
 
     def _credit(self, seconds: float) -> None:
         self._correction += seconds
@@ -124,7 +125,9 @@ class Run:
         # A global that was loaded from a file may be an object that the hash cannot see into.
         is_users = is_users_module(getattr(step, "__module__", None))
         imported = sorted(self._read_on_import.values()) if is_users else []
-        child = method_run(seed, self.device, self._ways, self._cache, self._read_on_import)
+        child = method_run(
+            seed, self.device, self._ways, self._cache, self._read_on_import, self._head_values
+        )
         name = getattr(step, "__name__", "stage")
         stem = stage_key(code.hexdigest, seed, imported, resumable_loop)
         record = cached(child, name, stem, lambda: step(child, *args, **kwargs))
@@ -133,10 +136,16 @@ class Run:
         return record.value
 
 
-def method_run(seed: int, device: torch.device, ways: int, cache: Path, read_on_import: Reads) -> Run:
-    """For the harness: the run of a method whose file read `read_on_import` as it was imported."""
+def method_run(
+    seed: int, device: torch.device, ways: int, cache: Path, read_on_import: Reads, head_values: Reads
+) -> Run:
+    """For the harness: the run of a method whose file read `read_on_import` as it was imported.
+
+    `head_values` are the options that count only for work that reads them.
+    """
     run = Run(seed, device, ways, cache)
     run._read_on_import = read_on_import
+    run._head_values = head_values
     return run
 
 

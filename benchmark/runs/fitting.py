@@ -26,6 +26,7 @@ from ..home import fits_folder
 from ..methods.source import MethodSource
 from ..progress import note
 from ..tasks.suites import Suite
+from .head_options import encoder_options, head_values, watched, without_head
 from .inputs import named_inputs
 
 T = TypeVar("T")
@@ -69,7 +70,7 @@ class Setup:
         self._read_to_fit: Reads = {}
         # A method may load a file once and use it for every later result, so these add up.
         self.prediction_reads: Reads = {}
-        self._recipe = code, plain_options(self.options), list(self._read_to_build.values())
+        self._recipe = code, encoder_options(source.cls, self.options), list(self._read_to_build.values())
         with isolated(source.set_on_import):
             self.key = stage_key(self._recipe, self.data, ways, seed, _fit_and_describe, _restored)
 
@@ -82,23 +83,23 @@ class Setup:
     @property
     def reads(self) -> Reads:
         """What fitting and predicting have read so far. `key` covers what was read before them."""
-        reads = self._read_to_fit | self.prediction_reads
+        reads = without_head(self._read_to_fit | self.prediction_reads)
         return {name: digest for name, digest in reads.items() if name != WAYS}
 
     @property
     def inputs(self) -> dict[str, str]:
         """All that the method has read so far, as a result names it."""
         folder = self.source.submission.folder if self.source.submission else None
-        return named_inputs(self._read_to_build | self.reads, folder)
+        return named_inputs(without_head(self._read_to_build) | self.reads, folder)
 
     @property
     def is_cached(self) -> bool:
-        return is_cached(self._run(), "fit", self.key)
+        return is_cached(self.run(self.seed), "fit", self.key)
 
     @cached_property
     def fit(self) -> Fit:
         prepare(self.device)
-        run, name = self._run(), self.source.name
+        run, name = self.run(self.seed), self.source.name
         with recording() as self._read_to_fit:
             try:
                 record = cached(
@@ -107,7 +108,7 @@ class Setup:
             except Unstorable as error:
                 advice = "Write state_dict and load_state_dict to keep it."
                 note(f"The fit of {name} is not cached: {error}. {advice}")
-                return Fit(self.method, error.record, key_with(self.key, self.reads))
+                return Fit(self.method, error.record, key_with(self.key, self._read_to_fit))
             # Always from the stored state, so that a fresh fit and a cached one cannot differ.
             with recording() as read_to_load:
                 method = _restored(self._build(), name, record.value)
@@ -117,21 +118,23 @@ class Setup:
     def as_in_fit(self, doing: str, action: Callable[[Any, TrainingData, Run], T]) -> T:
         """`action(method, data, run)` with the random state and the stages that `fit` would have."""
         prepare(self.device)
-        run = self._run()
+        run = self.run(self.seed)
         with blaming(self.source.name, doing), isolated(self.source.set_on_import), recording() as reads:
             value = uncached(run, "fit", self.key, lambda: action(self.method, self.data, run)).value
         self._read_to_fit |= reads
         return value
 
+    def run(self, seed: int) -> Run:
+        """A fresh one, for a piece of the method's work."""
+        head = head_values(self.source.cls, self.options)
+        return method_run(seed, self.device, self.ways, self.cache, self.source.read_on_import, head)
+
     def _build(self) -> Method:
         with seeded(self.device, self.seed, "init"):
             before = generator_states()
-            method = self.source.build(self.options, self.device)
+            method = self.source.build(watched(self.source.cls, self.options), self.device)
             self._drew_in_init = generator_states() != before
         return method
-
-    def _run(self) -> Run:
-        return method_run(self.seed, self.device, self.ways, self.cache, self.source.read_on_import)
 
 
 def option_files(options: Any) -> Reads:
@@ -145,17 +148,22 @@ def _fit_and_describe(method: Method, name: str, data: TrainingData, run: Run) -
         method.fit(data, run)
     with blaming(name, "state_dict"):
         # Weights alone do not say that `fit` left a module in eval mode.
-        in_eval_mode = [path for path, module in _modules(vars(method)) if not module.training]
+        in_eval_mode = [path for path, module in _method_modules(method) if not module.training]
         return {"state": method.state_dict(), "in_eval_mode": in_eval_mode}
 
 
 def _restored(method: Method, name: str, stored: dict[str, Any]) -> Method:
     with blaming(name, "load_state_dict"):
         method.load_state_dict(moved(stored["state"], method.device))
-    for path, module in _modules(vars(method)):
+    for path, module in _method_modules(method):
         if path in stored["in_eval_mode"]:
             module.training = False
     return method
+
+
+def _method_modules(method: Method) -> Iterator[tuple[str, torch.nn.Module]]:
+    # The options hold none, and looking into them would count as reading the head's.
+    return _modules({name: value for name, value in vars(method).items() if name != "options"})
 
 
 def _modules(holder: Any, path: str = "", depth: int = 4) -> Iterator[tuple[str, torch.nn.Module]]:

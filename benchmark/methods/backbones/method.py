@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ...contract.method import Method
-from ...contract.options import MAX_IMAGE_SIZE, Count, Rate
+from ...contract.options import MAX_IMAGE_SIZE, Count
 from ...contract.run import Run
 from ...contract.training_data import TrainingData
 from ...progress import track
@@ -31,7 +31,6 @@ class BackboneOptions(HeadOptions):
     image_size: Annotated[int, Field(ge=32, le=MAX_IMAGE_SIZE)] | None = None
     layer: Count | None = None  # use only this block or stage, counted from 1
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto is bfloat16 where the hardware has it
-    penalty: Rate = 1.0  # of ridge, logistic and choose, relative to the spread of the support features
     sharpness: Power = 3.0  # choose: how far the support moves the groups' weights
     depth: Power = 1.0  # choose: a layer's prior weight is its relative depth to this power
     components: Annotated[int, Field(ge=1, le=256)] = 48  # choose: principal components of each group

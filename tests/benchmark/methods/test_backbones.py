@@ -13,11 +13,14 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from sklearn.decomposition import PCA
 from torch.nn import functional as F
+from toy import make_toy
 
+import fewdiv
 from fewdiv import InputError
 from fewdiv.methods.backbones import backbone_class
 from fewdiv.methods.backbones.axes import principal_axes, project
 from fewdiv.methods.backbones.encoder import chosen_precision
+from fewdiv.runs.check import check_method
 
 transformers = pytest.importorskip("transformers")
 
@@ -224,3 +227,38 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(InputError, match=rf"pip install .*\[{extra}\]"):
         backbone_class(f"{extra}:some/model")().embed(torch.rand(1, 3, 48, 48))
+
+
+def test_all_heads_and_seeds_share_one_pass_and_new_weights_get_another(folder, monkeypatch):
+    toy = make_toy()
+    counts = []
+    forward = transformers.Dinov2WithRegistersModel.forward
+
+    def counted(model, pixels, **arguments):
+        if pixels.std(dim=(2, 3)).min() > 1e-3:  # not the blank image that a loaded model is tried on
+            counts.append(len(pixels))
+        return forward(model, pixels, **arguments)
+
+    def evaluated(**options):
+        return fewdiv.evaluate(f"hf:{folder}", "toy", budget="smoke", seeds="0-1", options=options)[0]
+
+    monkeypatch.setattr(transformers.Dinov2WithRegistersModel, "forward", counted)
+    plain = evaluated()
+    chosen = evaluated(head="choose", sharpness=2, penalty=1)
+    one_pass = len(toy.labels.test) + plain.options["axis_images"]
+    assert sum(counts) == one_pass
+    assert min(plain.accuracy, chosen.accuracy) > 80
+    assert plain.predictions != chosen.predictions
+    assert plain.external_data == ["pretrained weights from the folder tiny (frozen)"]
+    assert not chosen.transductive
+
+    weights = load_file(folder / "model.safetensors")
+    save_file({name: -value for name, value in weights.items()}, folder / "model.safetensors")
+    assert evaluated().inputs != plain.inputs
+    assert sum(counts) == 2 * one_pass
+
+
+def test_choose_keeps_the_contract(tmp_path):
+    save_family("resnet", tmp_path)
+    findings = check_method(f"hf:{tmp_path}", {"head": "choose"})
+    assert {finding.status for finding in findings} == {"passed"}
