@@ -12,10 +12,15 @@ from .cactus import Cactus, CactusOptions
 
 @dataclass(kw_only=True)
 class CactusDinoOptions(DinoOptions, CactusOptions):
-    pass
+    """Those of CACTUs, and how DINOv2 encodes the training images."""
 
 
 class CactusDino(Cactus, UsesDino):
+    """CACTUs (Hsu et al., 2019, arXiv:1810.02334) on DINOv2's class token (Oquab et al., 2024).
+
+    k-means partitions the training images' frozen features, and MAML meta-trains on those partitions.
+    """
+
     Options = CactusDinoOptions
     presets = DINO_PRESETS
 

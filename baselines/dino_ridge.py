@@ -7,18 +7,22 @@ from typing import Any
 
 from torch import Tensor
 
-from fewdiv import FeatureMethod
-from fewdiv.methods.feature_method import HeadOptions
+from fewdiv import FeatureMethod, HeadOptions
 from fewdiv.toolkit import Dino, DinoSize, UsesDino
 
 
 @dataclass(kw_only=True)
 class DinoRidgeOptions(HeadOptions):
-    image_size: DinoSize = 224
-    dino: Path | None = None  # a local copy of the model
+    image_size: DinoSize = 224  # the side of the images that DINOv2 is given, a multiple of 14
+    dino: Path | None = None  # a folder with a copy of the model; None takes it from the Hub
 
 
 class DinoRidge(FeatureMethod, UsesDino):
+    """Ridge regression on the class token of DINOv2 (Oquab et al., 2024, arXiv:2304.07193).
+
+    Nothing is trained, so it shows what pretrained features give without meta-learning.
+    """
+
     Options = DinoRidgeOptions
     presets = {"smoke": {"image_size": 14}, "quick": {"image_size": 42, "penalty": 0.01}}
 

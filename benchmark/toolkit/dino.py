@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from ..contract.training_data import TrainingData
 
 DINO = "facebook/dinov2-with-registers-small"
+DINO_COMMIT = "0d9846e56b43a21fa46d7f3f5070f0506a5795a9"
 PATCH = 14
-IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 DinoSize = Annotated[int, Field(ge=PATCH, le=MAX_IMAGE_SIZE, multiple_of=PATCH)]
 
@@ -32,8 +34,8 @@ DinoSize = Annotated[int, Field(ge=PATCH, le=MAX_IMAGE_SIZE, multiple_of=PATCH)]
 class DinoOptions:
     """To mix into the options of a method that encodes the training images."""
 
-    dino: Path | None = None  # a local copy of the model
-    dino_size: DinoSize = 224
+    dino: Path | None = None  # a folder with a copy of the model; None takes it from the Hub
+    dino_size: DinoSize = 224  # the side of the images that DINOv2 is given, a multiple of 14
     dino_images: Count | None = None  # how many training images are encoded; None is all
 
 
@@ -48,24 +50,32 @@ class UsesDino(Method):
 
     @property
     def external_data(self) -> list[str]:  # type: ignore[override]
-        source = f"DINOv2 weights from the folder {self.options.dino.name}" if self.options.dino else DINO
+        source = DINO
+        if self.options.dino:
+            source = f"DINOv2 weights from the folder {self.options.dino.name}"
         return [f"{source} (frozen; pretrained on LVD-142M)"]
 
 
 class Dino(nn.Module):
-    """Images in [0, 1] to class tokens. `folder` None loads the model from the Hub."""
+    """DINOv2-small with registers (Oquab et al., 2024; Darcet et al., 2024), frozen.
+
+    Calling it takes images [N, 3, H, W] in [0, 1] to class tokens [N, 384].
+
+    Args:
+        folder: a copy of the model. None takes a fixed commit from the Hub.
+        device: where the images will be.
+    """
 
     def __init__(self, folder: Path | None, device: torch.device) -> None:
         super().__init__()
         self.model = _load(folder).to(device).eval().requires_grad_(False)
-        self.mean, self.deviation = (
-            torch.tensor(values, device=device).view(3, 1, 1)
-            for values in (IMAGENET_MEAN, IMAGENET_DEVIATION)
-        )
+        self.mean = torch.tensor(IMAGENET_MEAN, device=device).view(3, 1, 1)
+        self.deviation = torch.tensor(IMAGENET_DEVIATION, device=device).view(3, 1, 1)
 
     def forward(self, images: Tensor) -> Tensor:
         with mixed_precision(images.device):
-            return self.model((images - self.mean) / self.deviation).pooler_output.float()
+            output = self.model((images - self.mean) / self.deviation)
+        return output.pooler_output.float()
 
 
 def _load(folder: Path | None) -> nn.Module:
@@ -78,32 +88,43 @@ def _load(folder: Path | None) -> nn.Module:
     try:
         from transformers import Dinov2WithRegistersModel
     except ImportError:
-        raise InputError("DINOv2 needs transformers: `pip install 'transformers>=4.48'`.") from None
+        raise InputError("DINOv2 needs transformers: `pip install 'fewdiv[hf]'`.") from None
+    source, revision = DINO, DINO_COMMIT
+    if folder:
+        source, revision = str(folder), "main"
     try:
         model, report = Dinov2WithRegistersModel.from_pretrained(
-            str(folder or DINO), use_safetensors=True, output_loading_info=True
+            source, revision=revision, use_safetensors=True, output_loading_info=True
         )
     except (OSError, RuntimeError, SafetensorError, ValueError) as error:
-        raise InputError(f"Cannot load {folder or DINO}: {str(error).splitlines()[0]} {fix}") from None
+        raise InputError(f"Cannot load {source}: {str(error).splitlines()[0]} {fix}") from None
     # transformers fills in missing weights at random, with only a warning.
     if report["missing_keys"]:
-        raise InputError(f"{folder or DINO} lacks the weights {min(report['missing_keys'])}. {fix}")
+        raise InputError(f"{source} lacks the weights {min(report['missing_keys'])}. {fix}")
     return model.float()
 
 
 def dino_features(data: "TrainingData", run: "Run", options: DinoOptions) -> Tensor:
-    """float16 [images, 384] on the CPU, for the first `dino_images` images. All seeds share them."""
-    count = min(len(data), options.dino_images or len(data))
+    """The class tokens of the first `dino_images` training images: float16 [images, 384], on the CPU.
+
+    Call it in `fit`, as `dino_features(data, run, self.options)`. All seeds and methods share the stage.
+    """
+    count = len(data)
+    if options.dino_images is not None:
+        count = min(count, options.dino_images)
     return run.shared_stage(encode_with_dino, data, options.dino, options.dino_size, count)
 
 
 def encode_with_dino(run: "Run", data: "TrainingData", folder: Path | None, size: int, count: int) -> Tensor:
     with memory_advice("dino_size"):
-        return encode_all(
-            Dino(folder, run.device), data, size, batch_size=128, limit=count, dtype=torch.float16
-        )
+        encoder = Dino(folder, run.device)
+        return encode_all(encoder, data, size, batch_size=128, limit=count, dtype=torch.float16)
 
 
 def pad_labels(labels: Tensor, images: int) -> Tensor:
-    """Partitions of the first images as partitions of all: the others are in no class."""
+    """Partitions of the first images as partitions of all: the others are in no class.
+
+    >>> pad_labels(torch.tensor([[0, 1]]), images=4).tolist()
+    [[0, 1, -1, -1]]
+    """
     return F.pad(labels, (0, images - labels.shape[1]), value=-1)
