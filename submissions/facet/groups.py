@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 # The noise is shrunk towards equal variances by this share of its mean, and of the signal's.
-SHRINKAGE, FLOOR = 0.03, 1e-4
+SHRINKAGE = 0.03
+FLOOR = 1e-4
 # A feature vector is scaled towards unit length, unless it is far shorter than is usual for its cell.
 SHORT = 0.3
 
@@ -18,7 +19,8 @@ class Moments:
 
     def __init__(self, first: Tensor) -> None:
         # Sums are taken about the first batch's mean, which keeps float32 from cancelling.
-        self._origin, self._count = first.mean(0), 0
+        self._origin = first.mean(0)
+        self._count = 0
         self._sums = torch.zeros_like(self._origin)
         self._products = first.new_zeros(*self._origin.shape, first.shape[-1])
 
@@ -30,7 +32,8 @@ class Moments:
 
     def result(self) -> tuple[Tensor, Tensor]:
         offset = self._sums / self._count
-        return self._origin + offset, self._products / self._count - offset[..., None] * offset[:, None]
+        covariance = self._products / self._count - offset[..., None] * offset[:, None]
+        return self._origin + offset, covariance
 
 
 def _mean_variance(covariance: Tensor) -> Tensor:
@@ -38,6 +41,7 @@ def _mean_variance(covariance: Tensor) -> Tensor:
 
 
 def _leading(covariance: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The largest variances [cells, 1, count], and their axes [cells, channels, count]."""
     variances, axes = torch.linalg.eigh(covariance)
     return variances.flip(-1)[:, None, :count].clamp_min(0), axes.flip(-1)[..., :count]
 
@@ -49,7 +53,8 @@ def _scaled(axes: Tensor, variances: Tensor) -> Tensor:
 
 def agreed_axes(signal: Tensor, noise: Tensor, count: int) -> Tensor:
     """[cells, channels, count]: generalised eigenvectors of two covariances, with unit noise along each."""
-    signal, noise = signal.double(), noise.double()
+    signal = signal.double()
+    noise = noise.double()
     ridge = SHRINKAGE * _mean_variance(noise) + FLOOR * _mean_variance(signal).mean() + 1e-12
     identity = torch.eye(noise.shape[-1]).to(noise)
     root = torch.linalg.cholesky(noise + ridge * identity)

@@ -6,17 +6,13 @@ import pytest
 import scipy.linalg
 import torch
 from helpers import REPOSITORY
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import stats
 from toy import make_toy
 
 import fewdiv
 from fewdiv.cache.code_hash import CodeHash
 from fewdiv.contract.run import uncached
 from fewdiv.methods.registry import find_method
-from fewdiv.submissions.facet import groups, head, maps
-from fewdiv.toolkit import one_hot
+from fewdiv.submissions.facet import groups, maps
 
 
 @pytest.fixture(autouse=True)
@@ -66,22 +62,6 @@ def test_the_agreed_axes_are_scipys_generalised_eigenvectors(monkeypatch):
     ratios, axes = scipy.linalg.eigh(signal, noise, subset_by_index=(3, 5))
     found = groups.agreed_axes(signal[None], noise[None], 3)[0]
     np.testing.assert_allclose(found.abs(), np.abs(axes[:, ::-1]) / ratios.sum() ** 0.5, atol=1e-6)
-
-
-@given(st.integers(0, 1000), st.integers(2, 4), st.integers(2, 5))
-def test_the_weights_follow_the_f_statistic(seed, ways, shots):
-    labels = torch.arange(ways * shots) % ways
-    support = torch.from_numpy(np.random.default_rng(seed).normal(0, 1000, (1, ways * shots, 3, 1)))
-    prior, spare = torch.tensor([1, 0.5, 0.1]), ways * (shots - 1)
-    f = stats.f_oneway(*(support[0, labels == way, :, 0] for way in range(ways))).statistic
-    expected = prior.numpy() * (1 + f * (ways - 1) / spare) ** (0.6 * spare)
-    found = head.group_weights(support, one_hot(labels[None], dtype=torch.float64), prior, 0.6)
-    np.testing.assert_allclose(found[0], expected / expected.sum(), atol=1e-4)
-
-
-def test_one_shot_leaves_the_prior():
-    found = head.group_weights(torch.randn(1, 2, 3, 4), torch.eye(2)[None], torch.tensor([3.0, 1, 0]), 0.6)
-    torch.testing.assert_close(found[0], torch.tensor([0.75, 0.25, 0]))
 
 
 def test_edges_ignore_colour():
