@@ -8,6 +8,7 @@ import ast
 import contextlib
 import hashlib
 import io
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -19,7 +20,7 @@ from pydantic import BaseModel
 
 from ..cache.code_hash import CodeHash, is_users_module
 from ..cache.process_state import isolated
-from ..contract.options import plain_options
+from ..contract.options import option_names, plain_options
 from ..contract.run import Run, cached
 from ..errors import InputError, NotApplicable, RunError
 from ..files import write_atomically
@@ -38,9 +39,18 @@ EPISODES, WAYS = 6, 2
 # Methods may treat faces in their own way.
 KINDS = ("curated", "faces")
 # The root mean square change that is put down to rounding, as a share of the margins' own.
-TOLERANCE = 0.05
+TOLERANCE = 0.02
+# On another CPU, rounding now and then tips a cluster or a ReLU, and so one seed's whole fit. An edit
+# changes every seed's, so it is enough that one seed agrees.
+SEEDS = 3
+# MAML's later inner steps make that common.
+STEADY_OPTIONS = {"inner_steps": 1}
 # The shipped methods' folders. Their numbers may count at one budget only, where `smoke` cannot see them.
 _METHOD_PACKAGES = ("fewdiv.baselines", "fewdiv.dress")
+
+
+# By kind of data, for each seed: each query's score of class 1, less that of class 0.
+Margins = dict[str, list[list[float]]]
 
 
 class SmokeOutputs(BaseModel, frozen=True, extra="forbid"):
@@ -50,7 +60,7 @@ class SmokeOutputs(BaseModel, frozen=True, extra="forbid"):
     confirmed_sha256: str  # the code that last gave these margins, which needs no new trial
     source_sha256: str
     presets: dict[str, dict[str, Any]]
-    margins: dict[str, list[float]]  # by kind of data: each query's score of class 1, less that of class 0
+    margins: Margins
 
 
 def code_sha256(source: MethodSource) -> str:
@@ -82,13 +92,14 @@ def revision_sha256(source: MethodSource, cache: Path | None = None) -> str | No
 def record_smoke_outputs(folder: Path, version_sha256: str) -> None:
     """Store what the submission in `folder` gives now, as the code of results with that version."""
     source = find_method(folder)
-    margins: dict[str, list[float]] = {}
+    margins: Margins = {}
     for kind in KINDS:
-        with contextlib.suppress(NotApplicable):
-            found, _ = _trial(source, kind)
-            rounded = [float(f"{margin:.5g}") for margin in found]
-            if rounded not in margins.values():
-                margins[kind] = rounded
+        try:
+            first = _rounded_margins(source, kind, 0)
+        except NotApplicable:
+            continue
+        if all(first != by_seed[0] for by_seed in margins.values()):
+            margins[kind] = [first, *(_rounded_margins(source, kind, seed) for seed in range(1, SEEDS))]
     _save(source, version_sha256, margins)
 
 
@@ -113,7 +124,7 @@ def load_smoke_outputs(source: MethodSource) -> SmokeOutputs | None:
     return load_versioned(path, SmokeOutputs, newest=SMOKE_FORMAT, kind="record of smoke outputs", fix=fix)
 
 
-def _save(source: MethodSource, revision_sha256: str, margins: dict[str, list[float]]) -> None:
+def _save(source: MethodSource, revision_sha256: str, margins: Margins) -> None:
     assert source.submission
     outputs = SmokeOutputs(
         revision=source.revision,
@@ -123,7 +134,9 @@ def _save(source: MethodSource, revision_sha256: str, margins: dict[str, list[fl
         presets=_presets(source),
         margins=margins,
     )
-    write_atomically(source.submission.folder / SMOKE_FILE, outputs.model_dump_json(indent=1) + "\n")
+    # A line a field, so that confirming an edit changes only its hashes.
+    lines = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in vars(outputs).items()]
+    write_atomically(source.submission.folder / SMOKE_FILE, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def _presets(source: MethodSource) -> dict[str, dict[str, Any]]:
@@ -143,22 +156,29 @@ def _changed_presets(source: MethodSource, stored: SmokeOutputs) -> str:
 
 def _changed_scores(source: MethodSource, stored: SmokeOutputs) -> str:
     """What differs, in words; empty if nothing does."""
-    for kind, margins in stored.margins.items():
-        expected = np.array(margins)
-        found, classes = _trial(source, kind)
-        size = np.sqrt(np.mean(expected**2))
-        change = np.sqrt(np.mean((found - expected) ** 2))
-        if change > TOLERANCE * size:
-            return f"its scores on {kind} data moved by {change:.3g}, where they are about {size:.3g}"
-        is_clear = np.abs(expected) > size / 2
-        if (classes != (expected > 0))[is_clear].any():
-            return f"its predictions on {kind} data are others"
+    for kind, by_seed in stored.margins.items():
+        if not any(_agrees(source, kind, seed, np.array(margins)) for seed, margins in enumerate(by_seed)):
+            return f"its scores at the `smoke` budget, on {kind} data, are not the stored ones"
     return ""
 
 
-def _trial(source: MethodSource, kind: str) -> tuple[np.ndarray, np.ndarray]:
+def _agrees(source: MethodSource, kind: str, seed: int, expected: np.ndarray) -> bool:
+    margins, classes = _trial(source, kind, seed)
+    size = np.sqrt(np.mean(expected**2))
+    change = np.sqrt(np.mean((margins - expected) ** 2))
+    is_clear = np.abs(expected) > size / 2
+    return bool(change <= TOLERANCE * size and (classes == (expected > 0))[is_clear].all())
+
+
+def _rounded_margins(source: MethodSource, kind: str, seed: int) -> list[float]:
+    margins, _ = _trial(source, kind, seed)
+    return [float(f"{margin:.4g}") for margin in margins]
+
+
+def _trial(source: MethodSource, kind: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each query's margin and predicted class, from a fresh fit on the CPU."""
     source, store, episodes = reloaded(source), SampleStore(kind), sample_episodes(0, EPISODES)
+    names = option_names(source.cls.Options)
     with (
         tempfile.TemporaryDirectory(prefix="fewdiv-smoke-") as folder,
         contextlib.redirect_stderr(io.StringIO()),  # its progress would be taken for the real run's
@@ -169,10 +189,10 @@ def _trial(source: MethodSource, kind: str) -> tuple[np.ndarray, np.ndarray]:
             store,
             episodes.suite,
             budget="smoke",
-            overrides={},
+            overrides={name: value for name, value in STEADY_OPTIONS.items() if name in names},
             split="test",
             ways=WAYS,
-            seed=0,
+            seed=seed,
             device=torch.device("cpu"),
             cache=Path(folder),
         )
