@@ -14,8 +14,8 @@ from fewdiv.progress import note
 from . import flags
 
 if TYPE_CHECKING:
-    from fewdiv.methods.check import Finding
     from fewdiv.results.result import Result
+    from fewdiv.runs.check import Finding
 
 
 def new(
@@ -46,8 +46,8 @@ def check(
 
 def _run_checks(name: str, method: str | Path, overrides: dict[str, str], show_all: bool) -> "list[Finding]":
     """Print each check as it ends, or only those that fail. Returns the failures."""
-    from fewdiv.methods.check import check_method
-    from fewdiv.methods.check_data import TRAIN_IMAGES
+    from fewdiv.runs.check import check_method
+    from fewdiv.runs.sample_data import TRAIN_IMAGES
 
     note(f"Checking {name}: fitting it twice on {TRAIN_IMAGES} rendered images, with its smoke preset")
     failures = []
@@ -72,22 +72,39 @@ def submit(
     ] = None,
 ) -> None:
     """Check a method, gather its results into its submission, and say what a ranked entry still needs."""
-    from fewdiv.leaderboard.submit import choose_results, find_submission, missing_for_rank, write_submission
+    from fewdiv.contract.options import plain_options
+    from fewdiv.leaderboard.settings import RANKED_SEEDS
+    from fewdiv.leaderboard.submit import (
+        CurrentCode,
+        choose_results,
+        find_submission,
+        missing_for_rank,
+        write_submission,
+    )
     from fewdiv.methods.registry import find_method
+    from fewdiv.runs.smoke_outputs import record_smoke_outputs, revision_sha256
+    from fewdiv.runs.versions import version_sha256
 
     submission = find_submission(method)
-    choice = choose_results(submission, find_method(submission.folder).code_sha256, results or (), out)
+    source = find_method(submission.folder)
+    presets = {budget: plain_options(source.options(budget)) for budget in RANKED_SEEDS}
+    code = CurrentCode(version_sha256(source), presets)
+    choice = choose_results(submission, code, results or (), out)
     if failures := _run_checks(submission.name, submission.folder, {}, show_all=False):
         raise RunError(
             f"Nothing was submitted: {submission.name} failed {len(failures)} check(s), listed above, so its "
             "results cannot be trusted. Mend it, and evaluate it again.",
             "".join(each.trace for each in failures),
         )
-    notes = choice.notes + write_submission(choice)
+    displaced = write_submission(choice)
+    # The stored outputs vouch for the results, so they are only ever those of the code that made them.
+    # More seeds of the same version leave them alone, or small changes could add up from one to the next.
+    if choice.version_sha256 and (displaced or revision_sha256(source) != choice.version_sha256):
+        record_smoke_outputs(choice.folder, choice.version_sha256)
 
     folder = os.path.relpath(choice.folder)
     print(f"{folder} holds {len(choice.results)} result(s) of revision {submission.revision}.")
-    for line in notes:
+    for line in choice.notes + displaced:
         print(line)
     missing = [line for entry in choice.entries for line in missing_for_rank(entry)]
     print("Missing:" if missing else "Nothing is missing: it is ranked on every suite that it was run on.")

@@ -92,6 +92,8 @@ def _gap(stored: Result, again: Result) -> float:
 
 def why_not_rerun(result: Result, method: str | None = None) -> str | None:
     """Words that follow "results", or None if it can be rerun here. `method` takes its submission's place."""
+    if result.handed_in:
+        return f"of {result.method} that were handed in, with no code to run"
     folder = _submission_folder(result)
     if method is None and folder is not None:
         revision = read_submission(folder).revision

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -22,11 +22,20 @@ from fewdiv.results.result import Result
 
 from .entries import Entry
 from .grouping import grouped
+from .reviewable import unreviewable
 from .settings import RANKED_SEEDS, STANDARD_SHOTS, Setting, suites_of_group
 from .sources import MEASUREMENTS, RESULTS, json_files, load_checked, load_given
-from .versions import Version, format_1_twin, split_versions
+from .versions import Version, first_conflict, format_1_twin, split_versions
 
 REPLACED = "replaced"  # in the user's results: what `fewdiv submit` displaced
+
+
+@dataclass(frozen=True)
+class CurrentCode:
+    """What a result would say of the method, if it were evaluated now."""
+
+    version_sha256: str
+    presets: Mapping[str, Mapping[str, object]]  # all its options, by budget
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,7 @@ class Choice:
     folder: Path  # where the submission is written
     present: list[Result]  # what that folder holds so far
     entries: list[Entry]  # of the current revision, one a budget
-    other_revisions: list[Result]  # submitted before, and kept as they are
+    earlier_revisions: list[Result]  # submitted before, and kept as they are
     version_sha256: str | None  # of the results of the code as it is now; None if there are none
     notes: list[str]
 
@@ -56,64 +65,83 @@ def find_submission(method: str) -> Submission:
             f"{method} is not a submission. Run `fewdiv new NAME`, put your class in the folder that it "
             "makes, and evaluate it under that name."
         )
-    raise unknown("submission", method, folders)
+    if method.startswith(("hf:", "timm:")):
+        raise InputError(
+            f"{method} is not a submission. Write a {MANIFEST} with this `entry` in a folder "
+            "submissions/NAME, and evaluate it under that name."
+        )
+    hint = "A model that you handed to `fewdiv.evaluate` needs a submission that loads it: see `fewdiv new`."
+    raise InputError(f"{unknown('submission', method, folders)} {hint}")
 
 
 def choose_results(
-    submission: Submission, version_sha256: str, paths: Sequence[Path] = (), out: Path | None = None
+    submission: Submission, code: CurrentCode, paths: Sequence[Path] = (), out: Path | None = None
 ) -> Choice:
     """The results that can be ranked, of one version at each budget. Nothing is written yet.
 
-    That version is the one with `version_sha256`, the method's as it is now, or failing that the last used.
+    That version is the method's as it is now, or failing that the last used.
     """
     folder = out or _default_folder(submission)
     _require_free(folder, submission)
     present = load_checked(json_files(folder / RESULTS))
     submitted = load_checked(json_files(submission.folder / RESULTS, folder / RESULTS))
+    submitted = [result for result in submitted if result.method == submission.name]
+    earlier_revisions = [result for result in submitted if result.revision < submission.revision]
     own = load_given(paths) if paths else load_checked(json_files(results_folder()))
     by_file = {result.path.resolve(): result for result in [*submitted, *own] if result.path}
-    found = [result for result in by_file.values() if result.method == submission.name]
-    other_revisions = [
+    candidates = [
         result
-        for result in submitted
-        if result.method == submission.name and result.revision < submission.revision
+        for result in by_file.values()
+        if result.method == submission.name and result not in earlier_revisions
     ]
+    rankable, notes = _rankable(candidates, submission)
 
-    by_reason = grouped(found, lambda result: _why_left_out(result, submission))
+    current_sha256 = code.version_sha256
+    if all(result.version_sha256 != current_sha256 for result in submitted):
+        rankable, current_sha256 = _join_format_1(rankable, current_sha256)
+    entries = []
+    submitted_sha256 = None
+    for budget, results in sorted(grouped(rankable, lambda result: result.budget).items()):
+        versions = split_versions(results)
+        chosen = _current_version(versions, current_sha256, code.presets[budget])
+        if chosen:
+            submitted_sha256 = current_sha256
+        else:
+            chosen = versions[0]
+            notes.append(
+                f"Warning: the {budget} results are of other code than the method has now, or of another "
+                "version of Python or fewdiv. If you have changed the method, evaluate it again."
+            )
+        if stale := len(results) - len(chosen.results):
+            notes.append(f"Left out {stale} {budget} result(s) of other code, options or input files.")
+        entries.append(Entry.of([_as_submitted(result, chosen) for result in chosen.results], submission))
+    if not submission.authors:
+        notes.append(f"{MANIFEST} names no authors.")
+
+    choice = Choice(submission, folder, present, entries, earlier_revisions, submitted_sha256, notes)
+    if problem := next(unreviewable(submission, choice.results), None):
+        raise InputError(f"Nothing was submitted. {problem}")
+    return choice
+
+
+def _rankable(results: Sequence[Result], submission: Submission) -> tuple[list[Result], list[str]]:
+    """Those that can be submitted, and notes on the others."""
+    by_reason = grouped(results, lambda result: _why_left_out(result, submission))
     rankable = by_reason.pop("", [])
-    notes = []
-    for reason, results in by_reason.items():
-        if left_out := [result for result in results if result not in other_revisions]:
-            notes.append(f"Left out {len(left_out)} result(s) {reason}.")
+    notes = [f"Left out {len(left_out)} result(s) {reason}." for reason, left_out in by_reason.items()]
     if not rankable:
         command = f"fewdiv eval --method {submission.name} --suite builtin --seeds 0-1"
         raise InputError(
             " ".join([f"{submission.name} has no results to submit.", *notes, f"Run `{command}`."])
         )
+    return rankable, notes
 
-    if all(result.version_sha256 != version_sha256 for result in submitted):
-        rankable, version_sha256 = _join_format_1(rankable, version_sha256)
-    entries = []
-    has_current = False
-    for budget, results in sorted(grouped(rankable, lambda result: result.budget).items()):
-        versions = split_versions(results)
-        current = [version for version in versions if version.sha256 == version_sha256]
-        chosen = current[0] if current else versions[0]
-        entries.append(Entry.of([_as_submitted(result, chosen) for result in chosen.results], submission))
-        if stale := len(results) - len(chosen.results):
-            notes.append(f"Left out {stale} {budget} result(s) of other code, options or input files.")
-        if current:
-            has_current = True
-        else:
-            notes.append(
-                f"Warning: the {budget} results are of other code than the method has now, or of another "
-                "version of Python or fewdiv. If you have changed the method, evaluate it again."
-            )
-    if not submission.authors:
-        notes.append(f"{MANIFEST} names no authors.")
-    return Choice(
-        submission, folder, present, entries, other_revisions, version_sha256 if has_current else None, notes
-    )
+
+def _current_version(versions: list[Version], sha256: str, preset: Mapping[str, object]) -> Version | None:
+    for version in versions:
+        if version.sha256 == sha256 and first_conflict(version.options, preset) is None:
+            return version
+    return None
 
 
 def _why_left_out(result: Result, submission: Submission) -> str:
@@ -179,7 +207,7 @@ def write_submission(choice: Choice) -> list[str]:
     if folder.resolve() != source.resolve():
         ignored = shutil.ignore_patterns(RESULTS, "__pycache__", ".*")
         shutil.copytree(source, folder, ignore=ignored, dirs_exist_ok=True)
-    notes = _replace_results(folder / RESULTS, choice.present, [*choice.other_revisions, *choice.results])
+    notes = _replace_results(folder / RESULTS, choice.present, [*choice.earlier_revisions, *choice.results])
     for measurement in load_measurements(own_folder()):
         if any(map(measurement.describes, choice.results)):
             measurement.save(folder / MEASUREMENTS)

@@ -68,4 +68,7 @@ def _suites_title(measured: Measurement) -> str:
 
 def _suite_label(measured: Measurement) -> str:
     data = "partial data" if measured.partial else "data"
-    return f"{measured.suite} (v{measured.suite_version}, {data} {measured.data_fingerprint[:8]})"
+    facts = [f"v{measured.suite_version}", f"{data} {measured.data_fingerprint[:8]}"]
+    if measured.test_factors:
+        facts.append(f"testing {', '.join(measured.test_factors)}")
+    return f"{measured.suite} ({', '.join(facts)})"

@@ -20,6 +20,7 @@ from .audit import episodes_problem, result_problem
 from .entries import EntryKey
 from .episode_hashes import GRIDS, Expected, shipped_expectation
 from .grouping import grouped
+from .reviewable import unreviewable, with_parents
 from .settings import Setting, run_key
 from .sources import MEASUREMENTS, RESULTS, result_files, submissions_in
 
@@ -181,6 +182,9 @@ def _manifest_problems(submission: Submission) -> Iterator[str]:
         file = (submission.folder / code).resolve()
         if not file.is_file() or submission.folder.resolve() not in file.parents:
             yield f"{manifest}: field 'entry': there is no {code} in the submission. Put the code there."
+    last_entry = with_parents(submission)[-1].entry
+    if ":" not in last_entry:
+        yield f"{manifest}: field 'entry': there is no method {last_entry!r} to build on. Name another."
 
 
 def _content_problems(submission: Submission, results: Sequence[Result]) -> Iterator[str]:
@@ -201,3 +205,5 @@ def _content_problems(submission: Submission, results: Sequence[Result]) -> Iter
                 f"{result.path}: field 'overrides' is not empty: mixed options. A submission holds its "
                 "presets' results; put the values in a preset and run it again."
             )
+    # The files of an earlier revision have gone with its code.
+    yield from unreviewable(submission, [each for each in results if each.revision == submission.revision])

@@ -10,6 +10,7 @@ from scipy import stats
 from synthetic_results import edit, elsewhere, make_result, make_runs, save_all, write_submission
 
 from fewdiv.results.result import MAX_RESULT_BYTES, Diversity
+from fewdiv.tasks.suites import group_suites
 
 
 def test_bold_is_the_best_and_those_not_told_from_it(results):
@@ -113,6 +114,23 @@ def test_two_suites_of_one_name_never_share_a_column(results):
         "Custom suite mine (testing floor_hue, wall_hue, orientation)": pytest.approx(50, abs=1),
     }
     assert len(tables(view="compute")) == 2
+
+
+def test_the_challenge_is_ranked_on_its_ten_suites_and_never_takes_in_a_users_set(results):
+    for suite in group_suites("challenge"):
+        on = f"room-object-{suite.task_kind}"
+        fields = {} if suite.name == on else elsewhere(suite.name, suite.data, partial=False)
+        save_all(make_runs("a", [0.7, 0.8], [on], suite_version=suite.version, **fields), results)
+    earlier = elsewhere("cards-single", "cards-single", format=1)
+    later = elsewhere("cards-single", "cards", "e", own_data=True)
+    save_all([make_result("old", **earlier), make_result("new", on="room-object-single", **later)], results)
+    cells = only_table("--suite", "challenge")
+    assert len(cells) == 11 and cells["a", "Overall"]["rank"] == 1
+    ours, *users = tables()
+    assert (
+        ours.startswith("Challenge suites")
+        and [title[:25] for title in users] == ["Custom suite cards-single"] * 2
+    )
 
 
 def test_two_seeds_rank_the_long_budget(results):
@@ -242,7 +260,7 @@ def test_what_is_shipped_verifies_and_shows_without_torch(home):
     save_all([make_result("mine")], home / "results")
     script = """
 import sys
-from fewdiv.leaderboard import board, compare, sources, submit, verify
+from fewdiv.leaderboard import api, board, compare, sources, submit, verify
 from fewdiv.leaderboard.site import pages
 assert board.build_board(sources.gather(), ["all"]).tables
 for folder in sources.submissions_in(sources.shipped_folder()):

@@ -33,6 +33,8 @@ def test_pages_link_to_each_other_and_show_rendered_images_only(site):
     assert set(pages) <= links
     assert {name for name, html in pages.items() if "<img" in html} == {
         "suite-room-object.html",
+        "suite-room-object-single.html",
+        "suite-room-object-and.html",
         "suite-room-scene.html",
     }
     assert (

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -8,17 +9,18 @@ from synthetic_results import edit, elsewhere, make_result, make_runs, save_all
 from fewdiv.methods.registry import find_method
 from fewdiv.methods.scaffold import scaffold
 from fewdiv.results.result import load_result
+from fewdiv.runs.versions import version_sha256
 
 
 @pytest.fixture
 def idea(work, results, monkeypatch):
     """A submission that is taken to pass `check`, which would fit it twice at each `submit`."""
-    monkeypatch.setattr("fewdiv.methods.check.check_method", lambda method, overrides: [])
+    monkeypatch.setattr("fewdiv.runs.check.check_method", lambda method, overrides: [])
     return work / scaffold("idea")
 
 
 def current_code():
-    return {"code_sha256": find_method("idea").code_sha256}
+    return {"code_sha256": version_sha256(find_method("idea"))}
 
 
 def held(folder):
@@ -57,7 +59,7 @@ def test_newer_code_replaces_older_results_and_loses_none(idea, results):
 def test_the_code_as_it_is_now_wins_over_a_later_trial(idea, results):
     save_all([make_result("idea", day=1)], results)
     assert "Warning: the quick results are of other code" in run_cli("submit", "idea").out
-    current = find_method("idea").code_sha256
+    current = current_code()["code_sha256"]
     save_all([make_result("idea", code_sha256=current)], results)
     assert "Warning" not in run_cli("submit", "idea").out
     assert [result.code_sha256 for result in held(idea)] == [current]
@@ -106,6 +108,32 @@ def test_format_1_results_that_a_new_run_repeats_are_submitted_with_it(idea, res
     assert [(result.seed, result.format) for result in held(idea)] == [(0, 2), (1, 1), (2, 2)]
     assert run_cli("verify", idea).code == 0
     assert seeds_by_row() == {"idea": 3}
+
+
+def test_smoke_outputs_are_recorded_only_for_the_code_that_made_the_results(idea, results):
+    save_all([make_result("idea")], results)
+    run_cli("submit", "idea")
+    assert not (idea / "smoke.json").exists()
+    for day in (1, 2):
+        with (idea / "method.py").open("a") as file:
+            file.write(f"Idea.edit = {day}\n")
+        current = current_code()
+        save_all([make_result("idea", day=day, **current)], results)
+        assert run_cli("submit", "idea").code == 0
+        assert json.loads((idea / "smoke.json").read_text())["revision_sha256"] == current["code_sha256"]
+        assert [result.created.day for result in held(idea)] == [1 + day]
+
+
+def test_results_of_an_edited_preset_are_not_taken_for_current(idea, results):
+    save_all([make_result("idea", options={"fit_images": 3}, **current_code())], results)
+    assert "Warning: the quick results" in run_cli("submit", "idea").out
+
+
+@pytest.mark.parametrize("fields", [{"inputs": {"w.pt": "a" * 64}}, {"handed_in": True}], ids=str)
+def test_what_a_reviewer_could_not_rerun_is_refused(idea, results, fields):
+    save_all([make_result("idea", **fields)], results)
+    code, _, err = run_cli("submit", "idea")
+    assert code == 2 and f"field '{next(iter(fields))}'" in err and not held(idea)
 
 
 def test_a_method_that_fails_check_is_refused(work, results):
