@@ -60,7 +60,7 @@ def diversity(
             job, setup = only_job(
                 method, suite, seed, settings, budget=budget, ways=ways, split=split, device=device
             )
-            subject = MethodTasks(setup, job.suites[0], parse_split(split), budget)
+            subject = MethodTasks(setup, job.suites[0], parse_split(split))
             method = job.method
             title = f"{method} on {suite}, {budget} budget"
         else:

@@ -77,7 +77,8 @@ def nested_suites(order: Sequence[str]) -> list[Suite]:
 def _diversity_columns(suite: Suite, plan: Plan, task2vec: Task2Vec) -> dict[str, Any]:
     """Both measures of the suite's test tasks, at the plan's first seed."""
     job = plan.jobs[0]
-    tasks = SuiteTasks(suite, job.split, job.ways, job.seed, choose_device(job.device))
+    device = choose_device(job.settings.device)
+    tasks = SuiteTasks(suite, job.settings.split, job.ways, job.seed, device)
     iou = tasks.iou(IOU_PAIRS)
     measurement = tasks.task2vec(task2vec)
     return {

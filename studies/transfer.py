@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from fewdiv import InputError
 from fewdiv.tasks.suites import get_suite
-from fewdiv.toolkit.maml.network import BODY, Network
+from fewdiv.toolkit.maml.network import Network
 
 from .duel import plan_duel, run_duel
 from .output import draw_learners, panels
@@ -38,9 +38,7 @@ def study(
 
 def _count_parameters(width: int) -> int:
     """Of the four blocks, which both learners keep. They are the same at every image size."""
-    network = Network(image_size=16, width=width, ways=2)
-    body_parameters = network.split(network.initial())[:BODY]
-    return sum(parameter.numel() for parameter in body_parameters)
+    return Network(image_size=16, width=width, ways=2).body_size
 
 
 def title(row: dict[str, Any]) -> str:

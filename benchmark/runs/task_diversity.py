@@ -22,6 +22,7 @@ from ..tasks.episodes import EpisodeKey, check_shape, suite_episodes, suite_part
 from ..tasks.partitions import Partitions, class_size
 from ..tasks.suites import Suite
 from .fitting import Setup
+from .versions import CodeVersion
 
 SHOTS = 5  # of the episodes that learnability is measured on
 
@@ -67,7 +68,7 @@ class SuiteTasks:
 class MethodTasks:
     """A partition method's training tasks. Measuring them trains whatever is not cached, but no learner."""
 
-    def __init__(self, setup: Setup, suite: Suite, split: Split, budget: str) -> None:
+    def __init__(self, setup: Setup, suite: Suite, split: Split) -> None:
         if not isinstance(setup.method, PartitionMethod):
             raise InputError(
                 f"{setup.source.name} trains on no partitions, so it has no diversity. Try `--method dress`."
@@ -75,7 +76,6 @@ class MethodTasks:
         self.setup = setup
         self.suite = suite
         self.split = split
-        self.budget = budget
         self.store = setup.store
         self.ways = setup.ways
         self.seed = setup.seed
@@ -96,13 +96,17 @@ class MethodTasks:
         return _measurement(self, self._trainer(), figures)
 
     def _trainer(self) -> Trainer:
+        """The method as its results name it. Its `inputs` are known once it has made its partitions."""
         setup = self.setup
+        version = CodeVersion.of(setup.source, setup.budget, setup.overrides, setup.cache)
         fields = {
             "method": setup.source.name,
-            "budget": self.budget,
+            "budget": setup.budget,
             "supervised": bool(setup.method.supervised),
-            "code_sha256": setup.code,
+            "code_sha256": version.revision_sha256 or version.code_sha256,
             "options": plain_options(setup.options),
+            "overrides": setup.overrides,
+            "inputs": setup.inputs,
         }
         return Trainer.model_validate(fields)
 

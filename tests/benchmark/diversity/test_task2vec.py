@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 import torch
-from helpers import run_cli
+from helpers import REPOSITORY, run_cli
 from huggingface_hub import try_to_load_from_cache
 from hypothesis import given
 from hypothesis import strategies as st
@@ -166,6 +166,23 @@ def test_from_the_command_line_to_the_leaderboard(tmp_path, monkeypatch, light_t
 
     next(own_folder().glob("toy-*")).write_text('{"format": 99}')
     assert "newer fewdiv" in run_cli("leaderboard", "--no-shipped").err
+
+
+def test_a_measurement_joins_the_shipped_row_of_its_revision(light_task2vec):
+    make_toy()
+    run_cli("diversity", "-s", "toy", "-m", "supervised-all", *CHEAP)
+    (measurement,) = load_measurements(own_folder())
+    shipped = next(REPOSITORY.glob("submissions/supervised-all/results/quick/*.json"))
+    assert measurement.trainer.made(fewdiv.load_result(shipped))
+
+
+@pytest.mark.parametrize("suite", ["toy-single", "toy-and"])
+def test_the_other_kinds_of_task(suite, light_task2vec):
+    make_toy()
+    assert json.loads(run_cli("diversity", "-s", suite, "--json").out)["learnability"] > 60
+    run_cli("diversity", "-s", suite, *CHEAP)
+    (measurement,) = load_measurements(own_folder())
+    assert measurement.suite == suite and measurement.test_factors and 0 < measurement.score < 1
 
 
 @pytest.mark.parametrize(
