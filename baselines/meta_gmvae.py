@@ -19,6 +19,7 @@ from fewdiv.toolkit import (
     encoder_precision,
     mixed_precision,
     one_hot,
+    recomputed,
     train,
 )
 
@@ -72,7 +73,11 @@ class SetEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """[E, N, 3, H, W] to the posterior's means and log-variances, each [E, N, 1, width]."""
-        features = self.body(images.flatten(0, 1)).unflatten(0, images.shape[:2])
+        batch = images.flatten(0, 1)
+        # At the published size, the decoder needs most of a 16 GB card.
+        is_large = images.shape[-1] >= 64
+        features = recomputed(self.body, batch) if self.training and is_large else self.body(batch)
+        features = features.unflatten(0, images.shape[:2])
         return self.head(features).float().unsqueeze(2).chunk(2, dim=3)
 
 

@@ -45,7 +45,8 @@ class PtftOptions(Options):
 
 
 def backbone(size: int, width: int, depths: tuple[int, ...]) -> ResNet:
-    return ResNet(width, depths, small_images=size < 64)
+    # Batch norm and the loss need the whole batch, which at 128 px would fill a 16 GB card in float32.
+    return ResNet(width, depths, small_images=size < 64, recompute_stem=size > 64)
 
 
 def contrastive_loss(projections: Tensor) -> Tensor:

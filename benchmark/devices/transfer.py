@@ -7,7 +7,7 @@ from torch import Tensor
 # The most that a step of any `paper` preset takes, by the estimate of `runs.memory`. The rest of a 16 GB
 # card is for the CUDA context, cuDNN's workspaces and the allocator's gaps.
 STEP_BYTES = 12 * 2**30
-_ROOM_FOR_TRAINING = STEP_BYTES + 2 * 2**30
+ROOM_FOR_TRAINING = STEP_BYTES + 2 * 2**30
 
 
 def keeps_images(device: torch.device, size: int) -> bool:
@@ -17,7 +17,7 @@ def keeps_images(device: torch.device, size: int) -> bool:
     free, _ = torch.cuda.mem_get_info(device)
     if size < 0.02 * free:
         return True
-    return size < min(0.4 * free, free - _ROOM_FOR_TRAINING)
+    return size < min(0.4 * free, free - ROOM_FOR_TRAINING)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:

@@ -1,15 +1,22 @@
-"""What a plan has left to do, and roughly how long that takes."""
+"""What a plan has left to do, roughly how long that takes, and the GPU memory that it needs."""
 
 from dataclasses import dataclass
 from statistics import median
 
 import torch
 
+from ..contract.training_data import training_data
+from ..devices.choice import choose_device
+from ..devices.meta import META
+from ..devices.precision import encoder_precision
 from ..errors import InputError
 from ..methods.registry import reloaded
 from ..methods.submission import shipped_folder
+from ..progress import note
 from ..results.result import Result, load_result
+from .fitting import Setup
 from .jobs import Job
+from .memory import step_bytes
 from .planning import Plan
 from .result_files import ResultFile
 
@@ -22,17 +29,44 @@ GUESSED_SECONDS = {
 
 @dataclass(frozen=True)
 class Forecast:
+    """One job's row of `--dry-run`."""
+
     job: Job
     fit_cached: bool
     results_cached: int
     results: int
     seconds: float
     guessed: bool  # from the budget alone, not from earlier runs
+    # The peak of its largest training step. None if the method declares no `trainings`, or needs no GPU.
+    gpu_bytes: int | None
 
 
 def forecast(plan: Plan, device_kind: str) -> list[Forecast]:
+    """For each job, in the order of running. `device_kind` is "cpu" or "cuda"."""
     earlier = _earlier_results(plan)
-    return [_forecast(job, plan, earlier, device_kind) for wave in plan.waves() for job in wave]
+    memory: dict[str, int | None] = {}
+    forecasts = []
+    for wave in plan.waves():
+        for job in wave:
+            setup = job.setup(reloaded(plan.sources[job.method]), torch.device("cpu"))
+            # The estimate takes seconds, and is the same for every seed and for suites on the same data.
+            alike = repr((job.method, job.overrides, job.ways, job.suites[0].train_data))
+            if alike not in memory and (device_kind == "cuda" or job.settings.budget == "paper"):
+                memory[alike] = _gpu_bytes(job, setup)
+            forecasts.append(_forecast(job, setup, earlier, device_kind, memory.get(alike)))
+    return forecasts
+
+
+def _gpu_bytes(job: Job, setup: Setup) -> int | None:
+    # Away from the GPU, its precision is not known, and float32 is the one that needs more.
+    precision = encoder_precision(choose_device())
+    data = training_data(setup.store, job.suites[0], job.settings.split, META, bool(setup.method.supervised))
+    try:
+        peaks = step_bytes(setup.method, data, job.ways, precision)
+    except Exception as error:  # a step that reads a value cannot run on tensors that have none
+        note(f"The GPU memory of {job.method} cannot be estimated: {error}")
+        return None
+    return max(peaks.values(), default=None)
 
 
 def _earlier_results(plan: Plan) -> list[Result]:
@@ -50,27 +84,46 @@ def _earlier_results(plan: Plan) -> list[Result]:
     return results
 
 
-def _forecast(job: Job, plan: Plan, earlier: list[Result], device_kind: str) -> Forecast:
-    setup = job.setup(reloaded(plan.sources[job.method]), torch.device("cpu"))
+def _forecast(
+    job: Job, setup: Setup, earlier: list[Result], device_kind: str, gpu_bytes: int | None
+) -> Forecast:
     paths = [
         ResultFile(job, setup, suite, shots).stored_path()
         for suite in job.suites
         for shots in job.settings.shots
     ]
+    alike = _alike_results(job, earlier, device_kind)
+    fit_seconds: float
+    test_seconds: float
+    if alike:
+        fit_seconds = median(result.fit_seconds for result in alike)
+        episode_seconds = median(result.test_seconds / result.episodes for result in alike)
+        test_seconds = episode_seconds * job.settings.episode_count(job.suites[0])
+    else:
+        fit_seconds, test_seconds = GUESSED_SECONDS[device_kind][job.settings.budget]
+    left = paths.count(None)
+    seconds = float(left * test_seconds)
+    if left and not setup.is_cached:
+        seconds += fit_seconds
+    return Forecast(
+        job=job,
+        fit_cached=setup.is_cached,
+        results_cached=len(paths) - left,
+        results=len(paths),
+        seconds=seconds,
+        guessed=not alike,
+        gpu_bytes=gpu_bytes,
+    )
+
+
+def _alike_results(job: Job, earlier: list[Result], device_kind: str) -> list[Result]:
+    """Those of this method, budget and kind of device; on this data if there are any."""
     alike = [
         result
         for result in earlier
-        if (result.method, result.budget, set(result.overrides))
-        == (job.method, job.settings.budget, set(job.overrides))
+        if result.method == job.method
+        and result.budget == job.settings.budget
+        and set(result.overrides) == set(job.overrides)
         and result.fit_device.startswith(device_kind)
     ]
-    alike = [result for result in alike if result.train_data == job.suites[0].train_data] or alike
-    fit, test = map(float, GUESSED_SECONDS[device_kind][job.settings.budget])
-    if alike:
-        fit = median(result.fit_seconds for result in alike)
-        test = median(result.test_seconds / result.episodes for result in alike) * job.settings.episode_count(
-            job.suites[0]
-        )
-    left = paths.count(None)
-    seconds = left * test + (fit if left and not setup.is_cached else 0)
-    return Forecast(job, setup.is_cached, len(paths) - left, len(paths), seconds, not alike)
+    return [result for result in alike if result.train_data == job.suites[0].train_data] or alike

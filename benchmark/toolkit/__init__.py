@@ -15,6 +15,7 @@ from .heads import centroid_scores, cosine_scores, knn_scores, logistic_scores, 
 from .maml.learners import AdaptationOptions, Learner
 from .maml.network import Network
 from .maml.training import LearnerOptions, meta_train
+from .recomputing import recomputed
 from .resnet import ResNet
 from .training import Schedule, Training, train
 
@@ -54,6 +55,7 @@ __all__ = [
     "one_hot",
     "pad_labels",
     "pca",
+    "recomputed",
     "rescaled_partitions",
     "resize",
     "ridge_scores",

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .recomputing import recomputed
+
 
 def _conv_norm(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:
     conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
@@ -32,6 +34,7 @@ class ResNet(nn.Module):
         width: The channels of the first stage. Each later stage doubles them, and halves the side.
         depths: The blocks in each stage.
         small_images: Halve the input once, not twice, before the first stage.
+        recompute_stem: In training, do not keep the activations before that stage, which are the largest.
 
     Example:
         >>> ResNet(width=8, depths=(1, 1), small_images=True)(torch.rand(4, 3, 32, 32)).shape
@@ -39,12 +42,18 @@ class ResNet(nn.Module):
     """
 
     def __init__(
-        self, width: int = 64, depths: Sequence[int] = (2, 2, 2, 2), small_images: bool = False
+        self,
+        width: int = 64,
+        depths: Sequence[int] = (2, 2, 2, 2),
+        small_images: bool = False,
+        recompute_stem: bool = False,
     ) -> None:
         super().__init__()
         layers: list[nn.Module] = [_conv_norm(3, width, 3 if small_images else 7, 2), nn.ReLU()]
         if not small_images:
             layers.append(nn.MaxPool2d(3, 2, 1))
+        self.stem_layers = len(layers)
+        self.recompute_stem = recompute_stem
         self.length = width
         for stage, depth in enumerate(depths):
             outputs = width * 2**stage
@@ -55,4 +64,7 @@ class ResNet(nn.Module):
         self.layers = nn.Sequential(*layers)
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.recompute_stem and self.training:
+            x = recomputed(self.layers[: self.stem_layers], images)
+            return self.layers[self.stem_layers :](x).mean((2, 3))
         return self.layers(images).mean((2, 3))

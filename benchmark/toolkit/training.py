@@ -103,7 +103,7 @@ class Training:
         batch = self.batch(index)
         self._add_gradients((batch,) if isinstance(batch, Tensor) else batch)
         if self.clip:
-            nn.utils.clip_grad_norm_(self.parameters(), self.clip, foreach=True)
+            nn.utils.clip_grad_norm_(self.parameters(), self.clip)
         self.optimizer.step()
 
     def _add_gradients(self, batch: tuple[Tensor, ...]) -> None:
@@ -120,6 +120,8 @@ class Training:
 def train(run: "Run", training: Training) -> None:
     """Run all the steps of `training` in `run.loop`, so with progress and checkpoints.
 
+    Weights that turn to NaN stop it within 100 steps, and the last sound checkpoint is kept.
+
     Args:
         run: That of the `fit` or the stage that calls this.
         training: Its model is changed in place.
@@ -135,7 +137,5 @@ def train(run: "Run", training: Training) -> None:
         with memory_advice(*training.memory_options):
             for index in run.loop(training.name, training.schedule.steps, **parts):
                 training.step(index)
-        if not all(parameter.isfinite().all() for parameter in training.parameters()):
-            raise Diverged(f"{training.name} diverged: the weights hold NaN.")
     except Diverged as error:
         raise Diverged(f"{error} {training.divergence_advice}") from None

@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -5,7 +6,8 @@ import torch
 from torch import nn
 
 from fewdiv import Run, RunError
-from fewdiv.toolkit import Schedule, Training, train
+from fewdiv.contract.run import uncached
+from fewdiv.toolkit import ResNet, Schedule, Training, train
 
 
 def regression(schedule, **more):
@@ -54,10 +56,23 @@ def test_a_clipped_step_is_as_long_as_the_rate_times_the_clip():
     assert float((weights(training) - before).norm()) == pytest.approx(0.005, rel=1e-4)
 
 
-def diverge(run, steps):
-    train(run, regression(Schedule(steps, 7, 1e200), divergence_advice="Lower the rate."))
+def test_recomputing_changes_no_gradient_and_no_running_statistic():
+    kept = ResNet(4, (1,))
+    recomputing = copy.deepcopy(kept)
+    recomputing.recompute_stem = True
+    passes = []
+    recomputing.layers[0].register_forward_pre_hook(lambda *_: passes.append(1))
+    images = torch.rand(3, 3, 16, 16)
+    for network in (kept, recomputing):
+        network(images).square().sum().backward()
+    assert len(passes) == 2
+    torch.testing.assert_close(recomputing.state_dict(), kept.state_dict(), rtol=0, atol=0)
+    for found, expected in zip(recomputing.parameters(), kept.parameters(), strict=True):
+        assert torch.equal(found.grad, expected.grad)
 
 
-def test_divergence_gives_the_trainings_own_advice(tmp_path):
-    with pytest.raises(RunError, match=r"Regression diverged.* Lower the rate\."):
-        Run(cache=tmp_path).stage(diverge, 5)
+def test_divergence_stops_the_training_early_and_gives_its_advice(tmp_path):
+    training = regression(Schedule(200_000, 7, 1e200), divergence_advice="Lower the rate.")
+    run = Run(cache=tmp_path)
+    with pytest.raises(RunError, match=r"Regression diverged: by step 100 .* Lower the rate\.$"):
+        uncached(run, "fit", "key", lambda: train(run, training))
