@@ -28,11 +28,14 @@ from .options import DressOptions
 
 @dataclass(kw_only=True)
 class NoDisentangleOptions(DinoOptions, LearnerOptions):
-    clusters: Annotated[int, Field(ge=2)] = DressOptions.clusters
+    clusters: Annotated[int, Field(ge=2)] = DressOptions.clusters  # Clusters of each number.
 
 
 class NoDisentangle(PartitionMethod, UsesDino):
-    """Each number of DINOv2's class token is taken for a latent dimension."""
+    """DRESS without a disentangled encoder (an ablation of Cui et al., 2025, arXiv 2503.09679).
+
+    Each number of DINOv2's class token is taken for a latent dimension, and clustered by itself.
+    """
 
     Options = NoDisentangleOptions
     presets = {
@@ -43,11 +46,15 @@ class NoDisentangle(PartitionMethod, UsesDino):
     def partition(self, data: TrainingData, run: Run) -> Tensor:
         features = dino_features(data, run, self.options)
         clusters = capped_clusters(self.options.clusters, len(features), run.ways)
-        return pad_labels(run.stage(stages.cluster_dimensions, features.unsqueeze(2), clusters), len(data))
+        labels = run.stage(stages.cluster_dimensions, features.unsqueeze(2), clusters)
+        return pad_labels(labels, len(data))
 
 
 class NoAlign(Dress):
-    """The slots are clustered in the order that they come."""
+    """DRESS without alignment (an ablation of Cui et al., 2025, arXiv 2503.09679).
+
+    The slots are clustered in the order that they come, so one clustering mixes several regions.
+    """
 
     aligned = False
 
@@ -62,13 +69,16 @@ class NoAlign(Dress):
 
 @dataclass(kw_only=True)
 class JointClusterOptions(DressOptions):
-    clusters: Annotated[int, Field(ge=2)] = 300
-    partitions: Count = 50
-    joint_components: Count = 15  # kept of each dimension
+    clusters: Annotated[int, Field(ge=2)] = 300  # Clusters in each partition.
+    partitions: Count = 50  # How many clusterings, each after its own random rescaling.
+    joint_components: Count = 15  # Principal components kept of each dimension.
 
 
 class JointCluster(Dress):
-    """All dimensions are joined and clustered as CACTUs does."""
+    """DRESS without a clustering for each dimension (an ablation of Cui et al., 2025, arXiv 2503.09679).
+
+    The dimensions are joined, and clustered many times after random rescalings, as CACTUs does.
+    """
 
     Options = JointClusterOptions
     presets = {
@@ -77,11 +87,17 @@ class JointCluster(Dress):
     }
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
-        options, latents = self.options, stages.codes(data, run, self.options)
+        options = self.options
+        latents = stages.codes(data, run, options)
         clusters = capped_clusters(options.clusters, len(data), run.ways)
         return run.stage(cluster_jointly, latents, options.joint_components, options.partitions, clusters)
 
 
 def cluster_jointly(run: Run, latents: Tensor, components: int, partitions: int, clusters: int) -> Tensor:
-    joined = torch.cat([pca(part, components, run.device)(part) for part in latents.unbind(1)], dim=1)
+    """A stage: CACTUs's partitions of all dimensions' leading principal components."""
+    reduced = []
+    for dimension in latents.unbind(1):
+        project = pca(dimension, components, run.device)
+        reduced.append(project(dimension))
+    joined = torch.cat(reduced, dim=1)
     return rescaled_partitions(joined.to(run.device), partitions, clusters)

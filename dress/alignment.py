@@ -17,17 +17,22 @@ def _normalised(masks: Tensor) -> Tensor:
 
 def typical_masks(masks: Tensor) -> Tensor:
     """The k-means centres, as many as slots, of masks [B, slots, H, W] scaled to sum 1."""
-    return kmeans(_normalised(masks).flatten(0, 1), masks.shape[1]).centres
+    slots = masks.shape[1]
+    return kmeans(_normalised(masks).flatten(0, 1), slots).centres
 
 
 def slot_order(masks: Tensor, centres: Tensor) -> Tensor:
     """[B, slots]: the slot that each centre gets, in the one-to-one assignment of least squared distance."""
     # Every assignment has the same sum of squared norms, so the products alone decide.
-    products = (centres @ _normalised(masks).mT).cpu().numpy()
-    order = np.stack([linear_sum_assignment(each, maximize=True)[1] for each in products])
-    return torch.from_numpy(order).to(masks.device)
+    products = centres @ _normalised(masks).mT
+    orders = []
+    for image_products in products.cpu().numpy():
+        _, slots = linear_sum_assignment(image_products, maximize=True)
+        orders.append(slots)
+    return torch.from_numpy(np.stack(orders)).to(masks.device)
 
 
 def reorder(values: Tensor, order: Tensor) -> Tensor:
     """`values` [B, slots, ...] with each image's slots in `order`."""
-    return values[torch.arange(len(values), device=values.device)[:, None], order]
+    images = torch.arange(len(values), device=values.device)
+    return values[images[:, None], order]

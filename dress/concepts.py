@@ -5,8 +5,10 @@ from torch import Tensor
 
 from fewdiv import TrainingData
 
-FEWEST, MOST = 4, 12
-SAMPLE, SAMPLE_SIZE = 2000, 32
+FEWEST_CONCEPTS = 4
+MOST_CONCEPTS = 12
+SAMPLED_IMAGES = 2000
+SAMPLED_IMAGE_SIZE = 32
 
 
 def intrinsic_dimension(points: Tensor) -> float:
@@ -14,12 +16,15 @@ def intrinsic_dimension(points: Tensor) -> float:
     points = points.double().unique(dim=0)
     if len(points) < 3:
         return 0.0
-    nearest = torch.cdist(points, points).fill_diagonal_(torch.inf).topk(2, largest=False).values
-    return float(1 / (nearest[:, 1] / nearest[:, 0].clamp_min(1e-12)).clamp_min(1).log().mean())
+    distances = torch.cdist(points, points).fill_diagonal_(torch.inf)
+    nearest, second_nearest = distances.topk(2, largest=False).values.unbind(1)
+    ratios = (second_nearest / nearest.clamp_min(1e-12)).clamp_min(1)
+    return float(1 / ratios.log().mean())
 
 
 def count_concepts(data: TrainingData) -> int:
     if data.concepts:
         return data.concepts
-    estimate = intrinsic_dimension(data.images(slice(SAMPLE), SAMPLE_SIZE).flatten(1).cpu())
-    return round(min(max(estimate, FEWEST), MOST))
+    images = data.images(slice(SAMPLED_IMAGES), SAMPLED_IMAGE_SIZE)
+    estimate = intrinsic_dimension(images.flatten(1).cpu())
+    return round(min(max(estimate, FEWEST_CONCEPTS), MOST_CONCEPTS))

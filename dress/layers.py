@@ -2,34 +2,38 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-Layer = TypeVar("Layer", bound=nn.Module)
-
 
 def conv(inputs: int, outputs: int, stride: int = 1, bias: bool = True) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 3, stride, 1, bias=bias)
+    """A padded 3 x 3 convolution."""
+    return nn.Conv2d(inputs, outputs, kernel_size=3, stride=stride, padding=1, bias=bias)
 
 
-def zeroed(layer: Layer) -> Layer:
+def start_at_zero(layer: nn.Module) -> None:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
-    return layer
 
 
 def sinusoids(times: Tensor, length: int) -> Tensor:
-    rates = torch.exp(torch.arange(length // 2, device=times.device) * (-math.log(10_000) / (length // 2)))
-    angles = times.float()[:, None] * rates
+    """[B] diffusion times to [B, length]: cosines and sines of geometrically spaced frequencies."""
+    half = length // 2
+    frequencies = torch.exp(torch.arange(half, device=times.device) * (-math.log(10_000) / half))
+    angles = times[:, None] * frequencies
     return torch.cat([angles.cos(), angles.sin()], dim=1)
 
 
-def tokens(x: Tensor) -> Tensor:
+def to_tokens(feature_map: Tensor) -> Tensor:
     """[B, C, H, W] to [B, H * W, C]."""
-    return x.flatten(2).mT
+    return feature_map.flatten(2).mT
+
+
+def add_tokens(feature_map: Tensor, tokens: Tensor) -> Tensor:
+    """[B, C, H, W] plus [B, H * W, C]."""
+    return feature_map + tokens.mT.reshape(feature_map.shape)
 
 
 class Position(nn.Module):
@@ -39,14 +43,16 @@ class Position(nn.Module):
         super().__init__()
         self.project = nn.Linear(4, width)
 
-    def forward(self, x: Tensor) -> Tensor:
-        side = math.isqrt(x.shape[1])
-        centres = (torch.arange(side, device=x.device) + 0.5) / side
+    def forward(self, tokens: Tensor) -> Tensor:
+        side = math.isqrt(tokens.shape[1])
+        centres = (torch.arange(side).to(self.project.weight) + 0.5) / side
         grid = torch.cartesian_prod(centres, centres).flip(1)
-        return x + self.project(torch.cat([grid, 1 - grid], dim=1))
+        return tokens + self.project(torch.cat([grid, 1 - grid], dim=1))
 
 
 class Residual(nn.Module):
+    """Two convolutions beside a shortcut, with the diffusion time added between them."""
+
     def __init__(
         self,
         inputs: int,
@@ -58,16 +64,19 @@ class Residual(nn.Module):
     ) -> None:
         super().__init__()
         self.resample = resample or nn.Identity()
-        self.norm, self.first = nn.GroupNorm(groups, inputs), conv(inputs, outputs)
+        self.norm = nn.GroupNorm(groups, inputs)
+        self.first = conv(inputs, outputs)
         self.time = nn.Linear(time_width, outputs)
         self.second = nn.Sequential(
-            nn.GroupNorm(groups, outputs), nn.SiLU(), nn.Dropout(dropout), zeroed(conv(outputs, outputs))
+            nn.GroupNorm(groups, outputs), nn.SiLU(), nn.Dropout(dropout), conv(outputs, outputs)
         )
         self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
 
     def forward(self, x: Tensor, time: Tensor) -> Tensor:
-        h = self.first(self.resample(F.silu(self.norm(x)))) + self.time(time)[..., None, None]
-        return self.shortcut(self.resample(x)) + self.second(h)
+        hidden = F.silu(self.norm(x))
+        hidden = self.first(self.resample(hidden))
+        hidden = hidden + self.time(time)[..., None, None]
+        return self.shortcut(self.resample(x)) + self.second(hidden)
 
 
 class Attention(nn.Module):
@@ -76,23 +85,33 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int, context_width: int | None = None) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.key_value = nn.Linear(width, width), nn.Linear(context_width or width, 2 * width)
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(context_width or width, 2 * width)
         self.output = nn.Linear(width, width)
 
-    def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
-        parts = self.query(x), *self.key_value(x if context is None else context).chunk(2, dim=-1)
-        query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-        return self.output(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
+    def forward(self, tokens: Tensor, context: Tensor | None = None) -> Tensor:
+        if context is None:
+            context = tokens
+        query = self._by_head(self.query(tokens))
+        key, value = self.key_value(context).chunk(2, dim=-1)
+        attended = F.scaled_dot_product_attention(query, self._by_head(key), self._by_head(value))
+        return self.output(attended.transpose(1, 2).flatten(2))
+
+    def _by_head(self, tokens: Tensor) -> Tensor:
+        """[B, tokens, width] to [B, heads, tokens, width / heads]."""
+        return tokens.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
 
 class SelfAttention(nn.Module):
+    """Attention among the positions of a feature map. It takes a context only to stand for `Transformer`."""
+
     def __init__(self, width: int, heads: int, groups: int) -> None:
         super().__init__()
-        self.norm, self.attention = nn.GroupNorm(groups, width), Attention(width, heads)
-        zeroed(self.attention.output)
+        self.norm = nn.GroupNorm(groups, width)
+        self.attention = Attention(width, heads)
 
     def forward(self, x: Tensor, context: Tensor | None) -> Tensor:
-        return x + self.attention(tokens(self.norm(x))).mT.reshape(x.shape)
+        return add_tokens(x, self.attention(to_tokens(self.norm(x))))
 
 
 class Transformer(nn.Module):
@@ -103,20 +122,29 @@ class Transformer(nn.Module):
 
     def __init__(self, width: int, heads: int, groups: int, context_width: int, slim: bool) -> None:
         super().__init__()
-        self.slim, self.norm, self.position = slim, nn.GroupNorm(groups, width), Position(width)
-        self.cross_norm, self.cross = nn.LayerNorm(width), Attention(width, heads, context_width)
+        self.slim = slim
+        self.norm = nn.GroupNorm(groups, width)
+        self.position = Position(width)
+        self.cross_norm = nn.LayerNorm(width)
+        self.cross = Attention(width, heads, context_width)
         if not slim:
-            self.enter, self.leave = nn.Linear(width, width), nn.Linear(width, width)
-            self.own_norm, self.own = nn.LayerNorm(width), Attention(width, heads)
+            self.enter = nn.Linear(width, width)
+            self.leave = nn.Linear(width, width)
+            self.self_norm = nn.LayerNorm(width)
+            self.self_attention = Attention(width, heads)
             self.expand = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 8 * width))
             self.contract = nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor, context: Tensor | None) -> Tensor:
-        h = tokens(self.norm(x))
+        tokens = to_tokens(self.norm(x))
         if self.slim:
-            return x + self.cross(self.cross_norm(self.position(h)), context).mT.reshape(x.shape)
-        h = self.enter(h)
-        h = h + self.own(self.own_norm(self.position(h)))
-        h = h + self.cross(self.cross_norm(self.position(h)), context)
-        value, gate = self.expand(h).chunk(2, dim=-1)
-        return x + self.leave(h + self.contract(value * F.gelu(gate))).mT.reshape(x.shape)
+            return add_tokens(x, self._read_context(tokens, context))
+        tokens = self.enter(tokens)
+        tokens = tokens + self.self_attention(self.self_norm(self.position(tokens)))
+        tokens = tokens + self._read_context(tokens, context)
+        value, gate = self.expand(tokens).chunk(2, dim=-1)
+        tokens = tokens + self.contract(value * F.gelu(gate))
+        return add_tokens(x, self.leave(tokens))
+
+    def _read_context(self, tokens: Tensor, context: Tensor | None) -> Tensor:
+        return self.cross(self.cross_norm(self.position(tokens)), context)

@@ -1,4 +1,4 @@
-"""Latent Slot Diffusion: slots are trained as the condition of a denoiser."""
+"""Latent Slot Diffusion (Jiang et al., 2023): slots are trained as the condition of a denoiser."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fewdiv import Run, TrainingData
+from fewdiv.toolkit import Schedule, Training, mixed_precision, train
 
-from .layers import conv, tokens
+from .layers import conv, to_tokens
 from .slot_attention import SlotAttention
-from .training import Schedule, train
 from .unet import UNet, UNetShape
-from .vae import load_vae
+from .vae import LATENT_CHANNELS, load_vae, sample_latents
 
 DIFFUSION_STEPS = 1000
 
@@ -24,7 +24,7 @@ class LsdRecipe:
     map_size: int  # the side of the feature map that slots attend to
     backbone: UNetShape
     slot_width: int
-    iterations: int
+    iterations: int  # of slot attention
     denoiser: UNetShape
     schedule: Schedule
     latent: bool  # denoise the VAE's latents, or else pixels at `map_size`
@@ -36,21 +36,26 @@ class LsdRecipe:
 PUBLISHED = LsdRecipe(
     image_size=128,
     map_size=64,
-    backbone=UNetShape((128, 128, 256, 512), 1, 16, attend_at=(4,), head_width=8),
+    backbone=UNetShape(
+        widths=(128, 128, 256, 512), blocks=1, groups=16, attend_at=(4,), head_width=8, zero_start=False
+    ),
     slot_width=192,
     iterations=5,
-    denoiser=UNetShape((192, 384, 768, 768), 2, 24, attend_at=(0, 1, 2, 4), heads=24),
-    schedule=Schedule(steps=200_000, batch=128, rate=1e-4),
+    denoiser=UNetShape(
+        widths=(192, 384, 768, 768), blocks=2, groups=24, attend_at=(0, 1, 2, 4), heads=24, zero_start=False
+    ),
+    # Each image has a loss of its own, so splitting the batch changes only the memory that a step needs.
+    schedule=Schedule(steps=200_000, batch=128, rate=1e-4, micro_batch=32),
     latent=True,
 )
 SMALL = LsdRecipe(
     image_size=32,
     map_size=16,
-    backbone=UNetShape((16,), 0, 4),
+    backbone=UNetShape(widths=(16,), blocks=0, groups=4),
     slot_width=32,
     iterations=3,
-    denoiser=UNetShape((16,), 0, 4, attend_at=(0, 1), heads=1, slim_transformers=True),
-    schedule=Schedule(steps=2000, batch=16, rate=4e-3, anneal=True),
+    denoiser=UNetShape(widths=(16,), blocks=0, groups=4, attend_at=(0, 1), heads=1, slim_transformers=True),
+    schedule=Schedule(steps=2000, batch=16, rate=4e-3, cosine=True, warm_up=30),
     latent=False,
     velocity=True,
 )
@@ -63,52 +68,97 @@ class SlotEncoder(nn.Module):
 
     def __init__(self, recipe: LsdRecipe) -> None:
         super().__init__()
-        self.recipe, patch = recipe, recipe.image_size // recipe.map_size
-        self.patches = nn.Conv2d(3, recipe.backbone.widths[0], patch, patch)
+        self.recipe = recipe
+        patch = recipe.image_size // recipe.map_size
+        self.patches = nn.Conv2d(3, recipe.backbone.widths[0], kernel_size=patch, stride=patch)
         self.backbone = UNet(recipe.backbone, recipe.slot_width)
-        self.attention = SlotAttention(recipe.slot_width, recipe.concepts, recipe.iterations)
+        self.attention = SlotAttention(recipe.slot_width, recipe.iterations)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor, slot_noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Images in [0, 1] to slots [B, concepts, width] and masks [B, concepts, map_size, map_size]."""
-        features = self.backbone(self.patches(2 * images - 1), images.new_zeros(1))
-        slots, masks = self.attention(tokens(features))
+        if slot_noise is None:
+            slot_noise = self.draw_slot_noise(images)
+        features = self.backbone(self.patches(2 * images - 1), times=images.new_zeros(1))
+        slots, masks = self.attention(to_tokens(features), slot_noise)
         return slots, masks.unflatten(2, features.shape[2:])
+
+    def draw_slot_noise(self, images: Tensor) -> Tensor:
+        shape = len(images), self.recipe.concepts, self.recipe.slot_width
+        return torch.randn(shape, dtype=images.dtype, device=images.device)
 
 
 class Lsd(nn.Module):
+    """The slot encoder with the denoiser that trains it."""
+
     signal: Tensor
 
     def __init__(self, recipe: LsdRecipe) -> None:
         super().__init__()
-        self.recipe, self.encoder, channels = recipe, SlotEncoder(recipe), 4 if recipe.latent else 3
+        self.recipe = recipe
+        channels = LATENT_CHANNELS if recipe.latent else 3
+        self.encoder = SlotEncoder(recipe)
         self.embed = conv(channels, recipe.denoiser.widths[0])
         self.unet = UNet(recipe.denoiser, channels, context_width=recipe.slot_width)
+        betas = torch.linspace(0.00085, 0.012, DIFFUSION_STEPS)
         # The share of the variance that is still signal after each step.
-        self.register_buffer("signal", (1 - torch.linspace(0.00085, 0.012, DIFFUSION_STEPS)).cumprod(0))
+        self.register_buffer("signal", (1 - betas).cumprod(0))
 
-    def loss(self, images: Tensor, clean: Tensor) -> Tensor:
+    def draw_noise(self, images: Tensor, clean: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """All that is random in `loss`. It is drawn apart, so that a batch gets the same if it is split."""
+        times = torch.randint(DIFFUSION_STEPS, (len(clean),), device=clean.device)
+        noise = torch.randn_like(clean)
+        return times, noise, self.encoder.draw_slot_noise(images)
+
+    def loss(self, images: Tensor, clean: Tensor, times: Tensor, noise: Tensor, slot_noise: Tensor) -> Tensor:
         """`clean` is what is denoised: the images' latents, or their pixels."""
-        times, noise = (
-            torch.randint(DIFFUSION_STEPS, (len(clean),), device=clean.device),
-            torch.randn_like(clean),
-        )
         signal = self.signal[times].view(-1, 1, 1, 1)
         noisy = signal.sqrt() * clean + (1 - signal).sqrt() * noise
-        predicted = self.unet(self.embed(noisy), times, self.encoder(images)[0])
-        target = signal.sqrt() * noise - (1 - signal).sqrt() * clean if self.recipe.velocity else noise
-        return F.mse_loss(predicted.float(), target)
+        target = noise
+        if self.recipe.velocity:
+            target = signal.sqrt() * noise - (1 - signal).sqrt() * clean
+        embedded = self.embed(noisy)
+        slots, _ = self.encoder(images, slot_noise)
+        predicted = self.unet(embedded, times, slots)
+        return F.mse_loss(predicted.to(target.dtype), target)
 
 
-def train_lsd(run: Run, data: TrainingData, recipe: LsdRecipe, vae: Path | None) -> dict[str, Tensor]:
-    """A stage: the weights of a `SlotEncoder`."""
-    to_latents = load_vae(vae, run.device) if recipe.latent else None
-    model = Lsd(recipe).to(run.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+def lsd_training(run: Run, data: TrainingData, model: Lsd, vae: nn.Module | None) -> Training:
+    """Without a `vae`, pixels are denoised."""
+    recipe = model.recipe
+    model.to(run.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if vae is not None:
+        vae.to(run.device).eval().requires_grad_(False)
 
-    def loss(images: Tensor) -> Tensor:
+    def batch(step: int) -> tuple[Tensor, ...]:
+        images = data.batch(step, recipe.schedule.batch, recipe.image_size, run.seed)
+        images = images.contiguous(memory_format=torch.channels_last)
         pixels = 2 * images - 1
-        clean = to_latents(pixels) if to_latents else F.adaptive_avg_pool2d(pixels, recipe.map_size)
-        return model.loss(images, clean)
+        if vae is None:
+            clean = F.adaptive_avg_pool2d(pixels, recipe.map_size)
+        else:
+            with mixed_precision(run.device):
+                clean = sample_latents(vae, pixels)
+        return images, clean, *model.draw_noise(images, clean)
 
-    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.01, fused=True)
-    train(run, "LSD", data, recipe.image_size, model, optimizer, loss, recipe.schedule, clip=1.0)
+    def loss(*tensors: Tensor) -> Tensor:
+        with mixed_precision(run.device):
+            return model.loss(*tensors)
+
+    return Training(
+        name="Training LSD",
+        model=model,
+        optimizer=torch.optim.AdamW(model.parameters(), weight_decay=0.01, fused=True),
+        schedule=recipe.schedule,
+        batch=batch,
+        loss=loss,
+        clip=1.0,
+        divergence_advice="Try a larger encoder_batch.",
+    )
+
+
+def train_lsd(run: Run, data: TrainingData, recipe: LsdRecipe, vae_folder: Path | None) -> dict[str, Tensor]:
+    """A stage: the weights of a `SlotEncoder`."""
+    vae = load_vae(vae_folder) if recipe.latent else None
+    model = Lsd(recipe)
+    train(run, lsd_training(run, data, model, vae))
     return model.encoder.state_dict()

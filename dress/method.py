@@ -1,55 +1,87 @@
 """DRESS: meta-learning on clusters of each dimension of a disentangled encoder."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from fewdiv import PartitionMethod, Run, TrainingData
+from fewdiv.toolkit import Training
 
 from . import stages
 from .alignment import ALIGNMENT_IMAGES, reorder, slot_order, typical_masks
-from .lsd import SlotEncoder
+from .fdae import Fdae, FdaeEncoder, FdaeRecipe, fdae_training
+from .lsd import Lsd, LsdRecipe, lsd_training
 from .options import DressOptions
-from .vae import VAE
+from .vae import VAE, untrained_vae
 
 INSPECTED_IMAGES = 8
+# How much of a pixel's brightness `inspect` adds as grey, so that a mask shows over black too.
+GREY = 0.2
 
 
 class Dress(PartitionMethod):
+    """DRESS (Cui et al., 2025, arXiv 2503.09679): meta-learning on tasks from a disentangled encoder.
+
+    An encoder learns, without labels, to describe an image by several latent dimensions. Slots are
+    aligned, so that each dimension covers the same region in every image. Each dimension is then
+    clustered by itself, and MAML trains on tasks whose classes are the clusters of one dimension.
+
+    Example:
+        >>> results = fewdiv.evaluate("dress", "room-object", options={"clusters": 100})  # doctest: +SKIP
+    """
+
     Options = DressOptions
     presets = {
         "smoke": {"encoder_size": "tiny", "clusters": 8},
         "quick": {"encoder_size": "small", "clusters": 50},
     }
     aligned = True
+    used_vae = False
 
     def fit(self, data: TrainingData, run: Run) -> None:
         super().fit(data, run)
-        self.used_vae = self.options.uses_slots(data) and self.options.recipe(data).latent
+        recipe = self.options.recipe(data)
+        self.used_vae = isinstance(recipe, LsdRecipe) and recipe.latent
 
     @property
     def external_data(self) -> list[str]:  # type: ignore[override]
-        return [f"{VAE} (frozen; gives LSD's denoising targets)"] if getattr(self, "used_vae", False) else []
+        if self.used_vae:
+            return [f"{VAE} (frozen; gives LSD's denoising targets)"]
+        return []
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
         return stages.partitions(data, run, self.options, self.aligned)
 
-    def inspect(self, data: TrainingData, run: Run) -> dict[str, Tensor]:
-        return super().inspect(data, run) | {"masks": self._masks(data, run)}
-
-    def _masks(self, data: TrainingData, run: Run) -> Tensor:
-        """One image a row: the image, then what each concept's mask lets through."""
-        model = stages.encoder(data, run, self.options)
-        if isinstance(model, SlotEncoder):
-            batches = data.images(slice(ALIGNMENT_IMAGES), model.recipe.image_size).split(INSPECTED_IMAGES)
-            every = torch.cat([model(batch)[1] for batch in batches])
-            masks = every[:INSPECTED_IMAGES]
-            if self.aligned:
-                masks = reorder(masks, slot_order(masks, typical_masks(every)))
+    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
+        recipe = self.options.recipe(data)
+        if isinstance(recipe, FdaeRecipe):
+            yield fdae_training(run, data, Fdae(recipe))
         else:
-            masks = model.masks(model(data.images(slice(INSPECTED_IMAGES), model.recipe.image_size)))
+            vae = untrained_vae() if recipe.latent else None
+            yield lsd_training(run, data, Lsd(recipe), vae)
+        yield from super().trainings(data, run)
+
+    def inspect(self, data: TrainingData, run: Run) -> dict[str, Tensor]:
+        """The training tasks, and one image a row beside what each concept's mask lets through."""
+        pictures = super().inspect(data, run)
         images = data.images(slice(INSPECTED_IMAGES)).unsqueeze(1)
-        masks = F.interpolate(masks, data.image_size, mode="bilinear")
+        masks = F.interpolate(self._masks(data, run), data.image_size, mode="bilinear")
         # Scaled to each image's strongest mask, so that soft masks can be seen.
         masks = masks / masks.amax((1, 2, 3), keepdim=True)
-        return torch.cat([images, masks.unsqueeze(2) * (0.2 + 0.8 * images)], dim=1)
+        masked = masks.unsqueeze(2) * (GREY + (1 - GREY) * images)
+        return pictures | {"masks": torch.cat([images, masked], dim=1)}
+
+    def _masks(self, data: TrainingData, run: Run) -> Tensor:
+        """[INSPECTED_IMAGES, concepts, H, W]."""
+        model = stages.encoder(data, run, self.options)
+        size = model.recipe.image_size
+        if isinstance(model, FdaeEncoder):
+            return model.masks(model(data.images(slice(INSPECTED_IMAGES), size)))
+        batches = data.images(slice(ALIGNMENT_IMAGES), size).split(INSPECTED_IMAGES)
+        all_masks = torch.cat([masks for _, masks in map(model, batches)])
+        masks = all_masks[:INSPECTED_IMAGES]
+        if self.aligned:
+            masks = reorder(masks, slot_order(masks, typical_masks(all_masks)))
+        return masks

@@ -12,34 +12,54 @@ from fewdiv.toolkit import Count, LearnerOptions, Steps
 from . import fdae, lsd
 from .concepts import count_concepts
 
-# The published code length is 100 on MPI3D, the one data set with 7 concepts, and 80 elsewhere.
-PUBLISHED_CODE_LENGTHS = {("curated", 7): 100}
-
 
 @dataclass(kw_only=True)
 class DressOptions(LearnerOptions):
-    """The defaults are the published settings. None leaves a value to the encoder's recipe or the data."""
+    """The options of `Dress`, and of its stages. The defaults are the published settings.
 
+    Example:
+        >>> DressOptions(encoder_size="small", clusters=50).components
+        40
+    """
+
+    # The disentangled encoder; auto takes lsd for faces and fdae for other images.
     encoder: Literal["auto", "fdae", "lsd"] = "auto"
+    # The encoder's networks and how long they train.
     encoder_size: Literal["tiny", "small", "published"] = "published"
+    # The encoder's training steps; none leaves them to its size.
     encoder_steps: Steps | None = None
+    # Images in each of those steps; none leaves them to the encoder's size.
     encoder_batch: Annotated[int, Field(ge=2)] | None = None
+    # How many slots, or pairs of FDAE codes; none leaves it to the data.
     concepts: Annotated[int, Field(ge=2, le=64)] | None = None
-    vae: Path | None = None  # a local copy of LSD's VAE
-    components: Count = 40  # of each FDAE code
+    # A folder with a copy of the VAE that the published LSD needs; none downloads it.
+    vae: Path | None = None
+    # Principal components kept of each FDAE code.
+    components: Count = 40
+    # Clusters in each latent dimension.
     clusters: Annotated[int, Field(ge=2)] = 200
-    pool_concepts: bool = False  # one clustering shared by all concepts, as in the authors' code
+    # Share one clustering among all of FDAE's concepts, as the authors' code does.
+    pool_concepts: bool = False
 
     def uses_slots(self, data: TrainingData) -> bool:
-        return self.encoder == "lsd" or (self.encoder == "auto" and data.kind == "faces")
+        """Whether the encoder for `data` gives slots, which need aligning."""
+        if self.encoder == "auto":
+            return data.kind == "faces"
+        return self.encoder == "lsd"
 
     def recipe(self, data: TrainingData) -> fdae.FdaeRecipe | lsd.LsdRecipe:
-        base = lsd.RECIPES[self.encoder_size] if self.uses_slots(data) else fdae.RECIPES[self.encoder_size]
-        steps = base.schedule.steps if self.encoder_steps is None else self.encoder_steps
-        schedule = replace(base.schedule, steps=steps, batch=self.encoder_batch or base.schedule.batch)
-        if base is fdae.PUBLISHED:
-            base = replace(
-                base,
-                code_length=PUBLISHED_CODE_LENGTHS.get((data.kind, data.concepts or 0), base.code_length),
-            )
-        return replace(base, schedule=schedule, concepts=self.concepts or count_concepts(data))
+        """The settings of the encoder for `data`."""
+        recipe = self._default_recipe(data)
+        schedule = recipe.schedule
+        if self.encoder_steps is not None:
+            schedule = replace(schedule, steps=self.encoder_steps)
+        if self.encoder_batch is not None:
+            schedule = replace(schedule, batch=self.encoder_batch)
+        return replace(recipe, schedule=schedule, concepts=self.concepts or count_concepts(data))
+
+    def _default_recipe(self, data: TrainingData) -> fdae.FdaeRecipe | lsd.LsdRecipe:
+        if self.uses_slots(data):
+            return lsd.RECIPES[self.encoder_size]
+        if self.encoder_size == "published" and data.name in fdae.PUBLISHED_CODE_LENGTHS:
+            return replace(fdae.PUBLISHED, code_length=fdae.PUBLISHED_CODE_LENGTHS[data.name])
+        return fdae.RECIPES[self.encoder_size]

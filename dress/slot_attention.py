@@ -1,4 +1,4 @@
-"""Slot attention: slots compete for the positions of a feature map."""
+"""Slot attention (Locatello et al., 2020): slots compete for the positions of a feature map."""
 
 import torch
 from torch import Tensor, nn
@@ -11,27 +11,34 @@ def _mlp(width: int) -> nn.Sequential:
 
 
 class SlotAttention(nn.Module):
-    def __init__(self, width: int, slots: int, iterations: int) -> None:
+    def __init__(self, width: int, iterations: int) -> None:
         super().__init__()
-        self.slots, self.iterations = slots, iterations
+        self.iterations = iterations
         self.prepare = nn.Sequential(Position(width), _mlp(width), nn.LayerNorm(width))
-        self.key, self.value = nn.Linear(width, width, bias=False), nn.Linear(width, width, bias=False)
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
         self.query = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width, bias=False))
-        self.mean, self.log_deviation = nn.Parameter(torch.zeros(width)), nn.Parameter(torch.zeros(width))
-        self.update, self.refine = nn.GRUCell(width, width), _mlp(width)
+        self.mean = nn.Parameter(torch.zeros(width))
+        self.log_deviation = nn.Parameter(torch.zeros(width))
+        self.update = nn.GRUCell(width, width)
+        self.refine = _mlp(width)
         self.output = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
 
-    def forward(self, features: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Tokens [B, positions, width] to slots [B, slots, width] and masks [B, slots, positions]."""
-        features = self.prepare(features)
-        keys, values = self.key(features) / features.shape[-1] ** 0.5, self.value(features)
-        if noise is None:
-            noise = torch.randn(len(features), self.slots, features.shape[-1], device=features.device)
+    def forward(self, tokens: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Tokens [B, positions, width] to slots [B, slots, width] and masks [B, slots, positions].
+
+        The slots start from `noise`, which is standard normal and has their shape.
+        """
+        tokens = self.prepare(tokens)
+        keys = self.key(tokens) / tokens.shape[-1] ** 0.5
+        values = self.value(tokens)
         slots = self.mean + self.log_deviation.exp() * noise
         for _ in range(self.iterations):
-            masks = (self.query(slots) @ keys.mT).float().softmax(1)
+            logits = self.query(slots) @ keys.mT
+            masks = logits.softmax(1, dtype=slots.dtype)
             weights = masks + 1e-6
-            gathered = (weights / weights.sum(-1, keepdim=True)) @ values
-            slots = self.update(gathered.flatten(0, 1).to(slots), slots.flatten(0, 1)).view(slots.shape)
+            weights = weights / weights.sum(-1, keepdim=True)
+            gathered = (weights @ values).to(slots)
+            slots = self.update(gathered.flatten(0, 1), slots.flatten(0, 1)).view(slots.shape).to(slots)
             slots = slots + self.refine(slots)
         return self.output(slots), masks

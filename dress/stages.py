@@ -6,21 +6,32 @@ import torch
 from torch import Tensor
 
 from fewdiv import Run, TrainingData
-from fewdiv.progress import track
-from fewdiv.toolkit import capped_clusters, encode_all, kmeans, memory_advice, mixed_precision, pca
+from fewdiv.toolkit import capped_clusters, encode_all, kmeans, memory_advice, mixed_precision, pca, track
 
 from .alignment import ALIGNMENT_IMAGES, reorder, slot_order, typical_masks
 from .fdae import FdaeEncoder, FdaeRecipe, train_fdae
 from .lsd import LsdRecipe, SlotEncoder, train_lsd
 from .options import DressOptions
 
-PCA_SAMPLE, ENCODED_AT_ONCE = 50_000, 256
+PCA_SAMPLE = 50_000
+ENCODED_AT_ONCE = 256
 
 Encoder = TypeVar("Encoder", FdaeEncoder, SlotEncoder)
 
 
 def encoder(data: TrainingData, run: Run, options: DressOptions) -> FdaeEncoder | SlotEncoder:
-    """The trained encoder, in eval mode on the run's device."""
+    """The trained encoder, in eval mode on the run's device.
+
+    Args:
+        data: The training images, as `fit` is given them.
+        run: That of the `fit`.
+        options: They choose the encoder, and how it is trained.
+
+    Example:
+        >>> def fit(self, data, run):
+        ...     model = fewdiv.dress.encoder(data, run, DressOptions(encoder_size="small"))
+        ...     latents = model(data.images(slice(8), model.recipe.image_size))
+    """
     recipe = options.recipe(data)
     if isinstance(recipe, LsdRecipe):
         return _loaded(SlotEncoder(recipe), _slot_weights(data, run, recipe, options), run)
@@ -28,30 +39,55 @@ def encoder(data: TrainingData, run: Run, options: DressOptions) -> FdaeEncoder 
 
 
 def codes(data: TrainingData, run: Run, options: DressOptions, aligned: bool = True) -> Tensor:
-    """float16 [images, dimensions, length] on the CPU: FDAE's codes after PCA, or LSD's slots."""
+    """float16 [images, dimensions, length] on the CPU: FDAE's codes after PCA, or slots.
+
+    Args:
+        data: The training images, as `fit` is given them.
+        run: That of the `fit`.
+        options: They choose the encoder, and how it is trained.
+        aligned: False leaves each image's slots in the order that they come.
+
+    Example:
+        >>> def partition(self, data, run):
+        ...     first_components = fewdiv.dress.codes(data, run, self.options)[..., 0]
+        ...     return first_components.T > 0
+    """
     recipe = options.recipe(data)
     if isinstance(recipe, LsdRecipe):
-        slots, order = run.stage(encode_slots, data, recipe, _slot_weights(data, run, recipe, options))
+        weights = _slot_weights(data, run, recipe, options)
+        slots, order = run.stage(encode_slots, data, recipe, weights)
         return reorder(slots, order) if aligned else slots
     weights = run.stage(train_fdae, data, recipe)
     return run.stage(encode_concepts, data, recipe, weights, options.components, options.pool_concepts)
 
 
 def partitions(data: TrainingData, run: Run, options: DressOptions, aligned: bool = True) -> Tensor:
-    """[dimensions, images]: one clustering for each latent dimension."""
-    latents, clusters = (
-        codes(data, run, options, aligned),
-        capped_clusters(options.clusters, len(data), run.ways),
-    )
-    # FDAE's content codes form one pool and its mask codes another; slots are never pooled.
-    pooled = latents.shape[1] // 2 if options.pool_concepts and not options.uses_slots(data) else 1
+    """[dimensions, images]: one clustering for each latent dimension.
+
+    Args:
+        data: The training images, as `fit` is given them.
+        run: That of the `fit`.
+        options: They choose the encoder and the number of clusters.
+        aligned: False leaves each image's slots in the order that they come.
+
+    Example:
+        >>> def partition(self, data, run):
+        ...     return fewdiv.dress.partitions(data, run, self.options)[:3]
+    """
+    latents = codes(data, run, options, aligned)
+    clusters = capped_clusters(options.clusters, len(data), run.ways)
+    pooled = 1
+    if options.pool_concepts and not options.uses_slots(data):
+        # FDAE's content codes form one pool, and its mask codes another.
+        pooled = latents.shape[1] // 2
     return run.stage(cluster_dimensions, latents, clusters, pooled)
 
 
 def _slot_weights(
     data: TrainingData, run: Run, recipe: LsdRecipe, options: DressOptions
 ) -> dict[str, Tensor]:
-    return run.stage(train_lsd, data, recipe, options.vae if recipe.latent else None)
+    vae_folder = options.vae if recipe.latent else None
+    return run.stage(train_lsd, data, recipe, vae_folder)
 
 
 def _loaded(model: Encoder, weights: dict[str, Tensor], run: Run) -> Encoder:
@@ -62,7 +98,9 @@ def _loaded(model: Encoder, weights: dict[str, Tensor], run: Run) -> Encoder:
 def encode_concepts(
     run: Run, data: TrainingData, recipe: FdaeRecipe, weights: dict[str, Tensor], components: int, pool: bool
 ) -> Tensor:
-    model, together = _loaded(FdaeEncoder(recipe), weights, run), recipe.concepts if pool else 1
+    """A stage: every image's codes, each reduced to its leading principal components."""
+    model = _loaded(FdaeEncoder(recipe), weights, run)
+    pooled = recipe.concepts if pool else 1
 
     def encode(images: Tensor) -> Tensor:
         with mixed_precision(run.device):
@@ -70,16 +108,20 @@ def encode_concepts(
 
     # The axes come from a sample, so that a million images' full codes are never held at once.
     sample = encode_all(encode, data, recipe.image_size, limit=PCA_SAMPLE)
-    projections = [pca(part.flatten(0, 1), components, run.device) for part in sample.split(together, dim=1)]
+    projections = []
+    for pool_codes in sample.split(pooled, dim=1):
+        projection = pca(pool_codes.flatten(0, 1), components, run.device)
+        projections += [projection] * pooled
 
-    def reduce(full: Tensor) -> Tensor:
-        return torch.stack([projections[d // together](full[:, d]) for d in range(full.shape[1])], dim=1)
+    def reduce(full_codes: Tensor) -> Tensor:
+        pairs = zip(projections, full_codes.unbind(1), strict=True)
+        return torch.stack([project(dimension) for project, dimension in pairs], dim=1)
 
-    first = reduce(sample).half()
-    reduced = first.new_empty(len(data), *first.shape[1:])
-    reduced[: len(first)] = first
-    with track("Encoding", len(data), len(first)) as advance:
-        for start in range(len(first), len(data), ENCODED_AT_ONCE):
+    reduced_sample = reduce(sample).half()
+    reduced = reduced_sample.new_empty(len(data), *reduced_sample.shape[1:])
+    reduced[: len(sample)] = reduced_sample
+    with track("Encoding", len(data), len(sample)) as advance:
+        for start in range(len(sample), len(data), ENCODED_AT_ONCE):
             images = data.images(slice(start, start + ENCODED_AT_ONCE), recipe.image_size)
             reduced[start : start + len(images)] = reduce(encode(images))
             advance(len(images))
@@ -89,29 +131,34 @@ def encode_concepts(
 def encode_slots(
     run: Run, data: TrainingData, recipe: LsdRecipe, weights: dict[str, Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """The slots as they come, and the order that aligns them. The masks are too large to keep."""
-    model, batch, orders = _loaded(SlotEncoder(recipe), weights, run), recipe.schedule.batch, []
+    """A stage: the slots as they come, and the order that aligns them. The masks are too large to keep."""
+    model = _loaded(SlotEncoder(recipe), weights, run)
+    size = recipe.image_size
+    batch_size = recipe.schedule.batch
+    orders = []
 
-    def encode(images: Tensor) -> Tensor:
+    def masks_of(images: Tensor) -> Tensor:
+        _, masks = model(images)
+        return masks
+
+    def slots_of(images: Tensor) -> Tensor:
         slots, masks = model(images)
         orders.append(slot_order(masks, centres).cpu())
         return slots
 
     with memory_advice("encoder_batch"):
-        first = encode_all(
-            lambda x: model(x)[1], data, recipe.image_size, batch_size=batch, limit=ALIGNMENT_IMAGES
-        )
-        centres = typical_masks(first.to(run.device))
-        slots = encode_all(encode, data, recipe.image_size, batch_size=batch, dtype=torch.float16)
+        first_masks = encode_all(masks_of, data, size, batch_size=batch_size, limit=ALIGNMENT_IMAGES)
+        centres = typical_masks(first_masks.to(run.device))
+        slots = encode_all(slots_of, data, size, batch_size=batch_size, dtype=torch.float16)
     return slots, torch.cat(orders)
 
 
 def cluster_dimensions(run: Run, latents: Tensor, clusters: int, pooled: int = 1) -> Tensor:
-    """k-means of each run of `pooled` dimensions."""
+    """A stage: k-means of each dimension, or of each `pooled` neighbouring dimensions together."""
     labelings = []
     with track("Clustering", latents.shape[1]) as advance:
-        for part in latents.split(pooled, dim=1):
-            labels = kmeans(part.flatten(0, 1), clusters, device=run.device).labels
-            labelings.append(labels.view(len(part), -1).T.int())
+        for pool_codes in latents.split(pooled, dim=1):
+            labels = kmeans(pool_codes.flatten(0, 1), clusters, device=run.device).labels
+            labelings.append(labels.view(len(latents), -1).T.int())
             advance(pooled)
     return torch.cat(labelings)

@@ -6,16 +6,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load, save_file
 from sklearn.metrics import adjusted_rand_score
 from toy import make_toy
 
 import fewdiv
-from fewdiv.dress import Dress, codes, fdae, lsd, partitions
+from fewdiv.dress import Dress, DressOptions, codes, fdae, lsd, partitions
 from fewdiv.dress.alignment import reorder, slot_order, typical_masks
 from fewdiv.dress.concepts import count_concepts, intrinsic_dimension
 from fewdiv.dress.slot_attention import SlotAttention
 from fewdiv.dress.stages import cluster_dimensions
-from fewdiv.dress.training import Schedule
+from fewdiv.dress.unet import UNet
+from fewdiv.dress.vae import load_vae
+from fewdiv.toolkit import Schedule
 
 
 @pytest.fixture(autouse=True)
@@ -47,34 +50,73 @@ def test_fdaes_penalties_in_closed_form():
     assert fdae.content_correlation(torch.randn(32, 6, 1) * torch.eye(6)) == 0
 
 
-@pytest.mark.parametrize("encoder", ["fdae", "lsd"])
-def test_the_diffusion_loss_trains_the_encoder(encoder):
+def training_of(recipe, data):
+    if isinstance(recipe, fdae.FdaeRecipe):
+        return fdae.fdae_training(fewdiv.Run(), data, fdae.Fdae(recipe))
+    return lsd.lsd_training(fewdiv.Run(), data, lsd.Lsd(recipe), vae=None)
+
+
+@pytest.mark.parametrize("tiny", [replace(fdae.TINY, entropy_weight=0, code_penalty=0), lsd.TINY])
+def test_the_diffusion_loss_trains_the_encoder(tiny):
     """With the encoder cut off from the denoiser's loss, its weights would only decay."""
-    data, run = flat_colours(concepts=3), fewdiv.Run()
-    tiny = replace(fdae.TINY, entropy_weight=0, code_penalty=0) if encoder == "fdae" else lsd.TINY
-    recipe = replace(tiny, concepts=3, schedule=Schedule(150, 16, 4e-3, anneal=True))
-    model = fdae.Fdae(recipe) if encoder == "fdae" else lsd.Lsd(recipe)
-    optimizer, images = torch.optim.Adam(model.parameters(), 4e-3), data.images(slice(256))
+    data = flat_colours()
+    recipe = replace(tiny, concepts=3, schedule=Schedule(150, 16, 4e-3, warm_up=1))
+    training = training_of(recipe, data)
     for step in range(recipe.schedule.steps):
-        batch = data.batch(step, 16, seed=run.seed)
-        optimizer.zero_grad()
-        (
-            model.loss(batch) if encoder == "fdae" else model.loss(batch, 2 * batch[..., ::2, ::2] - 1)
-        ).backward()
-        optimizer.step()
+        training.step(step)
+    model, images = training.model, data.images(slice(256))
 
     def loss_when_encoding(shown):
         torch.manual_seed(1)
-        with torch.no_grad(), model.encoder.register_forward_pre_hook(lambda *_: (shown,)):
-            return (
-                model.loss(images) if encoder == "fdae" else model.loss(images, 2 * images[..., ::2, ::2] - 1)
-            )
+        with torch.no_grad(), model.encoder.register_forward_pre_hook(lambda _, args: (shown, *args[1:])):
+            if isinstance(model, fdae.Fdae):
+                return model.loss(images)
+            clean = 2 * images[..., ::2, ::2] - 1
+            return model.loss(images, clean, *model.draw_noise(images, clean))
 
     assert loss_when_encoding(images) < 0.9 * loss_when_encoding(images.roll(1, 0))
 
 
+def step_in_float64(recipe):
+    """The gradients of one step, and the buffers after it."""
+    torch.manual_seed(0)
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 16, 16, 3), np.uint8)
+    data = fewdiv.TrainingData(pixels)
+    images = data.images(slice(None)).double()
+    data.batch = lambda *_: images
+    training = training_of(recipe, data)
+    model = training.model.double()
+    with torch.no_grad():
+        # Layers that start at zero would hide everything before them.
+        for parameter in model.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+    training.step(0)
+    return [parameter.grad for parameter in model.parameters()], list(model.buffers())
+
+
+def test_recomputing_fdaes_denoiser_changes_neither_gradients_nor_running_statistics():
+    unet = replace(fdae.PUBLISHED.unet, widths=(8, 8), blocks=1, groups=4, heads=2)
+    assert unet.recompute and unet.dropout
+    recomputed = step_in_float64(replace(fdae.TINY, unet=unet))
+    stored = step_in_float64(replace(fdae.TINY, unet=replace(unet, recompute=False)))
+    torch.testing.assert_close(recomputed, stored, rtol=1e-10, atol=1e-13)
+
+
+def test_splitting_lsds_batch_changes_no_gradient():
+    denoiser = replace(lsd.PUBLISHED.denoiser, widths=(8, 8), blocks=1, groups=4, heads=2)
+    whole = replace(lsd.TINY, denoiser=denoiser)
+    split = replace(whole, schedule=replace(whole.schedule, micro_batch=3))
+    torch.testing.assert_close(step_in_float64(split), step_in_float64(whole), rtol=1e-10, atol=1e-13)
+
+
+@pytest.mark.parametrize(("name", "length"), [("mpi3d", 100), ("shapes3d", 80), (None, 80)])
+def test_the_published_code_length_goes_by_the_data_sets_name(name, length):
+    data = flat_colours(kind="curated", concepts=7, name=name)
+    assert DressOptions().recipe(data).code_length == length
+
+
 def test_slots_compete_and_follow_their_starting_noise():
-    attention, features, noise = SlotAttention(8, 4, 3), torch.randn(2, 16, 8), torch.randn(2, 4, 8)
+    attention, features, noise = SlotAttention(8, 3), torch.randn(2, 16, 8), torch.randn(2, 4, 8)
     slots, masks = attention(features, noise)
     torch.testing.assert_close(masks.sum(1), torch.ones(2, 16))
     order = torch.tensor([2, 0, 3, 1])
@@ -159,18 +201,45 @@ def test_the_published_networks_are_wired():
         # Once transformers has loaded a model, linspace ignores the default device.
         model, images = lsd.Lsd(lsd.PUBLISHED).to("meta"), torch.empty(2, 3, 128, 128)
         assert [each.shape for each in model.encoder(images)] == [(2, 12, 192), (2, 12, 64, 64)]
-        assert model.loss(images, torch.empty(2, 4, 16, 16)).ndim == 0
+        latents = torch.empty(2, 4, 16, 16)
+        assert model.loss(images, latents, *model.draw_noise(images, latents)).ndim == 0
 
 
-def test_lsd_trains_on_the_latents_of_a_local_vae(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("shape", "zeroed"), [(fdae.PUBLISHED.unet, True), (lsd.PUBLISHED.denoiser, False)])
+def test_only_fdaes_published_residuals_start_at_zero(shape, zeroed):
+    unet = UNet(replace(shape, widths=(8,), groups=4, heads=2), outputs=3)
+    x, time = torch.randn(2, 8, 4, 4), torch.randn(2, 32)
+    assert torch.equal(unet.middle[0](x, time, None), x) == zeroed
+
+
+@pytest.fixture
+def vae_folder(tmp_path):
     blocks = {"down_block_types": ["DownEncoderBlock2D"] * 2, "up_block_types": ["UpDecoderBlock2D"] * 2}
-    vae = pytest.importorskip("diffusers").AutoencoderKL(
-        block_out_channels=[8, 8], norm_num_groups=4, **blocks
-    )
-    vae.save_pretrained(tmp_path / "vae")
+    autoencoder = pytest.importorskip("diffusers").AutoencoderKL
+    autoencoder(block_out_channels=[8, 8], norm_num_groups=4, **blocks).save_pretrained(tmp_path / "vae")
+    return tmp_path / "vae"
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("missing", "lacks 1 of its weights"), ("shape", "Cannot load")]
+)
+def test_a_vae_with_a_missing_or_misshapen_weight_is_refused(vae_folder, fault, message):
+    (path,) = vae_folder.glob("*.safetensors")
+    weights = load(path.read_bytes())
+    del weights["encoder.conv_in.bias"]
+    if fault == "shape":
+        weights["encoder.conv_in.bias"] = torch.zeros(3)
+    save_file(weights, path)
+    with pytest.raises(fewdiv.InputError, match=message):
+        load_vae(vae_folder)
+
+
+def test_lsd_trains_on_the_latents_of_a_local_vae(tmp_path, vae_folder, monkeypatch):
     monkeypatch.setitem(lsd.RECIPES, "tiny", replace(lsd.TINY, latent=True))
     make_toy(kind="faces")
-    (result,) = fewdiv.evaluate("dress", "toy", budget="smoke", options={"vae": tmp_path / "vae"})
+    (result,) = fewdiv.evaluate("dress", "toy", budget="smoke", options={"encoder": "lsd", "vae": vae_folder})
     assert "sd-vae" in result.external_data[0]
     with pytest.raises(fewdiv.InputError, match=r"no config\.json"):
-        fewdiv.evaluate("dress", "toy", budget="smoke", options={"vae": tmp_path / "absent"})
+        fewdiv.evaluate(
+            "dress", "toy", budget="smoke", options={"encoder": "lsd", "vae": tmp_path / "absent"}
+        )
