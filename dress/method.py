@@ -14,6 +14,7 @@ from .alignment import ALIGNMENT_IMAGES, reorder, slot_order, typical_masks
 from .fdae import Fdae, FdaeEncoder, FdaeRecipe, fdae_training
 from .lsd import Lsd, LsdRecipe, lsd_training
 from .options import DressOptions
+from .parts import PartEncoder, PartsRecipe, parts_training
 from .vae import VAE, untrained_vae
 
 INSPECTED_IMAGES = 8
@@ -58,6 +59,10 @@ class Dress(PartitionMethod):
         recipe = self.options.recipe(data)
         if isinstance(recipe, FdaeRecipe):
             yield fdae_training(run, data, Fdae(recipe))
+        elif isinstance(recipe, PartsRecipe):
+            model = PartEncoder(recipe).to(run.device)
+            features = model.features(data.batch(0, recipe.schedule.batch, recipe.image_size))
+            yield parts_training(model, features)
         else:
             vae = untrained_vae() if recipe.latent else None
             yield lsd_training(run, data, Lsd(recipe), vae)

@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fewdiv import TrainingData
+from fewdiv import InputError, TrainingData
 from fewdiv.toolkit import Count, LearnerOptions, Steps
 
-from . import fdae, lsd
+from . import fdae, lsd, parts
 from .concepts import count_concepts
+
+Recipe = fdae.FdaeRecipe | lsd.LsdRecipe | parts.PartsRecipe
 
 
 @dataclass(kw_only=True)
@@ -23,7 +25,7 @@ class DressOptions(LearnerOptions):
     """
 
     # The disentangled encoder; auto takes lsd for faces and fdae for other images.
-    encoder: Literal["auto", "fdae", "lsd"] = "auto"
+    encoder: Literal["auto", "fdae", "lsd", "parts"] = "auto"
     # The encoder's networks and how long they train.
     encoder_size: Literal["tiny", "small", "published"] = "published"
     # The encoder's training steps; none leaves them to its size.
@@ -41,13 +43,15 @@ class DressOptions(LearnerOptions):
     # Share one clustering among all of FDAE's concepts, as the authors' code does.
     pool_concepts: bool = False
 
+    def __post_init__(self) -> None:
+        if self.encoder == "parts" and self.encoder_size == "published":
+            raise InputError("The part encoder has no published size. Add `--set encoder_size=small`.")
+
     def uses_slots(self, data: TrainingData) -> bool:
         """Whether the encoder for `data` gives slots, which need aligning."""
-        if self.encoder == "auto":
-            return data.kind == "faces"
-        return self.encoder == "lsd"
+        return self._encoder_name(data) != "fdae"
 
-    def recipe(self, data: TrainingData) -> fdae.FdaeRecipe | lsd.LsdRecipe:
+    def recipe(self, data: TrainingData) -> Recipe:
         """The settings of the encoder for `data`."""
         recipe = self._default_recipe(data)
         schedule = recipe.schedule
@@ -57,8 +61,18 @@ class DressOptions(LearnerOptions):
             schedule = replace(schedule, batch=self.encoder_batch)
         return replace(recipe, schedule=schedule, concepts=self.concepts or count_concepts(data))
 
-    def _default_recipe(self, data: TrainingData) -> fdae.FdaeRecipe | lsd.LsdRecipe:
-        if self.uses_slots(data):
+    def _encoder_name(self, data: TrainingData) -> str:
+        if self.encoder != "auto":
+            return self.encoder
+        if data.kind != "faces":
+            return "fdae"
+        return "lsd"
+
+    def _default_recipe(self, data: TrainingData) -> Recipe:
+        encoder = self._encoder_name(data)
+        if encoder == "parts":
+            return parts.RECIPES[self.encoder_size]
+        if encoder == "lsd":
             return lsd.RECIPES[self.encoder_size]
         if self.encoder_size == "published" and data.name in fdae.PUBLISHED_CODE_LENGTHS:
             return replace(fdae.PUBLISHED, code_length=fdae.PUBLISHED_CODE_LENGTHS[data.name])

@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fewdiv import Run, TrainingData
 from fewdiv.toolkit import capped_clusters, encode_all, kmeans, memory_advice, mixed_precision, pca, track
@@ -12,14 +12,16 @@ from .alignment import ALIGNMENT_IMAGES, reorder, slot_order, typical_masks
 from .fdae import FdaeEncoder, FdaeRecipe, train_fdae
 from .lsd import LsdRecipe, SlotEncoder, train_lsd
 from .options import DressOptions
+from .parts import PartEncoder, PartsRecipe, train_parts
 
 PCA_SAMPLE = 50_000
 ENCODED_AT_ONCE = 256
 
-Encoder = TypeVar("Encoder", FdaeEncoder, SlotEncoder)
+Encoder = TypeVar("Encoder", bound=nn.Module)
+SlotRecipe = LsdRecipe | PartsRecipe
 
 
-def encoder(data: TrainingData, run: Run, options: DressOptions) -> FdaeEncoder | SlotEncoder:
+def encoder(data: TrainingData, run: Run, options: DressOptions) -> FdaeEncoder | SlotEncoder | PartEncoder:
     """The trained encoder, in eval mode on the run's device.
 
     Args:
@@ -33,9 +35,9 @@ def encoder(data: TrainingData, run: Run, options: DressOptions) -> FdaeEncoder 
         ...     latents = model(data.images(slice(8), model.recipe.image_size))
     """
     recipe = options.recipe(data)
-    if isinstance(recipe, LsdRecipe):
-        return _loaded(SlotEncoder(recipe), _slot_weights(data, run, recipe, options), run)
-    return _loaded(FdaeEncoder(recipe), run.stage(train_fdae, data, recipe), run)
+    if isinstance(recipe, FdaeRecipe):
+        return _loaded(FdaeEncoder(recipe), run.stage(train_fdae, data, recipe), run)
+    return _slot_encoder(recipe, _slot_weights(data, run, recipe, options), run)
 
 
 def codes(data: TrainingData, run: Run, options: DressOptions, aligned: bool = True) -> Tensor:
@@ -53,12 +55,12 @@ def codes(data: TrainingData, run: Run, options: DressOptions, aligned: bool = T
         ...     return first_components.T > 0
     """
     recipe = options.recipe(data)
-    if isinstance(recipe, LsdRecipe):
-        weights = _slot_weights(data, run, recipe, options)
-        slots, order = run.stage(encode_slots, data, recipe, weights)
-        return reorder(slots, order) if aligned else slots
-    weights = run.stage(train_fdae, data, recipe)
-    return run.stage(encode_concepts, data, recipe, weights, options.components, options.pool_concepts)
+    if isinstance(recipe, FdaeRecipe):
+        weights = run.stage(train_fdae, data, recipe)
+        return run.stage(encode_concepts, data, recipe, weights, options.components, options.pool_concepts)
+    weights = _slot_weights(data, run, recipe, options)
+    slots, order = run.stage(encode_slots, data, recipe, weights)
+    return reorder(slots, order) if aligned else slots
 
 
 def partitions(data: TrainingData, run: Run, options: DressOptions, aligned: bool = True) -> Tensor:
@@ -84,10 +86,18 @@ def partitions(data: TrainingData, run: Run, options: DressOptions, aligned: boo
 
 
 def _slot_weights(
-    data: TrainingData, run: Run, recipe: LsdRecipe, options: DressOptions
+    data: TrainingData, run: Run, recipe: SlotRecipe, options: DressOptions
 ) -> dict[str, Tensor]:
+    if isinstance(recipe, PartsRecipe):
+        return run.stage(train_parts, data, recipe)
     vae_folder = options.vae if recipe.latent else None
     return run.stage(train_lsd, data, recipe, vae_folder)
+
+
+def _slot_encoder(recipe: SlotRecipe, weights: dict[str, Tensor], run: Run) -> SlotEncoder | PartEncoder:
+    if isinstance(recipe, PartsRecipe):
+        return _loaded(PartEncoder(recipe), weights, run)
+    return _loaded(SlotEncoder(recipe), weights, run)
 
 
 def _loaded(model: Encoder, weights: dict[str, Tensor], run: Run) -> Encoder:
@@ -129,10 +139,10 @@ def encode_concepts(
 
 
 def encode_slots(
-    run: Run, data: TrainingData, recipe: LsdRecipe, weights: dict[str, Tensor]
+    run: Run, data: TrainingData, recipe: SlotRecipe, weights: dict[str, Tensor]
 ) -> tuple[Tensor, Tensor]:
     """A stage: the slots as they come, and the order that aligns them. The masks are too large to keep."""
-    model = _loaded(SlotEncoder(recipe), weights, run)
+    model = _slot_encoder(recipe, weights, run)
     size = recipe.image_size
     batch_size = recipe.schedule.batch
     orders = []

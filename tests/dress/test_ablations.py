@@ -33,7 +33,7 @@ def test_no_align_is_not_applicable_without_slots_and_trains_nothing(room, home)
 
 
 def test_no_align_runs_on_builtin_with_slots(room):
-    options = {"encoder": "lsd", "concepts": 2, "encoder_steps": 1, "encoder_batch": 128}
+    options = {"encoder": "parts", "concepts": 2, "encoder_batch": 256}
     assert len(fewdiv.evaluate("dress-no-align", "builtin", budget="smoke", episodes=2, options=options)) == 2
 
 
