@@ -10,6 +10,8 @@ from .diversity.iou import partition_distance as partition_distance
 from .errors import InputError as InputError
 from .errors import NotApplicable as NotApplicable
 from .errors import RunError as RunError
+from .leaderboard.api import compare as compare
+from .leaderboard.api import load_results as load_results
 from .methods.feature_method import FeatureMethod as FeatureMethod
 from .methods.feature_method import HeadOptions as HeadOptions
 from .methods.partition_method import AdaptingMethod as AdaptingMethod
@@ -17,7 +19,9 @@ from .methods.partition_method import PartitionMethod as PartitionMethod
 from .own_data.add import add_data as add_data
 from .results.result import Result as Result
 from .results.result import load_result as load_result
+from .runs.check import check as check
 from .runs.evaluation import evaluate as evaluate
+from .runs.loaded_suite import load_suite as load_suite
 from .runs.slurm import SlurmOptions as SlurmOptions
 from .tasks.partitions import attribute_partitions as attribute_partitions
 

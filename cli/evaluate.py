@@ -6,17 +6,15 @@ from typing import Annotated
 from typer import Option
 
 from . import flags
-from .output import print_json
-
-SWEEPS = "Sweeps"
+from .output import print_json, running
 
 
 def evaluate(
-    method: Annotated[str, Option("--method", "-m", help="Names, folders or FILE.py:Class, with commas.")],
-    suite: Annotated[str, Option("--suite", "-s", help="Suites or groups, with commas.")] = "builtin",
+    method: Annotated[str, Option("--method", "-m", help="Names, folders, FILE.py:Class or hf:ID.")],
+    suite: flags.Suites = "builtin",
     budget: flags.Budget = "quick",
-    seeds: Annotated[str, Option("--seeds", "--seed", help="Such as 0-3 or 0,2.")] = "0",
-    shots: Annotated[str, Option(help="Such as 5,10.")] = "5",
+    seeds: flags.Seeds = "0",
+    shots: flags.Shots = "5",
     ways: flags.Ways = None,
     queries: flags.Queries = None,
     episodes: flags.Episodes = None,
@@ -30,23 +28,20 @@ def evaluate(
     strict: Annotated[bool, Option("--strict", help="Make absent data an error.")] = False,
     as_json: flags.Json = False,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Print the plan only.", rich_help_panel=SWEEPS)
+        bool, Option("--dry-run", help="Print the plan only.", rich_help_panel=flags.SWEEPS)
     ] = False,
-    jobs: Annotated[int, Option(help="Fits to run at once.", rich_help_panel=SWEEPS)] = 1,
-    executor: Annotated[str, Option(help="local or slurm.", rich_help_panel=SWEEPS)] = "local",
-    slurm_partition: Annotated[str | None, Option(rich_help_panel=SWEEPS)] = None,
-    slurm_account: Annotated[str | None, Option(rich_help_panel=SWEEPS)] = None,
-    slurm_minutes: Annotated[int, Option(help="Time limit a job.", rich_help_panel=SWEEPS)] = 720,
-    slurm_gpus: Annotated[int, Option(help="GPUs a job.", rich_help_panel=SWEEPS)] = 0,
-    slurm_cpus: Annotated[int, Option(help="Cores a job.", rich_help_panel=SWEEPS)] = 4,
-    slurm_memory: Annotated[int | None, Option(help="Gigabytes a job.", rich_help_panel=SWEEPS)] = None,
+    jobs: flags.Jobs = 1,
+    executor: flags.Executor = "local",
+    slurm_partition: flags.SlurmPartition = None,
+    slurm_account: flags.SlurmAccount = None,
+    slurm_minutes: flags.SlurmMinutes = 720,
+    slurm_gpus: flags.SlurmGpus = 0,
+    slurm_cpus: flags.SlurmCpus = 4,
+    slurm_memory: flags.SlurmMemory = None,
 ) -> None:
     """Fit methods and score them on suites. Finished work is reused."""
-    import sys
-    from contextlib import redirect_stdout
 
     from fewdiv.devices.choice import choose_device
-    from fewdiv.progress import note
     from fewdiv.runs.arguments import parse_settings
     from fewdiv.runs.evaluation import run_plan
     from fewdiv.runs.forecast import forecast
@@ -55,9 +50,8 @@ def evaluate(
 
     from . import reports
 
-    device_kind = choose_device(device).type if executor != "slurm" else "cuda" if slurm_gpus else "cpu"
-    # What a method prints must not end up in the table or the JSON.
-    with redirect_stdout(sys.stderr):
+    has_gpu = slurm_gpus > 0 if executor == "slurm" else choose_device(device).type == "cuda"
+    with running():
         plan = make_plan(
             method,
             suite,
@@ -75,15 +69,11 @@ def evaluate(
             strict=strict,
         )
     if dry_run:
-        reports.print_plan(forecast(plan, device_kind), plan.skipped, as_json)
+        reports.print_plan(forecast(plan, "cuda" if has_gpu else "cpu"), plan.skipped, as_json)
         return
     slurm = SlurmOptions(slurm_partition, slurm_minutes, slurm_gpus, slurm_cpus, slurm_memory, slurm_account)
-    try:
-        with redirect_stdout(sys.stderr):
-            results, error = run_plan(plan, jobs, executor, slurm)
-    except KeyboardInterrupt:
-        note("Interrupted. The same command goes on from the last checkpoint.")
-        sys.exit(130)
+    with running():
+        results, error = run_plan(plan, jobs, executor, slurm)
     if as_json:
         print_json({"results": [result.summary() for result in results], "skipped": results.skipped})
     elif results or not error:

@@ -4,7 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
-Method = Annotated[str, Option("--method", "-m", help="A name, a submission's folder, or FILE.py:Class.")]
+Method = Annotated[
+    str, Option("--method", "-m", help="A name, a submission's folder, FILE.py:Class or hf:ID.")
+]
 Suite = Annotated[str, Option("--suite", "-s", help="See `fewdiv list suites`.")]
 Budget = Annotated[str, Option(help="Training effort: smoke, quick, long or paper.")]
 Seed = Annotated[int, Option(help="Fixes the episodes and seeds the training.")]
@@ -19,3 +21,16 @@ Weights = Annotated[str, Option(help="Task2Vec's probe: imagenet, random, or a l
 Tasks = Annotated[int | None, Option(help="How many tasks Task2Vec embeds.", show_default="the preset's")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, Option("--json", help="Print JSON only.")]
+Suites = Annotated[str, Option("--suite", "-s", help="Suites or groups, with commas.")]
+Seeds = Annotated[str, Option("--seeds", "--seed", help="Such as 0-3 or 0,2.")]
+Shots = Annotated[str, Option(help="Such as 5,10.")]
+
+SWEEPS = "Sweeps"
+Jobs = Annotated[int, Option(help="Fits to run at once.", rich_help_panel=SWEEPS)]
+Executor = Annotated[str, Option(help="local or slurm.", rich_help_panel=SWEEPS)]
+SlurmPartition = Annotated[str | None, Option(rich_help_panel=SWEEPS)]
+SlurmAccount = Annotated[str | None, Option(rich_help_panel=SWEEPS)]
+SlurmMinutes = Annotated[int, Option(help="Time limit a job.", rich_help_panel=SWEEPS)]
+SlurmGpus = Annotated[int, Option(help="GPUs a job.", rich_help_panel=SWEEPS)]
+SlurmCpus = Annotated[int, Option(help="Cores a job.", rich_help_panel=SWEEPS)]
+SlurmMemory = Annotated[int | None, Option(help="Gigabytes a job.", rich_help_panel=SWEEPS)]

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
@@ -25,3 +26,14 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title:
 
 def print_json(value: object) -> None:
     print(json.dumps(value))
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    """For a block that runs methods: what they print stays out of the table, and Ctrl-C ends it quietly."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
+        sys.exit(130)

@@ -44,6 +44,7 @@ def _marks(result: Result) -> list[str]:
         "partial data": result.partial,
         "supervised": result.supervised,
         "transductive": result.transductive,
+        "fitted elsewhere": result.fitted_elsewhere,
         "external data": result.external_data,
     }
     return [mark for mark, holds in marks.items() if holds] + [

@@ -1,11 +1,13 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import json
+import os
 import re
+import shlex
 from statistics import fmean
 
 import pytest
-from helpers import REPOSITORY
+from helpers import REPOSITORY, run_cli
 from toy import make_toy
 
 import fewdiv
@@ -32,6 +34,37 @@ def test_example_methods_beat_chance(page, name):
     make_toy()
     (result,) = fewdiv.evaluate(run_examples(page)[name], "toy", budget="smoke", episodes=200)
     assert result.accuracy > 60
+
+
+def commands_in(page):
+    lines = (REPOSITORY / "docs" / page).read_text("utf-8").splitlines()
+    return [shlex.split(line)[1:] for line in lines if line.startswith("fewdiv ")]
+
+
+@pytest.mark.skipif(not os.environ.get("CI"), reason="downloads a model; set CI=true to run it")
+def test_the_backbone_example(room):
+    command = commands_in("your-own-model.md")[0]
+    outcome = run_cli(*command, "--budget", "smoke", "--episodes", 10, "--json")
+    assert outcome.code == 0, outcome.err
+    (result,) = fewdiv.load_results()
+    assert result.options["head"] == "choose" and "hf:facebook/dinov2-small" in result.inputs
+
+
+def test_the_training_loop_example(room, capsys):
+    (result,) = run_examples("your-own-model.md")["results"]
+    assert result.accuracy > 60 and result.fitted_elsewhere and not result.supervised
+    assert "pixel-ridge" in capsys.readouterr().out
+
+
+def test_the_tuning_example(room, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for command in commands_in("your-own-model.md")[1:]:
+        outcome = run_cli(*command)
+        assert outcome.code == 0, outcome.err
+    assert run_cli("verify", "submissions/my-pixels").code == 0
+    tables = json.loads(run_cli("leaderboard", "--no-shipped", "--view", "accuracy", "--format", "json").out)
+    cells = [cell for table in tables["tables"] for cell in table["cells"] if cell["split"] == "test"]
+    assert {(cell["method"], cell["status"]) for cell in cells} == {("my-pixels", "ranked")}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

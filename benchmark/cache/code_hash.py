@@ -41,6 +41,17 @@ _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, s
 # What these hold is the machine's business, not the method's; lazy parameters hold nothing yet.
 _LAZY = torch.nn.parameter.UninitializedTensorMixin  # type: ignore[attr-defined]
 _SURROUNDINGS = (logging.Logger, io.IOBase, type(os.environ), _LAZY)
+# Their objects say in their repr all that matters.
+_TRANSPARENT_PACKAGES = {
+    *sys.stdlib_module_names,
+    "annotated_types",
+    "fewdiv",
+    "numpy",
+    "pydantic",
+    "pydantic_core",
+    "torch",
+}
+_MODULE_BOOKKEEPING = set(vars(torch.nn.Module())) - {"training"}
 _CLASS_BOOKKEEPING = {
     *("__abstractmethods__", "__annotate_func__", "__annotations__", "__annotations_cache__"),
     *("__dataclass_fields__", "__dataclass_params__", "__dict__", "__doc__", "__firstlineno__"),
@@ -58,6 +69,7 @@ class CodeHash:
         root_package, _, _ = (getattr(root, "__module__", None) or "").partition(".")
         self._packages = {"fewdiv", "__main__", "", root_package}
         self.files: dict[str, str] = {}  # each with its module's name
+        self.is_incomplete = False  # it met a library's object that it could not see into
         self._add([root, *values])
         self.hexdigest = self._sha.hexdigest()
 
@@ -137,11 +149,15 @@ class CodeHash:
             return value.cache_key()
         if dataclasses.is_dataclass(value):
             return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+        if isinstance(value, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+            weights = value.state_dict() if isinstance(value, torch.nn.Module) else None
+            # Less the lines' places, and the numbers that TorchScript gives to what it compiles again.
+            graph = str(getattr(value, "inlined_graph", ""))
+            return re.sub(r"___torch_mangle_\d+\.| # .*", "", graph), weights
         if isinstance(value, torch.nn.Module):
-            public = {name: each for name, each in vars(value).items() if not name.startswith("_")}
-            return public, value._modules, value._parameters, value._buffers
-        if isinstance(value, torch.jit.ScriptFunction):
-            return value.code
+            own = {name: each for name, each in vars(value).items() if name not in _MODULE_BOOKKEEPING}
+            hooks = [*value._forward_pre_hooks.values(), *value._forward_hooks.values()]
+            return own, value._modules, value._parameters, value._buffers, hooks
         if isinstance(value, torch.Generator):
             return value.initial_seed()
         if isinstance(value, np.random.Generator):
@@ -152,6 +168,14 @@ class CodeHash:
             return vars(value)
         if hasattr(value, "__array__"):
             return np.asarray(value)
+        package, _, _ = type(value).__module__.partition(".")
+        if package not in _TRANSPARENT_PACKAGES:
+            import joblib
+
+            try:
+                return joblib.hash(value)  # such as a fitted estimator, whose repr has only its settings
+            except Exception:  # whatever its pickling raises
+                self.is_incomplete = True
         return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
     def _add_class(self, cls: type) -> None:

@@ -1,4 +1,4 @@
-"""Fits and checkpoints on disk: safetensors with a JSON outline and a checksum. Nothing is pickled."""
+"""Fits and checkpoints on disk: safetensors with a JSON outline and a checksum."""
 
 import hashlib
 import json
@@ -16,14 +16,19 @@ import torch
 from ..errors import NewerFormat
 from ..files import replacing
 from ..progress import note
+from .modules import module_from_bytes, module_to_bytes
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 
 
 class Unstorable(TypeError):
-    """A state holds something other than tensors, arrays and plain values."""
+    """A state holds something other than tensors, arrays, modules and plain values."""
 
     record: Any = None  # the step that made the state, for a caller that can go on without storing it
+
+
+class _ClassIsGone(Exception):
+    """A stored module's class cannot be imported, as when its folder has moved."""
 
 
 def save_state(path: Path, state: Any) -> None:
@@ -44,7 +49,7 @@ def save_state(path: Path, state: Any) -> None:
 
 
 def load_state(path: Path) -> Any:
-    """The state, on the CPU; None if the file is absent or damaged."""
+    """The state, on the CPU; None if the file is absent, damaged or of no more use."""
     if not path.exists():
         return None
     try:
@@ -64,7 +69,10 @@ def load_state(path: Path) -> Any:
         with suppress(OSError):  # the folder may be read-only
             path.unlink()
         return None
-    return _restore(json.loads(metadata["outline"]), tensors)
+    try:
+        return _restore(json.loads(metadata["outline"]), tensors)
+    except _ClassIsGone:
+        return None
 
 
 def moved(state: Any, device: torch.device) -> Any:
@@ -73,7 +81,7 @@ def moved(state: Any, device: torch.device) -> Any:
         return {key: moved(value, device) for key, value in state.items()}
     if type(state) in (list, tuple):
         return type(state)(moved(value, device) for value in state)
-    return state.to(device) if isinstance(state, torch.Tensor) else state
+    return state.to(device) if isinstance(state, torch.Tensor | torch.nn.Module) else state
 
 
 def _checksum(outline: str, tensors: dict[str, torch.Tensor]) -> str:
@@ -96,6 +104,13 @@ def _outline(value: Any, tensors: dict[str, torch.Tensor], where: str) -> Any:
             return {"array": name}
         tensors[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         return {"tensor": name}
+    if isinstance(value, torch.nn.Module):
+        content = module_to_bytes(value)
+        if content is None:
+            raise Unstorable(f"{where} is a module with a lambda, a local class or another object in it")
+        name = str(len(tensors))
+        tensors[name] = torch.frombuffer(bytearray(content), dtype=torch.uint8)
+        return {"module": name}
     if type(value) in (list, tuple, torch.Size):  # a named tuple would lose its names
         items = [_outline(item, tensors, f"{where}[{index}]") for index, item in enumerate(value)]
         return {"list" if isinstance(value, list) else "tuple": items}
@@ -105,7 +120,9 @@ def _outline(value: Any, tensors: dict[str, torch.Tensor], where: str) -> Any:
             for key, item in value.items()
         ]
         return {"dict": pairs}
-    raise Unstorable(f"{where} is a {type(value).__name__}, not a tensor, an array or a plain value")
+    raise Unstorable(
+        f"{where} is a {type(value).__name__}, not a tensor, an array, a module or a plain value"
+    )
 
 
 def _restore(outline: Any, tensors: dict[str, torch.Tensor]) -> Any:
@@ -114,6 +131,11 @@ def _restore(outline: Any, tensors: dict[str, torch.Tensor]) -> Any:
     ((kind, content),) = outline.items()
     if kind in ("tensor", "array"):
         return tensors[content] if kind == "tensor" else tensors[content].numpy()
+    if kind == "module":
+        module = module_from_bytes(tensors[content].numpy().tobytes())
+        if module is None:
+            raise _ClassIsGone
+        return module
     if kind == "dict":
         return {_restore(key, tensors): _restore(item, tensors) for key, item in content}
     items = [_restore(item, tensors) for item in content]

@@ -17,12 +17,25 @@ if TYPE_CHECKING:
 
 
 class Method:
-    """Subclass this and write `predict`; everything else is optional."""
+    """Subclass this and write `predict`; everything else is optional.
+
+    Args:
+        options: an instance of the class's `Options`; by default, their defaults.
+        device: where `predict` is given its images.
+
+    Example:
+        >>> class Nearest(fewdiv.Method):
+        ...     def predict(self, support, labels, query):
+        ...         nearest = torch.cdist(query.flatten(2), support.flatten(2)).argmin(-1)
+        ...         return torch.nn.functional.one_hot(labels.gather(1, nearest), int(labels.max()) + 1)
+    """
 
     # Declarations. One that depends on the options can be a property.
     supervised: bool = False  # `fit` is given the training labels
     transductive: bool = False  # a query's prediction may depend on the other queries
     external_data: Sequence[str] = ()  # weights or data from elsewhere
+    fitted_elsewhere: bool = False  # it loads weights that you trained outside the benchmark
+    label_free_elsewhere: bool = False  # your word that such training used no labels
     precision: str = "float32"  # the number format that it really computes in, for the record
 
     Options: ClassVar[type] = BaseOptions
@@ -34,12 +47,13 @@ class Method:
         if "__dataclass_fields__" not in vars(cls.Options):
             dataclasses.dataclass(kw_only=True)(cls.Options)
         # A preset adds to the inherited one; otherwise one new option would cost `smoke` its shortcuts.
-        fields, inherited = option_names(cls.Options), super(cls, cls).presets  # type: ignore[misc]
-        cls.presets = {
-            budget: {name: value for name, value in inherited.get(budget, {}).items() if name in fields}
-            | dict(cls.presets.get(budget, {}))
-            for budget in {**inherited, **cls.presets}
-        }
+        fields = option_names(cls.Options)
+        inherited = super(cls, cls).presets  # type: ignore[misc]
+        presets = {}
+        for budget in {**inherited, **cls.presets}:
+            kept = {name: value for name, value in inherited.get(budget, {}).items() if name in fields}
+            presets[budget] = kept | dict(cls.presets.get(budget, {}))
+        cls.presets = presets
 
     def __init__(self, options: Any = None, device: torch.device | str = "cpu") -> None:
         self.options = self.Options() if options is None else options
@@ -57,7 +71,7 @@ class Method:
         raise NotImplementedError(f"{type(self).__name__} has no predict(support, labels, query)")
 
     def state_dict(self) -> dict[str, Any]:
-        """The fit, as tensors, arrays and plain values. By default, the instance's attributes."""
+        """The fit, as tensors, arrays, modules and plain values. By default, the instance's attributes."""
         return {name: value for name, value in vars(self).items() if name not in ("options", "device")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

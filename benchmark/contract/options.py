@@ -20,7 +20,13 @@ Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 @dataclass(kw_only=True)
 class Options:
-    """Subclass this as a dataclass, with a default for every field."""
+    """Subclass this as a dataclass, with a default for every field and a comment that says what it does.
+
+    Example:
+        >>> class Mine(fewdiv.Method):
+        ...     class Options(fewdiv.Options):
+        ...         steps: int = 1000  # of training
+    """
 
     # The side of the images that `predict` is given; None keeps the stored size.
     image_size: Annotated[int, Field(ge=1, le=MAX_IMAGE_SIZE)] | None = None

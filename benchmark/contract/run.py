@@ -76,7 +76,7 @@ class Run:
     def stage(self, step: "Callable[Concatenate[Run, P], T]", *args: P.args, **kwargs: P.kwargs) -> T:
         """`step(run, *args, **kwargs)`, cached by its code, its arguments, the seed and the files it reads.
 
-        It returns tensors, arrays and plain values, in lists and dicts; tensors come back on the CPU.
+        It returns tensors, arrays, modules and plain values, in lists and dicts. They come back on the CPU.
         """
         return self._stage(self.seed, step, args, kwargs)
 

@@ -30,7 +30,7 @@ def find_method(method: "str | Path | type[Method] | MethodSource") -> MethodSou
     if isinstance(method, type):
         return MethodSource(method.__name__, _checked(method, method.__name__))
     if not isinstance(method, str | Path):
-        raise InputError(f"A method is a name or a class, not a {type(method).__name__} object.")
+        raise InputError(f"A method is a name or a class here, not a {type(method).__name__} object.")
     text = str(method)
     if is_backbone_address(text):
         return _from_backbone(text)

@@ -25,7 +25,7 @@ class MethodSource:
     # What finds it again from any folder, in another process; None for a class that was handed in.
     address: str | None = None
     submission: Submission | None = None
-    # A submission's own options, which replace the class's at every budget.
+    # A submission's own options, which replace the class's.
     fixed_options: Mapping[str, Any] = field(default_factory=dict)
     read_on_import: Reads = field(default_factory=dict)
     set_on_import: ProcessState = field(default_factory=dict)
@@ -47,6 +47,10 @@ class MethodSource:
     def revision(self) -> int:
         return self.submission.revision if self.submission else 1
 
+    @property
+    def has_checkpoints(self) -> bool:
+        return bool(self.submission and self.submission.checkpoints)
+
     def has_preset(self, budget: str) -> bool:
         return budget in self.cls.presets
 
@@ -58,8 +62,11 @@ class MethodSource:
         values: dict[str, Any] = {}
         if budget == "long":
             values |= self.cls.presets.get("quick", {})
-        values |= self.cls.presets.get(budget, {})
-        values |= self.fixed_options
+        preset = self.cls.presets.get(budget, {})
+        if budget == "smoke":  # which must stay quick, whatever the submission asks for
+            values |= {**self.fixed_options, **preset}
+        else:
+            values |= {**preset, **self.fixed_options}
         values |= overrides or {}
         with blaming(self.name, "its Options"):
             return build_options(self.cls.Options, values, self.name)

@@ -34,7 +34,7 @@ class Submission(BaseModel, frozen=True, extra="forbid"):
     description: str
     # `file.py:Class`, `package.module:Class`, `hf:ID`, `timm:ID`, or another method's name.
     entry: Annotated[str, Field(pattern=r"^((hf|timm):.+|[^:]+:\w+|\w[\w.+-]*)$")]
-    options: dict[str, JsonValue] = {}  # these replace the entry's own, at every budget
+    options: dict[str, JsonValue] = {}  # these replace the entry's own, but for those of its `smoke` preset
     checkpoints: list[Checkpoint] = []
     authors: list[str] = []
     url: _Address | None = None

@@ -15,7 +15,8 @@ def parse_names(names: Any) -> list[Any]:
     """From "a,b", a list, or a single thing such as a class."""
     if isinstance(names, str):
         return [name.strip() for name in names.split(",") if name.strip()]
-    if isinstance(names, Iterable) and not isinstance(names, Suite):  # which iterates over its fields
+    # A suite iterates over its fields, and a Sequential over its layers.
+    if isinstance(names, Iterable) and not isinstance(names, Suite) and not callable(names):
         return [name for each in names for name in parse_names(each)]
     return [names]
 
@@ -42,17 +43,19 @@ def parse_numbers(numbers: Any, what: str) -> list[int]:
     return list(dict.fromkeys(int(number) for number in found))
 
 
-def parse_settings(settings: Iterable[str]) -> dict[str, str]:
+def parse_settings(settings: Iterable[str], flag: str = "--set") -> dict[str, str]:
     """From the KEY=VALUE texts of `--set`."""
     options: dict[str, str] = {}
     for setting in settings:
         key, equals, value = setting.partition("=")
         if not equals or not key.strip():
-            raise InputError(f"Cannot read `--set {setting}`. Write KEY=VALUE, as in `--set meta_steps=100`.")
+            raise InputError(
+                f"Cannot read `{flag} {setting}`. Write KEY=VALUE, as in `{flag} meta_steps=100`."
+            )
         name, value = key.strip().replace("-", "_"), value.strip()
         if options.setdefault(name, value) != value:
             raise InputError(
-                f"`--set {name}` was given twice, as {options[name]} and {value}. Keep one, or compare "
+                f"`{flag} {name}` was given twice, as {options[name]} and {value}. Keep one, or compare "
                 f"them with `fewdiv tune METHOD --grid {name}={options[name]},{value}`."
             )
     return options

@@ -33,6 +33,23 @@ class Finding(NamedTuple):
     trace: str = ""
 
 
+def check(method: Any, options: Mapping[str, Any] | None = None) -> list[Finding]:
+    """Run the checks of `fewdiv check`: does the method keep the contract that its results rest on?
+
+    Args:
+        method: a name, a submission's folder, "FILE.py:Class" or a class.
+        options: values for its options, on top of the `smoke` preset.
+
+    Returns:
+        A finding for each check, with its `status` ("passed", "failed" or "skipped") and `explanation`.
+
+    Example:
+        >>> [finding.check for finding in fewdiv.check("pixel-ridge") if finding.status == "failed"]
+        []
+    """
+    return list(check_method(method, options))
+
+
 def check_method(method: Any, overrides: Mapping[str, Any] | None = None) -> Iterator[Finding]:
     """Fit `method` twice at the smoke budget on a small data set, on the CPU, and question it."""
     source = find_method(method)
@@ -53,15 +70,15 @@ def check_method(method: Any, overrides: Mapping[str, Any] | None = None) -> Ite
             "an inductive prediction ignores the other queries": trial.induction,
         }
         blocked = False
-        for name, check in (basic | later).items():
+        for name, question in (basic | later).items():
             if blocked:
                 yield Finding(name, "skipped", "Mend the failure above first.")
-            elif check == trial.induction and trial.fitted.transductive:
+            elif question == trial.induction and trial.fitted.transductive:
                 yield Finding(name, "skipped", "It is declared transductive.")
             else:
                 try:
                     with isolated(source.set_on_import):
-                        check()
+                        question()
                 except (InputError, RunError) as error:
                     blocked = name in basic
                     message = str(error).removesuffix(" Finished work is kept.")

@@ -1,14 +1,17 @@
 """`fewdiv.evaluate`: plan the fits, run them, and gather the results."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..contract.method import Method
 from ..devices.choice import choose_device
 from ..errors import InputError, RunError, unknown
+from ..methods.handed_in import is_object, object_source
 from ..progress import note
 from ..results.result import load_result
 from ..tasks.suites import Suite
+from .arguments import parse_names
 from .collection import Results
 from .job_runner import run_job
 from .jobs import Job, Outcome
@@ -37,11 +40,16 @@ def evaluate(
     jobs: int = 1,
     executor: str = "local",
     slurm: SlurmOptions | None = None,
+    name: str | None = None,
+    supervised: bool = True,
+    external_data: str | Sequence[str] = (),
 ) -> Results:
     """Fit methods and score them on suites, as `fewdiv eval` does. Finished work is reused.
 
     Args:
         method: a name, a submission's folder, "FILE.py:Class", "hf:ID", a class, or a list of those.
+            Or what you have fitted yourself: a module or function from images in [0, 1] to features, or an
+            instance of a method. Its results say that it was fitted elsewhere.
         suite: suites or groups, as a list or with commas.
         budget: the training effort: "smoke", "quick", "long" or "paper".
         seeds: a number, a list, or a range such as "0-3". A seed fixes the episodes and the training.
@@ -59,6 +67,9 @@ def evaluate(
         jobs: how many fits run at once.
         executor: "local" or "slurm".
         slurm: what each Slurm job asks for.
+        name: for the results of what you have fitted yourself, as are the next two.
+        supervised: False if its training used no labels. The benchmark cannot see that.
+        external_data: any weights or data from elsewhere that it used.
 
     Returns:
         A result for each method, suite, shot count and seed.
@@ -71,8 +82,17 @@ def evaluate(
         >>> results = fewdiv.evaluate("pixel-ridge", "room-object", seeds=[0, 1])
         >>> results.to_pandas()["accuracy"].mean()
     """
+    methods = parse_names(method)
+    objects = [each for each in methods if is_object(each)]
+    if len(objects) != 1 and (name or external_data or not supervised):
+        raise InputError("name, supervised and external_data describe one module, function or instance.")
+    if options and any(isinstance(each, Method) for each in objects):
+        raise InputError("An instance is scored as it is. Set the options on it, or hand in its class.")
+    sources = [
+        object_source(each, name, supervised, external_data) if is_object(each) else each for each in methods
+    ]
     plan = make_plan(
-        method,
+        sources,
         suite,
         budget=budget,
         seeds=seeds,
@@ -155,10 +175,10 @@ def _error(failures: list[tuple[Job, Outcome]], total: int) -> Exception:
 
 def _changed_input(results: Results) -> RunError | None:
     """A file that a method opens as it runs is known only afterwards, from the results."""
-    first_read: dict[tuple[str, str], str] = {}
+    first_read: dict[tuple[str, str, str], str] = {}
     for result in results:
         for name, digest in result.inputs.items():
-            if first_read.setdefault((result.method, name), digest) != digest:
+            if first_read.setdefault((result.method, str(result.options), name), digest) != digest:
                 return RunError(
                     f"{name}, which {result.method} reads, changed during this sweep, so its results are of "
                     "two versions. Run the command again to have them all with the file as it is now."

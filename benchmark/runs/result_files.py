@@ -1,10 +1,12 @@
 """The file of one of a job's results: finding it if it is still right, and writing it."""
 
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from platform import python_version
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +14,11 @@ import torch
 from .. import __version__
 from ..cache.keys import current_keys, remember_reads, stage_key
 from ..contract.options import plain_options
+from ..data.store import Store
 from ..devices.choice import describe_device
 from ..errors import InputError, NewerFormat, RunError
 from ..files import safe_name
+from ..methods.handed_in import as_names
 from ..progress import note
 from ..results.result import Result, load_result, score_fields
 from ..tasks.episodes import Episodes
@@ -22,6 +26,10 @@ from ..tasks.suites import Suite
 from .fitting import Setup
 from .jobs import Job
 from .prediction import Predictions
+from .settings import RunSettings
+
+# Weights that a method reads and does not declare were trained where the benchmark could not see.
+_WEIGHTS = re.compile(r"\.(bin|ckpt|h5|onnx|pt|pth|pth\.tar|safetensors)$")
 
 
 class ResultFile:
@@ -31,7 +39,7 @@ class ResultFile:
         self.job, self.setup, self.suite, self.shots = job, setup, suite, shots
         self.store = job.open_store(suite.data_for(job.settings.split))
         self._partial = self.store.info.partial or setup.store.info.partial
-        row = job.code.code_sha256, job.code.revision, job.code.revision_sha256
+        row = job.code.code_sha256, job.code.revision, job.code.revision_sha256, setup.source.has_checkpoints
         tasks = suite.version, suite.test_factors, self.store.content_key
         shape = shots, job.settings.queries or suite.queries, job.settings.episode_count(suite)
         self._stem = stage_key(setup.key, plain_options(setup.options), row, tasks, shape)
@@ -61,39 +69,35 @@ class ResultFile:
         return path
 
     def _path(self, key: str) -> Path:
-        settings = self.job.settings
-        words: list[str] = [settings.budget]
-        if settings.split == "val":
-            words.append("val")
-        if self._partial:
-            words.append("partial")
-        words += [f"{self.job.ways}way", f"{self.shots}shot", f"seed{self.job.seed}", key[:10]]
-        return settings.out / safe_name(self.job.method, ".+-") / self.suite.name / f"{'-'.join(words)}.json"
+        job = self.job
+        return result_path(
+            job.settings, job.method, self.suite, self._partial, job.ways, self.shots, job.seed, key
+        )
 
     def _result(self, episodes: Episodes, predictions: Predictions) -> Result:
         job, setup = self.job, self.setup
         method, record = setup.fit.method, setup.fit.record
-        external_data = method.external_data or []
-        if isinstance(external_data, str):
-            external_data = [external_data]
+        external_data, inputs = as_names(method.external_data), setup.inputs
+        fitted_elsewhere = method.fitted_elsewhere or setup.source.has_checkpoints
+        if not external_data and any(_WEIGHTS.search(name) for name in inputs):
+            fitted_elsewhere = True
+        supervised = setup.method.supervised or (fitted_elsewhere and not method.label_free_elsewhere)
         return Result(
             **episodes.result_fields(),
             **score_fields(predictions.classes, episodes.key),
+            **data_fields(self.store, setup.store),
             method=job.method,
             budget=job.settings.budget,
-            supervised=bool(setup.method.supervised),
+            supervised=bool(supervised),
+            fitted_elsewhere=bool(fitted_elsewhere),
+            handed_in=setup.source.handed_in,
             transductive=bool(method.transductive),
-            external_data=list(external_data),
+            external_data=external_data,
             options=plain_options(setup.options),
             overrides=setup.overrides,
-            data=self.store.info.name,
-            data_fingerprint=self.store.info.fingerprint,
-            train_data=setup.store.info.name,
-            train_fingerprint=setup.store.info.fingerprint,
-            partial=self._partial,
             revision=job.code.revision,
             revision_sha256=job.code.revision_sha256,
-            inputs=setup.inputs,
+            inputs=inputs,
             precision=str(method.precision),
             code_sha256=job.code.code_sha256,
             versions=library_versions(),
@@ -106,6 +110,36 @@ class ResultFile:
             created=datetime.now(UTC),
             diversity=method.diversity(),
         )
+
+
+def result_path(
+    settings: RunSettings,
+    method: str,
+    suite: Suite,
+    partial: bool,
+    ways: int,
+    shots: int,
+    seed: int,
+    key: str,
+) -> Path:
+    words: list[str] = [settings.budget]
+    if settings.split == "val":
+        words.append("val")
+    if partial:
+        words.append("partial")
+    words += [f"{ways}way", f"{shots}shot", f"seed{seed}", key[:10]]
+    return settings.out / safe_name(method, ".+-") / suite.name / f"{'-'.join(words)}.json"
+
+
+def data_fields(store: Store, train_store: Store) -> dict[str, Any]:
+    """The fields of a `Result` that say where its episodes and its training images came from."""
+    return {
+        "data": store.info.name,
+        "data_fingerprint": store.info.fingerprint,
+        "train_data": train_store.info.name,
+        "train_fingerprint": train_store.info.fingerprint,
+        "partial": store.info.partial or train_store.info.partial,
+    }
 
 
 def _load_if_intact(path: Path, episodes: Episodes) -> Result | None:

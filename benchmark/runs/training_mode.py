@@ -1,6 +1,6 @@
 """Catching modules that a method left in training mode, wherever it keeps them: as they run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from torch import nn
@@ -14,37 +14,39 @@ from ..progress import note
 
 @contextmanager
 def embedding_mode(method: str) -> Iterator[None]:
-    """An image's features depend on that image alone, so every module is put in eval mode."""
-    switched: set[str] = set()
+    """An image's features depend on that image alone, so every module runs in eval mode."""
+    switched: list[nn.Module] = []
+    names: set[str] = set()
 
     def switch(module: nn.Module, _: object) -> None:
         if module.training:
-            layers = [each for each in module.modules() if _drops_out(each) or _uses_batch(each)]
-            switched.update(type(layer).__name__ for layer in layers)
+            layers = [layer for layer in module.modules() if layer.training]
+            names.update(type(layer).__name__ for layer in layers if _drops_out(layer) or _uses_batch(layer))
+            switched.extend(layers)
             module.eval()
 
-    with register_module_forward_pre_hook(switch):
+    with _hooked(switch, switched):
         yield
-    _note_switched(method, switched)
+    _note_switched(method, names)
 
 
 @contextmanager
 def predicting_mode(method: str, transductive: bool) -> Iterator[None]:
-    """Dropout is put in eval mode. Batch norm may be adapting to the support set, so it is only reported."""
-    switched: set[str] = set()
+    """Dropout runs in eval mode. Batch norm may be adapting to the support set, so it is only reported."""
+    switched: list[nn.Module] = []
     batch_norms: set[str] = set()
 
     def switch(module: nn.Module, _: object) -> None:
         if _drops_out(module):
-            switched.add(type(module).__name__)
-            module.train(False)
+            switched.append(module)
+            module.training = False
         elif _uses_batch(module):
             batch_norms.add(type(module).__name__)
 
     before = generator_states()
-    with register_module_forward_pre_hook(switch):
+    with _hooked(switch, switched):
         yield
-    _note_switched(method, switched)
+    _note_switched(method, {type(module).__name__ for module in switched})
     if batch_norms and not transductive:
         note(
             f"Warning: {method} ran {min(batch_norms)} in training mode as it predicted, so its scores may "
@@ -55,6 +57,17 @@ def predicting_mode(method: str, transductive: bool) -> Iterator[None]:
             f"Warning: {method} drew random numbers as it predicted. If a module is still in training mode, "
             "call .eval() on it. `fewdiv check` tells whether the scores depend on them."
         )
+
+
+@contextmanager
+def _hooked(switch: Callable[[nn.Module, object], None], switched: list[nn.Module]) -> Iterator[None]:
+    """Call `switch` before each module runs. Afterwards `switched` train again: a user's loop may go on."""
+    try:
+        with register_module_forward_pre_hook(switch):
+            yield
+    finally:
+        for module in switched:
+            module.training = True
 
 
 def _drops_out(module: nn.Module) -> bool:
@@ -72,5 +85,5 @@ def _note_switched(method: str, layers: set[str]) -> None:
     if layers:
         note(
             f"Warning: {method} left {', '.join(sorted(layers))} in training mode. It was scored in eval "
-            "mode; call .eval() at the end of `fit` and of `load_state_dict`."
+            "mode; call .eval() once it is trained or loaded."
         )

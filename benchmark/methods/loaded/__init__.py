@@ -10,7 +10,7 @@ import linecache
 import os
 import sys
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
@@ -46,7 +46,8 @@ def import_file(path: Path) -> ModuleType:
     # Cached bytecode misses an edit made within a second of the last, so none is read or left.
     writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        loader = SourceFileLoader(module.__name__, str(path))
+        exec(loader.source_to_code(loader.get_data(str(path)), path), vars(module))
     finally:
         sys.dont_write_bytecode = writes_none
     return module

@@ -112,10 +112,11 @@ def test_a_fit_that_cannot_be_stored_still_runs(capsys):
     class Module(Centroid):
         def fit(self, data, run):
             self.net = torch.nn.Linear(1, 1)
+            self.net.activation = lambda x: x
 
     make_toy()
     assert fewdiv.evaluate(Module, "toy", episodes=5)[0].accuracy > 90
-    assert "['net'] is a Linear" in capsys.readouterr().err
+    assert "['net'] is a module with a lambda" in capsys.readouterr().err
 
 
 plain = st.recursive(

@@ -1,0 +1,101 @@
+"""Objects from the user's own program as methods: a module, a function, or a method that is fitted."""
+
+import re
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..cache.code_hash import CodeHash
+from ..cache.state_files import moved
+from ..contract.method import Method
+from ..contract.options import option_names
+from ..errors import InputError
+from .feature_method import FeatureMethod
+from .source import MethodSource
+from .submission import NAME_PATTERN, submission_folders
+
+
+def is_object(method: Any) -> bool:
+    """Whether this is something that was fitted already, and not a name or a class."""
+    return isinstance(method, Method) or (callable(method) and not isinstance(method, type))
+
+
+def object_source(
+    method: Any, name: str | None, supervised: bool, external_data: str | Sequence[str] = ()
+) -> MethodSource:
+    """`supervised` is the user's word on whether its training used labels."""
+    cls: Any = _fitted_class(method) if isinstance(method, Method) else _encoder_class(method)
+    cls.fitted_elsewhere = True
+    cls.label_free_elsewhere = not supervised and not getattr(method, "supervised", False)
+    cls.external_data = as_names(getattr(method, "external_data", ())) + as_names(external_data)
+    if CodeHash(cls).is_incomplete:
+        # It holds something whose changes the hash cannot see, so nothing is reused for it.
+        cls.token = uuid.uuid4().hex
+    default_name = getattr(method, "__name__", type(method).__name__).strip("<>")
+    return MethodSource(checked_name(name or default_name), cls, handed_in=True)
+
+
+def as_names(external_data: str | Sequence[str] | None) -> list[str]:
+    if isinstance(external_data, str):
+        return [external_data]
+    return list(external_data or ())
+
+
+def checked_name(name: str) -> str:
+    """A name for results that belong to no submission."""
+    if not isinstance(name, str) or not re.fullmatch(NAME_PATTERN, name):
+        raise InputError(
+            f'{name!r} cannot name a method. Use up to 64 letters, digits, - and _: name="mine".'
+        )
+    if name in submission_folders():
+        raise InputError(f"A submission is called '{name}' already. Give another name, as in name=\"mine\".")
+    return name
+
+
+def _encoder_class(encode: Callable[[Tensor], Any]) -> type[FeatureMethod]:
+    class Encoder(FeatureMethod):
+        def embed(self, images: Tensor) -> Tensor:
+            # The user's module stays on its device, in its number format.
+            weights = next(encode.parameters(), None) if isinstance(encode, torch.nn.Module) else None
+            features = encode(images if weights is None else images.to(weights))
+            if not hasattr(features, "shape"):
+                raise InputError(
+                    f"The model returned a {type(features).__name__}, not features [images, ...]. Hand in a "
+                    "function that picks them, as in `lambda images: model(images).pooler_output`."
+                )
+            return torch.as_tensor(features).float()
+
+    return Encoder
+
+
+def _fitted_class(fitted: Method) -> type[Method]:
+    """A method that only predicts, as `fitted` does. Its options can no longer be changed."""
+    if isinstance(fitted, FeatureMethod) and type(fitted).predict is FeatureMethod.predict:
+
+        class FittedEncoder(FeatureMethod):
+            def embed_for_heads(self, images: Tensor) -> dict[str, Tensor]:
+                return fitted.embed_for_heads(images.to(fitted.device))
+
+            def head_input(self) -> str:
+                return fitted.head_input()
+
+            def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+                return fitted.classify(*moved([support, labels, query], fitted.device))
+
+        cls: Any = FittedEncoder
+    else:
+
+        class Fitted(Method):
+            def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+                return fitted.predict(*moved([support, labels, query], fitted.device))
+
+        cls = Fitted
+    cls.transductive = bool(fitted.transductive)
+    cls.precision = fitted.precision
+    cls.Options = type(fitted.options)
+    own = {name: getattr(fitted.options, name) for name in option_names(cls.Options)}
+    cls.presets = dict.fromkeys(("smoke", "quick", "paper"), own)
+    return cls

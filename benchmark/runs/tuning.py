@@ -1,0 +1,214 @@
+"""`fewdiv tune`: a grid of options on `val`, and the submission that keeps the best."""
+
+import itertools
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from ..contract.options import plain_options
+from ..errors import InputError
+from ..methods.backbones import is_backbone_address
+from ..methods.registry import find_method
+from ..methods.scaffold import new_folder, write_folder
+from ..methods.source import MethodSource
+from ..methods.submission import MANIFEST, SUBMISSION_FORMAT, submission_folders
+from ..results.result import Result
+from ..results.statistics import Estimate, estimate
+from .arguments import parse_settings
+from .evaluation import run_plan
+from .planning import Plan, make_plan
+from .slurm import SlurmOptions
+
+TUNING_FILE, TUNING_FORMAT = "tuning.json", 1
+MAX_TRIALS = 500
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One point of the grid. A trial whose runs did not all finish has no estimates."""
+
+    options: dict[str, Any]
+    results: list[Result]
+    accuracy: Estimate | None = None
+    difference: Estimate | None = None  # its accuracy minus the best trial's, on the same episodes
+
+    def summary(self) -> dict[str, Any]:
+        summary: dict[str, Any] = {"options": self.options}
+        for name, found in (("accuracy", self.accuracy), ("difference", self.difference)):
+            summary[name] = round(found.mean, 3) if found else None
+            summary[f"{name}_ci95"] = round(found.cautious_ci95, 3) if found else None
+        return summary
+
+
+@dataclass(frozen=True)
+class Tuning:
+    source: MethodSource
+    plan: Plan
+    fixed: dict[str, Any]  # the options that all trials share
+    trials: list[Trial]  # the best first, and failed ones last
+    error: Exception | None  # of the runs that failed
+
+    @property
+    def best(self) -> Trial:
+        return self.trials[0]
+
+    def record(self) -> dict[str, Any]:
+        """What `--json` prints and `tuning.json` holds."""
+        settings, results = self.plan.jobs[0].settings, self.best.results
+        return {
+            "format": TUNING_FORMAT,
+            "method": self.source.name,
+            "revision": self.source.revision,
+            "split": settings.split,
+            "budget": settings.budget,
+            "suites": list(dict.fromkeys(result.suite for result in results)),
+            "data": {result.data: result.data_fingerprint for result in results},
+            "partial": any(result.partial for result in results),
+            "seeds": settings.seeds,
+            "shots": settings.shots,
+            "episodes": min(result.episodes for result in results),
+            "fixed": self.fixed,
+            "chosen": self.best.options,
+            "trials": [trial.summary() for trial in self.trials],
+        }
+
+
+def parse_grid(grids: Iterable[str]) -> dict[str, list[str]]:
+    """From the KEY=A,B,C texts of `--grid`. A value that is a list goes in brackets."""
+    grid = {}
+    for name, text in parse_settings(grids, "--grid").items():
+        values = re.findall(r"\[[^\]]*\]|[^,\s][^,]*", text)
+        grid[name] = [value.strip() for value in values]
+    return grid
+
+
+def tune(
+    method: Any,
+    suite: Any,
+    grid: Mapping[str, Sequence[Any]],
+    *,
+    options: Mapping[str, Any] | None = None,
+    jobs: int = 1,
+    executor: str = "local",
+    slurm: SlurmOptions | None = None,
+    **settings: Any,
+) -> Tuning:
+    """Run every combination in `grid` on `val`. The other arguments are those of `fewdiv.evaluate`."""
+    source, fixed = find_method(method), dict(options or {})
+    budget = settings.get("budget", "quick")
+    points = _grid_points(source, budget, grid, fixed)
+    plans = [make_plan(source, suite, split="val", options=fixed | point, **settings) for point in points]
+    plan = Plan(plans[0].sources, [job for each in plans for job in each.jobs], plans[0].skipped)
+    if not plan.jobs:
+        raise InputError(f"None of these suites has its data. The first {plan.skipped[0]['reason']}.")
+    results, error = run_plan(plan, jobs, executor, slurm)
+
+    finished = []
+    for point in points:
+        chosen = plain_options(source.options(budget, fixed | point))
+        finished.append(({name: chosen[name] for name in point}, [r for r in results if r.options == chosen]))
+    trials = _ranked(finished, plan.jobs[0].settings.seeds)
+    if trials[0].accuracy is None:
+        raise error or InputError("Nothing ran.")
+    shared = plain_options(source.options(budget, fixed))
+    return Tuning(source, plan, {name: shared[name] for name in fixed}, trials, error)
+
+
+def _grid_points(
+    source: MethodSource, budget: str, grid: Mapping[str, Sequence[Any]], fixed: dict[str, Any]
+) -> list[dict[str, Any]]:
+    if not grid or not all(grid.values()):
+        raise InputError("Give the values to try, as in `--grid penalty=0.01,0.1,1`.")
+    if twice := sorted(grid.keys() & fixed.keys()):
+        raise InputError(f"{twice[0]} is in both --grid and --set. Keep one.")
+    count = math.prod(len(values) for values in grid.values())
+    if count > MAX_TRIALS:
+        raise InputError(f"This grid has {count:,} points, and the limit is {MAX_TRIALS}. Try fewer values.")
+    # By the parsed options, since 0.1 and 1e-1 are one point.
+    points: dict[str, dict[str, Any]] = {}
+    for values in itertools.product(*grid.values()):
+        point = dict(zip(grid, values, strict=True))
+        points.setdefault(json.dumps(plain_options(source.options(budget, fixed | point))), point)
+    return list(points.values())
+
+
+def _ranked(finished: list[tuple[dict[str, Any], list[Result]]], seeds: list[int]) -> list[Trial]:
+    most = max(len(results) for _, results in finished)
+    complete, failed = [], []
+    for options, results in finished:
+        if len(results) == most and {result.seed for result in results} == set(seeds):
+            complete.append((options, results, _scores(results, seeds)))
+        else:
+            failed.append(Trial(options, results))
+    if not complete:
+        return failed
+    # The sort is stable, so a tie goes to the value that was listed first.
+    complete.sort(key=lambda trial: -trial[2].mean())
+    _, _, best = complete[0]
+    trials = [
+        Trial(options, results, estimate(scores, over_seeds=True), estimate(scores - best, over_seeds=True))
+        for options, results, scores in complete
+    ]
+    return trials + failed
+
+
+def _scores(results: list[Result], seeds: list[int]) -> np.ndarray:
+    """Percent, [seeds, sets of episodes, episodes]. Suites that share their `val` episodes count once."""
+    count = min(result.episodes for result in results)
+    runs = [{(r.suite, r.shots): r for r in results if r.seed == seed} for seed in seeds]
+    columns = [column for column in sorted(runs[0]) if all(column in run for run in runs)]
+    distinct = {(runs[0][column].episodes_sha256, runs[0][column].predictions): column for column in columns}
+    return np.array(
+        [[run[column].episode_accuracies()[:count] for column in distinct.values()] for run in runs]
+    )
+
+
+def entry_for(source: MethodSource, name: str) -> str:
+    """How a new submission called `name` finds `source`. Asked early, before the grid runs."""
+    folder = new_folder(name)
+    if source.submission:
+        if submission_folders().get(source.submission.folder.name) != source.submission.folder:
+            raise InputError(f"To build on {source.name}, move its folder into {folder.parent}{os.sep}.")
+        return source.submission.folder.name
+    if source.address is None:
+        raise InputError("A submission cannot name a class with no file. Give it as FILE.py:Class.")
+    if is_backbone_address(source.address):
+        return source.address
+    file, _, class_name = source.address.rpartition(":")
+    return f"{Path(os.path.relpath(file, folder)).as_posix()}:{class_name}"
+
+
+def save_tuning(tuning: Tuning, name: str) -> Path:
+    """Write the code-free submission `submissions/NAME`, with the best options and the record."""
+    source, entry = tuning.source, entry_for(tuning.source, name)
+    if commit := tuning.best.results[0].inputs.get(entry):
+        entry += f"@{commit}"
+    options = tuning.fixed | tuning.best.options
+    manifest = {
+        "format": SUBMISSION_FORMAT,
+        "name": name,
+        "revision": 1,
+        "title": name,
+        "description": f"{source.name} with {', '.join(tuning.best.options)} tuned on val",
+        "entry": entry,
+        "authors": [],
+        # TOML has no null, and options read this word as None.
+        "options": {key: "none" if value is None else value for key, value in options.items()},
+    }
+    if source.submission and source.submission.checkpoints:
+        manifest["checkpoints"] = [
+            each.model_dump(exclude_none=True) for each in source.submission.checkpoints
+        ]
+    folder = new_folder(name)
+    write_folder(
+        folder, {TUNING_FILE: json.dumps(tuning.record(), indent=1) + "\n", MANIFEST: tomli_w.dumps(manifest)}
+    )
+    return folder
