@@ -1,9 +1,13 @@
 """The rules of the layout that `lint-imports` cannot check, since they concern names, not modules."""
 
 import ast
+from importlib import import_module
 from importlib.util import resolve_name
 
+import pytest
 from helpers import REPOSITORY
+
+import fewdiv
 
 FOLDERS = ("baselines", "cli", "dress", "leaderboard", "studies", "submissions")
 
@@ -34,8 +38,6 @@ def test_relative_and_lazy_imports_are_seen():
 
 
 def test_the_core_does_not_go_round_its_layers_through_the_public_names():
-    import fewdiv
-
     shortcuts = {"fewdiv", *(f"fewdiv.{name}" for name in fewdiv.__all__)} - {"fewdiv.toolkit"}
     imports = list(imports_in(REPOSITORY / "benchmark", "fewdiv"))
     assert imports
@@ -55,3 +57,32 @@ def test_the_links_show_the_whole_package():
     ]
     fixes += [f"git rm .links/fewdiv/{link.name}" for link in links.iterdir() if not link.exists()]
     assert not fixes, f"Run `{'; '.join(fixes)}`"
+
+
+def public_names(*modules):
+    """Each module, and all that it exports."""
+    names = set(modules)
+    for module in modules:
+        names |= {f"{module}.{name}" for name in import_module(module).__all__}
+    return names
+
+
+def shipped_methods():
+    """Each folder of methods, with its package and the modules whose public names it may use."""
+    yield "baselines", "fewdiv.baselines", ["fewdiv", "fewdiv.toolkit"]
+    yield "dress", "fewdiv.dress", ["fewdiv", "fewdiv.toolkit"]
+    for name in sorted({path.parent.name for path in REPOSITORY.glob("submissions/*/*.py")}):
+        yield (
+            f"submissions/{name}",
+            f"fewdiv.submissions.{name}",
+            ["fewdiv", "fewdiv.toolkit", "fewdiv.dress"],
+        )
+
+
+@pytest.mark.parametrize(("folder", "package", "modules"), list(shipped_methods()))
+def test_shipped_methods_use_only_what_outsiders_can(folder, package, modules):
+    public = public_names(*modules)
+    imports = list(imports_in(REPOSITORY / folder, package))
+    assert imports
+    from_elsewhere = [(path, name) for path, name in imports if not name.startswith(f"{package}.")]
+    assert [(path, name) for path, name in from_elsewhere if name not in public] == []
