@@ -34,3 +34,20 @@ jobs:
       - run: PYTHONPATH=.links lint-imports
       - run: mypy
       - run: pytest -n auto
+
+  # The oldest version that pyproject.toml allows of each dependency, with the newest of what those need.
+  lower-bounds:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Install
+        run: |
+          pip install uv
+          uv pip install --system --resolution lowest-direct --torch-backend cpu -e ".[test,timm]"
+      - run: pytest -n auto
