@@ -9,7 +9,6 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ...contract.method import Method
 from ...contract.options import MAX_IMAGE_SIZE, Count
 from ...contract.run import Run
 from ...contract.training_data import TrainingData
@@ -127,7 +126,7 @@ def learn_axes(
     return {"axes": axes, "depths": torch.tensor(encoder.depths).repeat_interleave(groups_in_layer)}
 
 
-def backbone_class(address: str) -> type[Method]:
+def backbone_class(address: str) -> type[Backbone]:
     """The method for a pretrained model. Nothing is downloaded or loaded before it is used.
 
     Args:
