@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from fewdiv import FeatureMethod, HeadOptions
-from fewdiv.toolkit import Dino, DinoSize, UsesDino
+from fewdiv.toolkit import Dino, DinoSize, UsesDino, encoder_precision
 
 
 @dataclass(kw_only=True)
@@ -25,6 +25,10 @@ class DinoRidge(FeatureMethod, UsesDino):
 
     Options = DinoRidgeOptions
     presets = {"smoke": {"image_size": 14}, "quick": {"image_size": 42, "penalty": 0.01}}
+
+    @property
+    def precision(self) -> str:  # type: ignore[override]
+        return encoder_precision(self.device)
 
     @cached_property
     def encoder(self) -> Dino:

@@ -1,14 +1,13 @@
 """The shortcut for methods that are an encoder: they get cached features and a choice of heads."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, get_args
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
 
 from ..contract.method import Method
 from ..contract.options import Options, Rate
-from ..errors import unknown
 from ..toolkit.choose import choose_scores, pooled_regions
 from ..toolkit.heads import centroid_scores, cosine_scores, knn_scores, logistic_scores, one_hot, ridge_scores
 
@@ -71,9 +70,8 @@ class FeatureMethod(Method):
                 return cosine_scores(support, targets, query)
             case "knn":
                 return knn_scores(support, targets, query)
-            case "centroid":
+            case _:
                 return centroid_scores(support, targets, query)
-        raise unknown("head", str(head), get_args(Head))
 
     def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
         @torch.no_grad()

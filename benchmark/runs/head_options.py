@@ -37,9 +37,10 @@ def watched(cls: type[Method], options: Any) -> Any:
     values = head_values(cls, options)
     if not values:
         return options
-    copy = object.__new__(_watched_class(type(options)))
+    options_class: Any = type(options)
+    copy: Any = object.__new__(_watched_class(options_class))
     object.__setattr__(copy, "_head_values", values)
-    for name in option_names(type(options)):
+    for name in option_names(options_class):
         object.__setattr__(copy, name, getattr(options, name))
     return copy
 

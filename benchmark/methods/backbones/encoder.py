@@ -16,19 +16,8 @@ from .network import Layer
 NETWORKS = {"hf": TransformersNetwork, "timm": TimmNetwork}
 # Where the layers of `choose` lie, in twelfths of the network's depth.
 CHOSEN_DEPTHS = (1, 3, 6, 9, 12)
-# A CPU is fastest while the activations stay in its cache.
+# Every layer's output is kept until a pass ends, and larger passes gain a CPU nothing.
 PIXELS_AT_ONCE = {"cpu": 16 * 112**2, "cuda": 128 * 224**2}
-
-
-def chosen_precision(asked: str, device: torch.device) -> str:
-    """`auto` is bfloat16 where the hardware has it. Emulated, it is many times slower than float32."""
-    if asked != "auto":
-        return asked
-    if device.type == "cuda":
-        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        is_native = torch.cpu._is_avx512_bf16_supported()
-    return "bfloat16" if is_native else "float32"
 
 
 class Encoder:
@@ -52,7 +41,10 @@ class Encoder:
         if layer is not None and layer > count:
             raise InputError(f"{address} has no layer {layer}. Choose from 1 to {count}.")
         self.layer = layer
-        self.chosen_layers = [layer] if layer else sorted({math.ceil(count * d / 12) for d in CHOSEN_DEPTHS})
+        if layer is not None:
+            self.chosen_layers = [layer]
+        else:
+            self.chosen_layers = sorted({math.ceil(count * depth / 12) for depth in CHOSEN_DEPTHS})
         self.depths = [number / self.chosen_layers[-1] for number in self.chosen_layers]
 
     def features(self, images: Tensor) -> Tensor:

@@ -12,13 +12,15 @@ from torch import Tensor
 from ...contract.options import MAX_IMAGE_SIZE, Count
 from ...contract.run import Run
 from ...contract.training_data import TrainingData
+from ...devices.precision import available_precision
+from ...errors import InputError
 from ...progress import track
 from ...toolkit.choose import choose_scores
 from ...toolkit.heads import one_hot
 from ..feature_method import FeatureMethod, HeadOptions
 from .address import ModelAddress, parse_address
 from .axes import principal_axes, project
-from .encoder import Encoder, chosen_precision
+from .encoder import Encoder
 
 Power = Annotated[float, Field(ge=0, le=100)]
 IMAGES_AT_ONCE = 128
@@ -33,7 +35,7 @@ class BackboneOptions(HeadOptions):
     sharpness: Power = 3.0  # choose: how far the support moves the groups' weights
     depth: Power = 1.0  # choose: a layer's prior weight is its relative depth to this power
     components: Annotated[int, Field(ge=1, le=256)] = 48  # choose: principal components of each group
-    axis_images: Annotated[int, Field(ge=2, le=10_000)] = 512  # choose: training images that give those
+    axis_images: Annotated[int, Field(ge=2, le=4096)] = 512  # choose: training images that give those
 
 
 class Backbone(FeatureMethod):
@@ -52,7 +54,7 @@ class Backbone(FeatureMethod):
     }
 
     # What `fit` learns: for each layer of `choose`, its groups' means and axes; and each group's depth.
-    projections: list[tuple[Tensor, Tensor]]
+    projections: list[tuple[Tensor, Tensor]] | None = None
     depths: Tensor
 
     @property
@@ -63,7 +65,9 @@ class Backbone(FeatureMethod):
 
     @property
     def precision(self) -> str:  # type: ignore[override]
-        return chosen_precision(self.options.precision, self.device)
+        if self.options.precision == "auto":
+            return available_precision("bfloat16", self.device)
+        return self.options.precision
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -79,12 +83,20 @@ class Backbone(FeatureMethod):
         return self.encoder.features(images)
 
     def embed_for_heads(self, images: Tensor) -> dict[str, Tensor]:
+        if self.projections is None:
+            return super().embed_for_heads(images)
         features, layers = self.encoder.features_and_groups(images)
         groups = [project(layer, *each) for layer, each in zip(layers, self.projections, strict=True)]
         return {"features": features, "groups": torch.cat(groups, dim=1).half()}
 
     def head_input(self) -> str:
-        return "groups" if self.options.head == "choose" else "features"
+        if self.options.head != "choose":
+            return "features"
+        if self.projections is None:
+            raise InputError(
+                "`choose` needs the axes that `fit` learns. Evaluate the class, not an instance."
+            )
+        return "groups"
 
     def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
         options = self.options

@@ -25,7 +25,8 @@ class Preprocessing:
             # With Pillow, since torch's filters round otherwise.
             pixels = (images * 255).round().byte().movedim(1, -1).cpu().numpy()
             size = self.resized, self.resized
-            resized = np.stack([Image.fromarray(each).resize(size, self.resample) for each in pixels])
+            pictures = [Image.fromarray(each).resize(size, self.resample) for each in pixels]
+            resized = np.stack([np.asarray(picture) for picture in pictures])
             images = to_images(torch.from_numpy(resized).to(images.device))
         kept = slice(self.margin, self.margin + self.native_size)
         return images[..., kept, kept]

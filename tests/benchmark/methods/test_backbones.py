@@ -19,7 +19,6 @@ import fewdiv
 from fewdiv import InputError
 from fewdiv.methods.backbones import backbone_class
 from fewdiv.methods.backbones.axes import principal_axes, project
-from fewdiv.methods.backbones.encoder import chosen_precision
 from fewdiv.runs.check import check_method
 
 transformers = pytest.importorskip("transformers")
@@ -53,6 +52,10 @@ def save_family(family, folder):
     torch.manual_seed(0)
     model_class = getattr(transformers, model_name)
     model = model_class(model_class.config_class(**settings)).eval()
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):  # as made, they would change nothing
+            module.running_mean.normal_(std=0.1)
+            module.running_var.uniform_(0.5, 2)
     processor = pillow_processor(processor_name)(**processor_settings)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
@@ -145,8 +148,9 @@ def test_bfloat16_is_near_float32_and_taken_only_where_it_is_native(folder, monk
     assert rounded.dtype == torch.float32
     assert 0 < (exact - rounded).abs().max() < 0.1
     for is_native, expected in ((True, "bfloat16"), (False, "float32")):
-        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda answer=is_native: answer)
-        assert chosen_precision("auto", torch.device("cpu")) == expected
+        monkeypatch.setattr("fewdiv.devices.precision.has_bfloat16", lambda _, answer=is_native: answer)
+        assert backbone(folder, precision="auto").precision == expected
+    assert backbone_class(f"hf:{folder}").presets["smoke"]["precision"] == "float32"
 
 
 def test_the_axes_are_scikit_learns_half_whitened():
@@ -215,6 +219,13 @@ def test_a_model_that_cannot_serve_is_refused(folder, tmp_path, message):
     DAMAGES[message](copy)
     with pytest.raises(InputError, match=message):
         backbone(copy).embed(torch.rand(1, 3, 48, 48))
+
+
+def test_only_choose_needs_a_fit(folder):
+    images, labels = pictures(48)[1][None], torch.tensor([[1, 0]])
+    assert torch.equal(backbone(folder).predict(images, labels, images).argmax(-1), labels)
+    with pytest.raises(InputError, match="axes that `fit` learns"):
+        backbone(folder, head="choose").predict(images, labels, images)
 
 
 def test_a_layer_past_the_last_is_refused(folder):
