@@ -178,7 +178,7 @@ def build_entries(sources: Sources) -> tuple[list[Entry], list[str]]:
         if left_out := len(results) - sum(len(version.results) for version, _ in rows):
             notes.append(f"{about}: left out {left_out} result(s) of earlier code, options or input files.")
         if any(_EARLIER_FEWDIV in remarks for _, remarks in rows):
-            notes.append(f"{about}: {_how_to_join(*own_versions)}")
+            notes.append(f"{about}: {how_to_join(*own_versions)}")
     for entry in entries:
         if uncounted := _uncounted_seeds(entry):
             notes.append(
@@ -216,7 +216,8 @@ def _rows(shipped: Version | None, own: list[Version]) -> list[tuple[Version, li
     return rows
 
 
-def _how_to_join(latest: Version, earlier: Version) -> str:
+def how_to_join(latest: Version, earlier: Version) -> str:
+    """For a version, and a format-1 version that no shared run links to it or tells from it."""
     apart = "the results of an earlier fewdiv have their own row, as nothing shows that the code is the same."
     telling_runs = [result for result in runs_not_repeated(earlier, latest) if has_mistakes(result)]
     if not telling_runs:

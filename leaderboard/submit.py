@@ -20,12 +20,12 @@ from fewdiv.methods.submission import (
 )
 from fewdiv.results.result import Result
 
-from .entries import Entry
+from .entries import Entry, how_to_join
 from .grouping import grouped
 from .reviewable import unreviewable
 from .settings import RANKED_SEEDS, STANDARD_SHOTS, Setting, suites_of_group
 from .sources import MEASUREMENTS, RESULTS, json_files, load_checked, load_given
-from .versions import Version, first_conflict, format_1_twin, split_versions
+from .versions import Version, first_conflict, format_1_twin, split_versions, versions_to_show
 
 REPLACED = "replaced"  # in the user's results: what `fewdiv submit` displaced
 
@@ -97,7 +97,7 @@ def choose_results(
     rankable, notes = _rankable(candidates, submission)
 
     current_sha256 = code.version_sha256
-    if all(result.version_sha256 != current_sha256 for result in submitted):
+    if not any(result.format == 1 and result.version_sha256 == current_sha256 for result in submitted):
         rankable, current_sha256 = _join_format_1(rankable, current_sha256)
     entries = []
     submitted_sha256 = None
@@ -105,7 +105,7 @@ def choose_results(
         versions = split_versions(results)
         chosen = _current_version(versions, current_sha256, code.presets[budget])
         if chosen:
-            submitted_sha256 = current_sha256
+            submitted_sha256 = chosen.sha256
         else:
             chosen = versions[0]
             notes.append(
@@ -114,6 +114,8 @@ def choose_results(
             )
         if stale := len(results) - len(chosen.results):
             notes.append(f"Left out {stale} {budget} result(s) of other code, options or input files.")
+            if len(unsettled := versions_to_show(results)) > 1:
+                notes.append(f"At {budget}, {how_to_join(*unsettled)} Then submit again.")
         entries.append(Entry.of([_as_submitted(result, chosen) for result in chosen.results], submission))
     if not submission.authors:
         notes.append(f"{MANIFEST} names no authors.")
@@ -139,7 +141,8 @@ def _rankable(results: Sequence[Result], submission: Submission) -> tuple[list[R
 
 def _current_version(versions: list[Version], sha256: str, preset: Mapping[str, object]) -> Version | None:
     for version in versions:
-        if version.sha256 == sha256 and first_conflict(version.options, preset) is None:
+        hashes = {version.sha256, *(result.version_sha256 for result in version.results)}
+        if sha256 in hashes and first_conflict(version.options, preset) is None:
             return version
     return None
 

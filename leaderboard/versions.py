@@ -64,14 +64,15 @@ class Version:
 def split_versions(results: Sequence[Result]) -> list[Version]:
     """The versions among the results of one method, budget and split, the last used first."""
     # Once a run has shown that some code behaves like its revision, that code's earlier runs count too.
-    known = {
-        (each.revision, each.code_sha256): each.revision_sha256 for each in results if each.revision_sha256
-    }
+    stands_for = {}
+    for result in sorted(results, key=last_used):
+        if result.version_sha256 != result.code_sha256:
+            stands_for[result.revision, result.code_sha256] = result.version_sha256
 
     def identity(result: Result) -> tuple[int, str]:
-        if result.revision_sha256:
-            return result.revision, result.revision_sha256
-        return result.revision, known.get((result.revision, result.code_sha256), result.code_sha256)
+        return result.revision, stands_for.get(
+            (result.revision, result.version_sha256), result.version_sha256
+        )
 
     # The hashes settle a tie, so that the order of files never does.
     newest_first = sorted(results, key=lambda each: (last_used(each), each.version_sha256), reverse=True)

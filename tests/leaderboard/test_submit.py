@@ -102,12 +102,17 @@ def test_a_new_revision_leaves_the_earlier_results_as_they_are(idea, results):
 
 def test_format_1_results_that_a_new_run_repeats_are_submitted_with_it(idea, results):
     save_all(make_runs("idea", [0.7, 0.8], ["room-object"], format=1), idea / "results")
-    new = [make_result("idea", seed=seed, day=1, **current_code()) for seed in (0, 2)]
-    save_all(new, results)
+    save_all([make_result("idea", seed=2, day=1, **current_code())], results)
+    assert "--seeds 0`: if that repeats" in run_cli("submit", "idea").out
+    assert seeds_by_row() == {"idea": 1, "idea (earlier fewdiv)": 2}
+    assert run_cli("verify", idea).code == 0
+    code = current_code()["code_sha256"]
+    save_all([make_result("idea", seed=0, day=2, code_sha256=code, revision_sha256=code)], results)
     assert "Warning" not in run_cli("submit", "idea").out
     assert [(result.seed, result.format) for result in held(idea)] == [(0, 2), (1, 1), (2, 2)]
     assert run_cli("verify", idea).code == 0
     assert seeds_by_row() == {"idea": 3}
+    assert current_code() == {"code_sha256": held(idea)[1].code_sha256}
 
 
 def test_smoke_outputs_are_recorded_only_for_the_code_that_made_the_results(idea, results):
