@@ -19,24 +19,29 @@ BUDGET_MEANINGS = {
 
 def print_results(results: Sequence[Result], skipped: Sequence[dict[str, str]]) -> None:
     if results:
-        first = results[0]
-        rows = [
-            (
-                *(r.method, r.suite, f"{r.ways}-way {r.shots}-shot", r.seed, r.episodes),
-                f"{r.accuracy:.2f}" + ("" if r.ci95 is None else f" ± {r.ci95:.2f}"),
-                *(duration(r.fit_seconds), duration(r.test_seconds), ", ".join(_marks(r))),
-            )
-            for r in results
-        ]
+        budget, split = results[0].budget, results[0].split
         headers = "method", "suite", "task", "seed", "episodes", "accuracy %", "fit", "test", "notes"
-        print_table(
-            headers, rows, f"Budget: {first.budget} ({BUDGET_MEANINGS[first.budget]}). Split: {first.split}."
-        )
+        title = f"Budget: {budget} ({BUDGET_MEANINGS[budget]}). Split: {split}."
+        print_table(headers, map(_result_row, results), title)
         print("\n± is the 95% interval over episodes, for that seed's fit.")
-        print(
-            f"Result files: {os.path.commonpath([result.path.parent for result in results if result.path])}"
-        )
+        folders = [result.path.parent for result in results if result.path]
+        print(f"Result files: {os.path.commonpath(folders)}")
     _print_skipped(skipped)
+
+
+def _result_row(result: Result) -> list[object]:
+    accuracy = f"{result.accuracy:.2f}"
+    if result.ci95 is not None:
+        accuracy += f" ± {result.ci95:.2f}"
+    what = [
+        result.method,
+        result.suite,
+        f"{result.ways}-way {result.shots}-shot",
+        result.seed,
+        result.episodes,
+    ]
+    times = [duration(result.fit_seconds), duration(result.test_seconds)]
+    return [*what, accuracy, *times, ", ".join(_marks(result))]
 
 
 def _marks(result: Result) -> list[str]:
@@ -47,40 +52,52 @@ def _marks(result: Result) -> list[str]:
         "fitted elsewhere": result.fitted_elsewhere,
         "external data": result.external_data,
     }
-    return [mark for mark, holds in marks.items() if holds] + [
-        f"{k}={v}" for k, v in result.overrides.items()
-    ]
+    overrides = [f"{name}={value}" for name, value in result.overrides.items()]
+    return [mark for mark, holds in marks.items() if holds] + overrides
 
 
 def _print_skipped(skipped: Sequence[dict[str, str]]) -> None:
-    if skipped:
-        print()
-        rows = [
-            (" on ".join(filter(None, (skip.get("method"), skip["suite"]))), skip["reason"])
-            for skip in skipped
-        ]
-        print_table(("suite", "reason"), rows, "Not run:")
+    if not skipped:
+        return
+    rows = []
+    for skip in skipped:
+        what = f"{skip['method']} on {skip['suite']}" if "method" in skip else skip["suite"]
+        rows.append((what, skip["reason"]))
+    print()
+    print_table(("suite", "reason"), rows, "Not run:")
 
 
 def print_plan(forecasts: Sequence[Forecast], skipped: Sequence[dict[str, str]], as_json: bool) -> None:
     if as_json:
-        fits = [
-            {"method": f.job.method, "suites": [suite.name for suite in f.job.suites], "seed": f.job.seed}
-            | {name: value for name, value in vars(f).items() if name != "job"}
-            for f in forecasts
-        ]
-        print_json({"results": [], "skipped": skipped, "plan": fits})
+        print_json({"results": [], "skipped": skipped, "plan": [_plan_fields(each) for each in forecasts]})
         return
-    rows = [
-        (
-            *(f.job.method, ", ".join(suite.name for suite in f.job.suites), f.job.seed),
-            *("cached" if f.fit_cached else "to do", f"{f.results_cached} of {f.results}"),
-            duration(f.seconds) + (" (guess)" if f.guessed and f.seconds else ""),
-        )
-        for f in forecasts
-    ]
-    total = duration(sum(f.seconds for f in forecasts))
-    title = f"Plan: {len(rows)} fit{'s' * (len(rows) != 1)}, roughly {total} one after another."
-    print_table(("method", "suites", "seed", "fit", "results cached", "time left"), rows, title)
+    headers = ["method", "suites", "seed", "fit", "results cached", "time left"]
+    rows = [_plan_row(forecast) for forecast in forecasts]
+    shows_memory = any(forecast.gpu_bytes for forecast in forecasts)
+    if shows_memory:
+        headers.append("GPU memory")
+        for row, forecast in zip(rows, forecasts, strict=True):
+            row.append(f"{forecast.gpu_bytes / 2**30:.1f} GiB" if forecast.gpu_bytes else "")
+    fits = "1 fit" if len(rows) == 1 else f"{len(rows)} fits"
+    total = duration(sum(forecast.seconds for forecast in forecasts))
+    print_table(headers, rows, f"Plan: {fits}, roughly {total} one after another.")
     print("\nTimes come from earlier runs, or are guessed from the budget. Shared stages save some.")
+    if shows_memory:
+        print("GPU memory is an estimate for the largest training step. Allow 2 GiB more for CUDA itself.")
     _print_skipped(skipped)
+
+
+def _plan_fields(forecast: Forecast) -> dict[str, object]:
+    job = forecast.job
+    fields = {name: value for name, value in vars(forecast).items() if name != "job"}
+    return {"method": job.method, "suites": [suite.name for suite in job.suites], "seed": job.seed, **fields}
+
+
+def _plan_row(forecast: Forecast) -> list[object]:
+    job = forecast.job
+    suites = ", ".join(suite.name for suite in job.suites)
+    fit = "cached" if forecast.fit_cached else "to do"
+    time_left = duration(forecast.seconds)
+    if forecast.guessed and forecast.seconds:
+        time_left += " (guess)"
+    return [job.method, suites, job.seed, fit, f"{forecast.results_cached} of {forecast.results}", time_left]

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -7,6 +8,8 @@ import torch
 from helpers import run_cli
 from PIL import Image
 from toy import make_toy
+
+import fewdiv
 
 FAULTY = """
 import fewdiv, torch
@@ -144,3 +147,41 @@ def test_lists_and_pictures(tmp_path):
 def test_help_imports_no_heavy_library():
     script = "import sys, fewdiv.cli.main; print({'torch', 'numpy', 'pandas', 'pydantic'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-Pc", script], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_long_without_a_preset_runs_quick_and_says_so():
+    make_toy()
+    (quick,) = fewdiv.evaluate("pixel-ridge", "toy", episodes=5)
+    outcome = run_cli("eval", "-m", "pixel-ridge", "-s", "toy", "--budget", "long", "--episodes", 5, "--json")
+    assert "no `long` preset, so it runs its `quick` one" in outcome.err
+    long = fewdiv.load_result(json.loads(outcome.out)["results"][0]["path"])
+    assert (long.budget, long.options, long.predictions) == ("long", quick.options, quick.predictions)
+
+
+def test_paper_warns_of_no_gpu_and_its_plan_shows_the_memory():
+    make_toy()
+    flags = "-s", "toy", "--budget", "paper", "--episodes", 2, "--device", "cpu"
+    assert "`paper` budget with no GPU" in run_cli("eval", "-m", "pixel-ridge", *flags).err
+    assert re.search(
+        r"random-partitions.* \d+\.\d GiB",
+        run_cli("eval", "-m", "random-partitions", *flags, "--dry-run").out,
+    )
+
+
+def test_a_failed_download_stops_no_other_suite_of_a_group(room, monkeypatch):
+    asked = []
+
+    def refuse(name):
+        asked.append(name)
+        raise fewdiv.RunError(f"No source of {name} answered.")
+
+    monkeypatch.setattr("fewdiv.data.download.get", refuse)
+    outcome = run_cli("eval", "-m", "pixel-ridge", "-s", "all", "--budget", "smoke", "--download", "--json")
+    printed = json.loads(outcome.out)
+    assert [result["suite"] for result in printed["results"]] == ["room-object", "room-scene"]
+    assert len(printed["skipped"]) == 9 and len(asked) == len(set(asked)) == 6
+    assert outcome.code == 1 and "No source of mpi3d answered." in outcome.err
+
+
+def test_a_bare_hub_id_suggests_hf():
+    assert "`--method hf:facebook/dinov2-small`" in run_cli("eval", "-m", "facebook/dinov2-small").err

@@ -10,6 +10,7 @@ from helpers import run_cli
 from toy import make_toy
 
 import fewdiv
+from fewdiv.baselines import pixel_ridge
 from fewdiv.methods.registry import find_method
 from fewdiv.methods.submission import MANIFEST, shipped_folder
 from fewdiv.runs import prediction, smoke_outputs
@@ -43,17 +44,25 @@ def shipped_version(name):
     return fewdiv.load_result(next((shipped_folder() / name).glob("results/**/*.json"))).version_sha256
 
 
+def edit_pixel_ridge(monkeypatch, *replacements):
+    """Load the module as if its file had been edited."""
+    text = inspect.getsource(pixel_ridge)
+    for old, new in replacements:
+        assert old in text
+        text = text.replace(old, new)
+    scope = dict(vars(pixel_ridge))
+    exec(compile(text, pixel_ridge.__file__, "exec"), scope)
+    monkeypatch.setattr(pixel_ridge, "PixelRidge", scope["PixelRidge"])
+
+
 def test_after_rewording_a_new_seed_joins_the_shipped_row(room, monkeypatch):
-    cls = find_method("pixel-ridge").cls
-    before, embed = find_method("pixel-ridge").code_sha256, cls.embed
-
-    def reworded(self, renamed):
-        assert renamed.ndim == 4, "A new message."
-        return embed(self, renamed)
-
-    monkeypatch.setattr(cls, "embed", reworded)
+    before = find_method("pixel-ridge").code_sha256
+    message = "assert len(pictures), 'A new message.'\n        return"
+    edit_pixel_ridge(monkeypatch, ("images", "pictures"), ("return", message))
     assert find_method("pixel-ridge").code_sha256 != before
-    shipped = {fewdiv.load_result(path).seed for path in shipped_folder().glob("pixel-ridge/**/room-object*")}
+    shipped = {
+        fewdiv.load_result(path).seed for path in shipped_folder().glob("pixel-ridge/**/room-object-v*")
+    }
     fewdiv.evaluate("pixel-ridge", "room-object", seeds=len(shipped))
     printed = run_cli(
         "leaderboard", "--suite", "room-object", "--shots", 5, "--view", "accuracy", "--format", "json"
@@ -63,16 +72,13 @@ def test_after_rewording_a_new_seed_joins_the_shipped_row(room, monkeypatch):
     assert rows == {("pixel-ridge", len(shipped) + 1)}
 
 
-def test_a_changed_method_or_preset_stands_apart(monkeypatch, capsys):
-    cls = find_method("pixel-ridge").cls
+@pytest.mark.parametrize("edit", [("images.flatten", "images.square().flatten"), ("0.01", "0.02")])
+def test_a_changed_method_or_preset_stands_apart(monkeypatch, capsys, edit):
     assert version_sha256(find_method("pixel-ridge")) == shipped_version("pixel-ridge")
-    quick = {**cls.presets, "quick": {"penalty": 3.0}}
-    for name, value in (("embed", lambda self, images: images[:, :2]), ("presets", quick)):
-        with monkeypatch.context() as patch:
-            patch.setattr(cls, name, value)
-            assert version_sha256(find_method("pixel-ridge")) != shipped_version("pixel-ridge")
-            with pytest.raises(fewdiv.InputError, match="raise `revision`"):
-                smoke_outputs.confirm_smoke_outputs(find_method("pixel-ridge"))
+    edit_pixel_ridge(monkeypatch, edit)
+    assert version_sha256(find_method("pixel-ridge")) != shipped_version("pixel-ridge")
+    with pytest.raises(fewdiv.InputError, match="raise `revision`"):
+        smoke_outputs.confirm_smoke_outputs(find_method("pixel-ridge"))
     assert "no longer known to behave as its revision 1" in capsys.readouterr().err
 
 
