@@ -27,6 +27,17 @@ _SOLIDS: dict[str, tuple[Solid, float, float]] = {
 }
 
 
+def _at(vectors: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`vectors[:, places]`, but with each component contiguous, which later arithmetic is much faster on."""
+    return vectors.take(places, axis=1)
+
+
+def _where(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The flat places of a mask [scenes, side, side], and the scene of each."""
+    places = np.flatnonzero(mask)
+    return places, places // _SIDE**2
+
+
 @dataclass(frozen=True)
 class _Cameras:
     """Each vector is [3, scenes]."""
@@ -38,7 +49,7 @@ class _Cameras:
 
     def rays(self, scene: np.ndarray, across: np.ndarray, down: np.ndarray) -> np.ndarray:
         """The rays through places in the picture. They are not of unit length."""
-        return self.forward[:, scene] + across * self.right[:, scene] + down * self.down[:, scene]
+        return _at(self.forward, scene) + across * _at(self.right, scene) + down * _at(self.down, scene)
 
 
 @dataclass(frozen=True)
@@ -57,7 +68,7 @@ class _Objects:
     def local_points(self, scene: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Points in the frame in which the object stands at the origin, unturned and at scale 1."""
         foot = self.centre * (1 - UP)
-        return self.local_directions(scene, points - foot[:, scene]) / self.scale[scene]
+        return self.local_directions(scene, points - _at(foot, scene)) / self.scale[scene]
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -70,7 +81,7 @@ def render(scenes: Scenes) -> np.ndarray:
     layers = np.zeros((3, *x.shape), np.float32)
     layers[0] = _pattern(scenes, x, z) * _light_on_table(scenes, objects, x, z)
     for index, each in enumerate(objects):
-        _draw(layers, scenes, cameras, each, index)
+        _draw(layers.reshape(3, -1), scenes, cameras, each, index)
     layers = layers[:, :, ::2] + layers[:, :, 1::2]
     layers = (layers[..., ::2] + layers[..., 1::2]) / 4
     colours = np.stack([scenes.cloth, scenes.paint, np.ones_like(scenes.paint)], axis=1)
@@ -126,45 +137,47 @@ def _pattern(scenes: Scenes, x: np.ndarray, z: np.ndarray) -> np.ndarray:
 def _light_on_table(scenes: Scenes, objects: list[_Objects], x: np.ndarray, z: np.ndarray) -> np.ndarray:
     solid, _, radius = _SOLIDS[scenes.shape]
     light = scenes.light.T
-    shadow = np.zeros(x.shape, np.float32)
+    brightness = np.ones(x.shape, np.float32)
     for each in objects:
         # The shadow lies within that of the sphere around the object.
         centre, towards = each.centre[..., None, None], light[..., None, None]
         dx, dy, dz = x - centre[0], -centre[1], z - centre[2]
         along = dx * towards[0] + (dy * towards[1] + dz * towards[2])
         near = dx * dx - along * along < (radius * each.scale[:, None, None]) ** 2 - dy * dy - dz * dz
-        scene, line, _ = np.nonzero(near)
-        points = np.stack([x[near], np.zeros(len(scene), np.float32), z[scene, line, 0]])
-        distance, _ = solid(
-            each.local_points(scene, points), each.local_directions(scene, light[:, scene]), 1.0
-        )
-        shadow[near] = np.maximum(shadow[near], np.isfinite(distance))
-    return 1 - (1 - _SHADOW) * shadow
+        places, scene = _where(near)
+        points = np.stack([x.take(places), np.zeros(len(places), np.float32), z.take(places // _SIDE)])
+        ray = each.local_directions(scene, _at(light, scene))
+        distance, _ = solid(each.local_points(scene, points), ray, 1.0)
+        brightness.put(places[np.isfinite(distance)], _SHADOW)
+    return brightness
 
 
 def _draw(layers: np.ndarray, scenes: Scenes, cameras: _Cameras, objects: _Objects, index: int) -> None:
-    """Paint one object of each scene into `layers`."""
+    """Paint one object of each scene into `layers`, [3, rays]."""
     solid, centre_height, _ = _SOLIDS[scenes.shape]
-    across, down = (_RAY_PLACES - scenes.places[:, index, [axis]] for axis in (0, 1))
+    across = _RAY_PLACES - scenes.places[:, index, :1]
+    down = _RAY_PLACES - scenes.places[:, index, 1:]
     reach = 1.05 * scenes.radii[:, index, None, None]  # perspective stretches what is off the centre
-    scene, line, column = np.nonzero(across[:, None] ** 2 < reach**2 - down[..., None] ** 2)
-    origin = objects.local_points(scene, cameras.position[:, scene])
+    places, scene = _where(across[:, None] ** 2 < reach**2 - down[..., None] ** 2)
+    line, column = np.divmod(places - scene * _SIDE**2, _SIDE)
+    origin = objects.local_points(scene, _at(cameras.position, scene))
     ray = objects.local_directions(scene, cameras.rays(scene, _RAY_PLACES[column], _RAY_PLACES[line]))
     ray /= np.sqrt(dot(ray, ray))
     distance, normal = solid(origin, ray, 1.0)
 
     hit = np.flatnonzero(np.isfinite(distance))
-    scene, line, column = scene[hit], line[hit], column[hit]
-    ray, normal = ray[:, hit], normal[:, hit]
-    point = origin[:, hit] + distance[hit] * ray - centre_height * UP
-    light = objects.local_directions(scene, scenes.light.T[:, scene])
+    places, scene = places[hit], scene[hit]
+    ray, normal = _at(ray, hit), _at(normal, hit)
+    point = _at(origin, hit) + distance[hit] * ray - centre_height * UP
+    light = objects.local_directions(scene, _at(scenes.light.T, scene))
     brightness = _AMBIENT + 0.1 * normal[1] + 0.5 * np.maximum(dot(normal, light), 0)
     halfway = light - ray
-    highlight = 0.35 * np.maximum(dot(normal, halfway) / np.sqrt(dot(halfway, halfway)), 0.5) ** 40
+    alignment = dot(normal, halfway) / np.sqrt(dot(halfway, halfway))
+    highlight = 0.35 * np.maximum(alignment, 0.5) ** 40  # below 0.5 the power is too small to see, and slow
     paint, white = _finish(scenes.finish, point)
-    layers[0, scene, line, column] = 0
-    layers[1, scene, line, column] = brightness * paint
-    layers[2, scene, line, column] = brightness * white + highlight
+    layers[0].put(places, 0)
+    layers[1].put(places, brightness * paint)
+    layers[2].put(places, brightness * white + highlight)
 
 
 def _finish(finish: str, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import colorsys
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,7 +65,7 @@ def draw_scenes(values: np.ndarray, rows: np.ndarray) -> Scenes:
     """The scenes of some rows, whose levels `values` differ at most in hue and light."""
 
     def uniform(what: str, low: float, high: float, *shape: int) -> np.ndarray:
-        numbers = np.stack([draws(int(np.prod(shape)), "tabletop", what, row) for row in rows.tolist()])
+        numbers = np.stack([draws(math.prod(shape), "tabletop", what, row) for row in rows.tolist()])
         return (low + (high - low) * numbers / 2**64).reshape(len(rows), *shape).astype(np.float32)
 
     counts, shapes, hues, finishes, tables, lights = values.T
