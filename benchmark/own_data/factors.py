@@ -59,11 +59,13 @@ def factor_of(
 
 
 def _are_numbered(table: LabelTable, column: str) -> bool:
-    """Whether the names of classes are whole numbers, no two of them equal."""
+    """Whether the names of classes are numbers, and reading them as such would merge or bin none."""
     names = set(table.columns[column]) - {""}
-    if not all(re.fullmatch(r"-?[0-9]{1,15}", name) for name in names):
+    if not all(re.fullmatch(r"[+-]?[0-9]+(\.[0-9]+)?", name) for name in names):
         return False
-    return len(set(map(int, names))) == len(names)
+    numbers = set(map(float, names))
+    whole = all(number.is_integer() for number in numbers)
+    return len(numbers) == len(names) and (whole or len(numbers) <= DEFAULT_BINS)
 
 
 def is_spreadsheet_error(cell: str) -> bool:

@@ -2,7 +2,8 @@
 
 import re
 
-from ..data import catalog
+from ..data.catalog import catalog
+from ..data.store import info_path, is_own
 from ..errors import InputError
 from ..progress import note
 from ..tasks import suites
@@ -21,7 +22,9 @@ def check_name_is_safe(name: str) -> None:
 
 def check_name_is_free(name: str) -> None:
     """Names that an earlier release left to users stay free, as long as our set is not stored here."""
-    if name in catalog.catalog() and not catalog.is_reserved(name):
+    once_free = name in catalog() and catalog()[name].once_free
+    ours_is_stored = info_path(name).exists() and not is_own(name)
+    if once_free and not ours_is_stored:
         note(
             f"fewdiv has a data set called {name} too, which cannot be used in this home while yours is here."
         )

@@ -261,6 +261,12 @@ def test_a_set_with_tasks_of_one_factor_alone_points_to_them():
         fewdiv.add_data("mine-single", IMAGES, FRAME, **OPTIONS)
 
 
+def test_a_name_that_the_first_release_left_free_can_still_be_used(capsys):
+    fewdiv.add_data("cards", IMAGES, FRAME, **OPTIONS)
+    assert get_suite("cards").is_custom
+    assert "fewdiv has a data set called cards too" in capsys.readouterr().err
+
+
 def test_overlong_column_names_fit_in_a_result(capsys):
     question = "which way does the person look " * 10
     frame = FRAME.rename(columns={"pose": question + "a", "eyes": question + "b"})
