@@ -45,7 +45,7 @@ PUBLISHED = LsdRecipe(
         widths=(192, 384, 768, 768), blocks=2, groups=24, attend_at=(0, 1, 2, 4), heads=24, zero_start=False
     ),
     # Each image has a loss of its own, so splitting the batch changes only the memory that a step needs.
-    schedule=Schedule(steps=200_000, batch=128, rate=1e-4, micro_batch=32),
+    schedule=Schedule(steps=200_000, batch=128, rate=1e-4, micro_batch=16),
     latent=True,
 )
 SMALL = LsdRecipe(

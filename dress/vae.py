@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from fewdiv import InputError
@@ -11,6 +12,7 @@ VAE = "stabilityai/sd-vae-ft-mse"
 VAE_REVISION = "31f26fdeee1355a5c34592e401dd41e45d25a493"
 LATENT_CHANNELS = 4
 LATENT_SCALE = 0.18215
+IMAGES_AT_ONCE = 32
 
 
 def load_vae(folder: Path | None) -> nn.Module:
@@ -53,7 +55,8 @@ def untrained_vae() -> nn.Module:
 
 def sample_latents(vae: Any, pixels: Tensor) -> Tensor:
     """Pixels in [-1, 1] to latents of about unit variance."""
-    return LATENT_SCALE * vae.encode(pixels).latent_dist.sample().float()
+    latents = [vae.encode(batch).latent_dist.sample() for batch in pixels.split(IMAGES_AT_ONCE)]
+    return LATENT_SCALE * torch.cat(latents).float()
 
 
 def _autoencoder_class() -> Any:
