@@ -107,8 +107,9 @@ def _as_side(side: object) -> Side:
         return str(Path(side).expanduser().absolute())
     if isinstance(side, Result):
         return [side]
-    results = list(side) if isinstance(side, Iterable) else [side]
-    if not all(isinstance(result, Result) for result in results):
+    items = list(side) if isinstance(side, Iterable) else [side]
+    results = [item for item in items if isinstance(item, Result)]
+    if len(results) < len(items):
         raise InputError(
             f"Cannot compare a {type(side).__name__}. Give a method's name, a path to its results, or what "
             "`fewdiv.evaluate` returned."

@@ -146,8 +146,22 @@ def correlation_tables(entries: Sequence[Entry]) -> list[Table]:
 
 
 def hardware(result: Result) -> str:
+    """What it was fitted on."""
+    if result.handed_in:
+        return "elsewhere"
     threads = "1 thread" if result.fit_threads == 1 else f"{result.fit_threads} threads"
     return f"{result.fit_device}, {threads}"
+
+
+def _cost_cells(results: Sequence[Result]) -> list[Cell | None]:
+    """Seconds of fitting, of testing and of both, and the hardware."""
+    machines = Cell("; ".join(sorted({hardware(result) for result in results})))
+    if any(result.handed_in for result in results):
+        # Its work was done out of sight, and a cost of nothing would put it ahead of all others.
+        return [None, None, None, machines]
+    fit = fmean(result.fit_seconds for result in results)
+    test = fmean(result.test_seconds for result in results)
+    return [Cell(fit), Cell(test), Cell(fit + test), machines]
 
 
 def compute_tables(entries: Sequence[Entry]) -> list[Table]:
@@ -155,11 +169,7 @@ def compute_tables(entries: Sequence[Entry]) -> list[Table]:
     for title, setting, present in _by_setting(entries):
         rows = []
         for entry in sorted(present, key=lambda entry: -accuracy_of(entry, [setting]).mean):
-            results = list(entry.runs[setting].values())
-            fit = fmean(result.fit_seconds for result in results)
-            test = fmean(result.test_seconds for result in results)
-            machines = Cell("; ".join(sorted({hardware(result) for result in results})))
-            cells = [accuracy_cell(entry, [setting]), Cell(fit), Cell(test), Cell(fit + test), machines]
+            cells = [accuracy_cell(entry, [setting]), *_cost_cells(list(entry.runs[setting].values()))]
             rows.append(entry_row(entry, [setting], cells))
         columns = [
             Column.of(name, setting) for name in ("Accuracy", "Fit (s)", "Test (s)", "Total (s)", "Fit on")

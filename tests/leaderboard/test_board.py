@@ -212,6 +212,15 @@ def test_diversity_and_compute_views(results):
     assert [method for method, column in compute if column == "Accuracy"] == ["c", "b", "no-partitions", "a"]
 
 
+def test_what_was_handed_in_has_no_cost(results, work):
+    save_all([make_result("a", handed_in=True, fitted_elsewhere=True, fit_seconds=0.0)], results)
+    cells = only_table(view="compute")
+    assert [column for _, column in cells] == ["Accuracy", "Fit on"]
+    assert cells["a", "Fit on"]["value"] == "elsewhere"
+    assert run_cli("leaderboard", "--format", "html", "--view", "compute").code == 0
+    assert "no command reproduces it" in (work / "site/method-a.html").read_text(encoding="utf-8")
+
+
 def test_reported_numbers_stand_apart_with_credit(results):
     save_all([make_result("dress", **elsewhere("smallnorb", "smallnorb", budget="paper"))], results)
     measured, reported, *_ = tables("--suite", "smallnorb", "--shots", "5", view="accuracy,reported").values()
