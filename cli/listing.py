@@ -77,6 +77,6 @@ def options(
     helps = option_help(source.cls.Options)
     rows: list[dict[str, object]] = []
     for name in presets["paper"]:
-        values = {budget: presets[budget][name] for budget in BUDGETS}
+        values: dict[str, object] = {budget: presets[budget][name] for budget in BUDGETS}
         rows.append({"option": name, **values, "help": helps.get(name, "")})
     _print(rows or [{"option": "none"}], as_json)

@@ -132,7 +132,7 @@ def _large_file_digest(path: str, *size_and_times: int) -> str:
 def _install_hooks() -> None:
     sys.addaudithook(_on_audit_event)
     # On the class, which has no __init__ to wrap, so that it holds however the name was imported.
-    safetensors.safe_open.__init__ = _on_safe_open  # type: ignore[method-assign]
+    safetensors.safe_open.__init__ = _on_safe_open  # type: ignore[assignment]
     for module, name, position, writes in _NATIVE_OPENERS:
         wrapt.register_post_import_hook(_wrapping(name, position, writes), module)
 

@@ -73,29 +73,36 @@ def _encoder_class(encode: Callable[[Tensor], Any]) -> type[FeatureMethod]:
 
 def _fitted_class(fitted: Method) -> type[Method]:
     """A method that only predicts, as `fitted` does. Its options can no longer be changed."""
+    cls: Any
     if isinstance(fitted, FeatureMethod) and type(fitted).predict is FeatureMethod.predict:
-
-        class FittedEncoder(FeatureMethod):
-            def embed_for_heads(self, images: Tensor) -> dict[str, Tensor]:
-                return fitted.embed_for_heads(images.to(fitted.device))
-
-            def head_input(self) -> str:
-                return fitted.head_input()
-
-            def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-                return fitted.classify(*moved([support, labels, query], fitted.device))
-
-        cls: Any = FittedEncoder
+        cls = _embedding_as(fitted)
     else:
-
-        class Fitted(Method):
-            def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-                return fitted.predict(*moved([support, labels, query], fitted.device))
-
-        cls = Fitted
+        cls = _predicting_as(fitted)
     cls.transductive = bool(fitted.transductive)
     cls.precision = fitted.precision
     cls.Options = type(fitted.options)
     own = {name: getattr(fitted.options, name) for name in option_names(cls.Options)}
     cls.presets = dict.fromkeys(("smoke", "quick", "paper"), own)
     return cls
+
+
+def _embedding_as(fitted: FeatureMethod) -> type[Method]:
+    class FittedEncoder(FeatureMethod):
+        def embed_for_heads(self, images: Tensor) -> dict[str, Tensor]:
+            return fitted.embed_for_heads(images.to(fitted.device))
+
+        def head_input(self) -> str:
+            return fitted.head_input()
+
+        def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+            return fitted.classify(*moved([support, labels, query], fitted.device))
+
+    return FittedEncoder
+
+
+def _predicting_as(fitted: Method) -> type[Method]:
+    class Fitted(Method):
+        def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+            return fitted.predict(*moved([support, labels, query], fitted.device))
+
+    return Fitted
