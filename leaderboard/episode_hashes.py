@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fewdiv.data.catalog import catalog
+from fewdiv.data.rendered import RENDERED
 from fewdiv.results.result import Result
 from fewdiv.tasks.episodes import Episodes
 
@@ -16,7 +18,7 @@ HASHES_PATH = Path(__file__).with_name("episode_hashes.json")
 # Episodes hang on labels alone, so every whole copy of a data set has the same. A part goes by fingerprint.
 WHOLE = "whole"
 # Their labels need no files.
-GRIDS = ("room", "shapes3d", "mpi3d")
+GRIDS = ("room", "tabletop", "sprites", "cars3d", "shapes3d", "mpi3d")
 
 
 class Expected(NamedTuple):
@@ -46,7 +48,9 @@ def shipped_hashes() -> dict:
 
 def shipped_fingerprint(data: str) -> str | None:
     """Known only for data that fewdiv renders itself."""
-    return shipped_hashes()["fingerprints"].get(data)
+    if data not in RENDERED:
+        return None
+    return catalog()[data].fingerprint or shipped_hashes()["fingerprints"][data]
 
 
 def shipped_expectation(result: Result) -> Expected | None:

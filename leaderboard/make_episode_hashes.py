@@ -14,6 +14,7 @@ from fewdiv.data import room
 from fewdiv.data.catalog import catalog, is_available, open_store
 from fewdiv.data.labels import Labels
 from fewdiv.data.official_labels import labels_without_images
+from fewdiv.data.store import is_own
 from fewdiv.files import write_atomically
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import declared_suites
@@ -23,28 +24,33 @@ from .settings import RANKED_SEEDS, STANDARD_SHOTS
 
 
 def compute_hashes(data: str, copy: str, labels: Labels) -> dict[str, str]:
+    """Of every suite on one copy of a data set, at the standard shots and seeds."""
     suites = [suite for suite in declared_suites().values() if suite.data == data]
-    return {
-        hash_key(suite.name, suite.version, copy, shots, seed): " ".join(
-            Expected.of(suite_episodes(suite, labels, seed=seed, shots=shots))
-        )
-        for suite, shots, seed in product(suites, STANDARD_SHOTS, RANKED_SEEDS["paper"])
-    }
+    hashes = {}
+    for suite, shots, seed in product(suites, STANDARD_SHOTS, RANKED_SEEDS["paper"]):
+        episodes = suite_episodes(suite, labels, seed=seed, shots=shots)
+        hashes[hash_key(suite.name, suite.version, copy, shots, seed)] = " ".join(Expected.of(episodes))
+    return hashes
 
 
 def _copies(celeba: Path | None) -> Iterator[tuple[str, str, Labels]]:
-    for name in (*GRIDS, "celeba") if celeba else GRIDS:
-        yield name, WHOLE, labels_without_images(name, celeba)
+    """Each data set's name, the name of its copy, and its labels."""
+    for name in GRIDS:
+        yield name, WHOLE, labels_without_images(name)
+    if celeba:
+        yield "celeba", WHOLE, labels_without_images("celeba", celeba)
     for name in catalog():
-        if name not in GRIDS and is_available(name):
-            store = open_store(name)
-            yield name, store.info.fingerprint if store.info.partial else WHOLE, store.labels
+        if name in GRIDS or not is_available(name) or is_own(name):
+            continue
+        store = open_store(name)
+        copy = store.info.fingerprint if store.info.partial else WHOLE
+        yield name, copy, store.labels
 
 
 def main(celeba: Path | None = None) -> None:
     hashes = dict(shipped_hashes()["episodes"])
-    for copy in _copies(celeba):
-        for key, value in compute_hashes(*copy).items():
+    for data, copy, labels in _copies(celeba):
+        for key, value in compute_hashes(data, copy, labels).items():
             if hashes.setdefault(key, value) != value:
                 sys.exit(f"The episodes of {key} have changed. Undo that, or give the suite a new version.")
     content = {

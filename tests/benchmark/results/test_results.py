@@ -74,3 +74,37 @@ def test_the_pandas_view():
     make_toy()
     frame = fewdiv.evaluate(Centroid, "toy", seeds=[0, 1], shots="1,2", episodes=3).to_pandas()
     assert frame[["seed", "shots"]].to_numpy().tolist() == [[0, 1], [0, 2], [1, 1], [1, 2]]
+
+
+@pytest.mark.parametrize("suite", ["toy", "toy-single", "toy-and"])
+def test_a_results_own_table_has_a_row_an_episode(suite):
+    store = make_toy()
+    (result,) = fewdiv.evaluate(Centroid, suite, episodes=30, shots=2)
+    episodes = suite_episodes(get_suite(suite), store.labels, count=30, shots=2)
+    frame = fewdiv.load_result(result.path).to_pandas()
+    assert frame.task.tolist() == [episode["task"] for episode in episodes.records()]
+    assert frame.accuracy.tolist() == (100 * (result.predicted() == episodes.query_labels).mean(1)).tolist()
+    for task, factors in zip(frame.task, frame.factors, strict=True):
+        assert factors == tuple(name for name in ("red", "green") if name in task)
+    # Another copy of the data might name its levels otherwise.
+    make_toy(salt=1)
+    assert result.to_pandas().task.tolist() == [task.replace("=", "=#") for task in frame.task]
+
+
+def test_task_codes_must_name_levels_that_exist():
+    make_toy()
+    (result,) = fewdiv.evaluate(Centroid, "toy-single", episodes=1)
+    # Green, the second factor, has two levels.
+    result.path.write_text(json.dumps(json.loads(result.path.read_text()) | {"tasks": pack([1, 0, 2], 3)}))
+    with pytest.raises(fewdiv.InputError, match="field 'tasks': names a factor or a level"):
+        fewdiv.load_result(result.path)
+
+
+def test_a_result_on_a_users_set_is_never_taken_for_one_of_ours():
+    make_toy("cards")
+    (result,) = fewdiv.evaluate(Centroid, "cards", episodes=1)
+    earlier = result.model_copy(update={"format": 1}).save(result.path.with_name("earlier.json"))
+    assert "own_data" not in earlier.path.read_text()
+    for loaded in map(fewdiv.load_result, (result.path, earlier.path)):
+        assert loaded.declared_suite is None and loaded.find_suite().is_custom
+    assert result.model_copy(update={"own_data": False}).declared_suite.group == "extra"
