@@ -131,7 +131,8 @@ class Result(StoredModel):
     reused: AwareDatetime | None = None  # when `fewdiv eval` last gave this result in place of a new one
     diversity: Diversity | None = None
 
-    factors: Annotated[list[tuple[Text, Annotated[int, Field(ge=1)]]], Field(min_length=1, max_length=1000)]
+    # Not `Text`: a factor's name is a heading of the user's table, whatever that holds.
+    factors: Annotated[list[tuple[str, Annotated[int, Field(ge=1)]]], Field(min_length=1, max_length=1000)]
     tasks: str  # packed task codes; `factors` gives each factor's number of levels, in order
     predictions: str  # packed classes
 
@@ -270,11 +271,6 @@ class Result(StoredModel):
                 stored = {factor.name: factor for factor in info.factors}
                 return [stored[name] for name, _ in self.factors]
         return [Factor(name, tuple(f"#{level}" for level in range(size))) for name, size in self.factors]
-
-
-def task_count(factors: list[tuple[str, int]], ways: int) -> int:
-    """How many task codes the published kind has."""
-    return TaskCoding("pair", tuple(size for _, size in factors), ways).bound
 
 
 # All methods meet the same episodes, and drawing the labels takes longer than reading a file.

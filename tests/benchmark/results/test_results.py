@@ -108,3 +108,12 @@ def test_a_result_on_a_users_set_is_never_taken_for_one_of_ours():
     for loaded in map(fewdiv.load_result, (result.path, earlier.path)):
         assert loaded.declared_suite is None and loaded.find_suite().is_custom
     assert result.model_copy(update={"own_data": False}).declared_suite.group == "extra"
+
+
+def test_a_factor_may_have_any_name():
+    make_toy()
+    (result,) = fewdiv.evaluate(Centroid, "toy", episodes=1)
+    question = "How red is it?\n" * 20
+    renamed = json.loads(result.path.read_text()) | {"factors": [[question, 3], ["green", 2]]}
+    result.path.write_text(json.dumps(renamed))
+    assert fewdiv.load_result(result.path).task_factors() == [(question, "green")]
