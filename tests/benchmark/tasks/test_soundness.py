@@ -74,7 +74,7 @@ def test_positions_and_label_counts_tell_nothing(name):
 def gain_from_forcing_balance(episodes):
     """In points, for a classifier whose scores are the true labels with noise."""
     truth = episodes.query_labels
-    scores = truth + np.random.default_rng(0).normal(0, 0.6, (20, *truth.shape))
+    scores = truth + np.random.default_rng(0).normal(0, 0.4, (20, *truth.shape))
     balanced = scores > np.median(scores, axis=-1, keepdims=True)
     return 100 * (np.mean(balanced == truth) - np.mean((scores > 0.5) == truth))
 
