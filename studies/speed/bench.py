@@ -1,18 +1,19 @@
 """Running the benchmarks that were asked for."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
 from fewdiv.cache.seeding import seeded
 from fewdiv.devices.choice import choose_device, describe_device, prepare
-from fewdiv.errors import unknown
+from fewdiv.errors import InputError, unknown
 from fewdiv.runs.jobs import library_versions
 
-from . import races, scaling
-from .timing import Measurement
+from . import embedding, gpu, races, scaling
+from .timing import BenchReport
 
-Benchmark = Callable[[torch.device, int], Measurement]
+Benchmark = Callable[[torch.device, int], BenchReport]
 
 DEFAULT: dict[str, Benchmark] = {
     "meta-step": races.meta_step,
@@ -25,23 +26,35 @@ BENCHMARKS: dict[str, Benchmark] = DEFAULT | {
     "memory": scaling.memory,
     "scale": scaling.scale,
     "million": scaling.million,
+    "embedding-dinov2": embedding.dinov2,
+    "embedding-resnet": embedding.resnet,
 }
+GPU = "gpu"
 
 
 def bench(names: Sequence[str] = (), rounds: int = 5, device: str = "auto") -> dict:
     """The hardware, the check against the plain loop on the CPU, and each benchmark's figures."""
     for name in names:
-        if name not in BENCHMARKS:
-            raise unknown("benchmark", name, BENCHMARKS)
+        if name not in BENCHMARKS and name != GPU:
+            raise unknown("benchmark", name, [*BENCHMARKS, GPU])
     chosen = choose_device(device)
+    if GPU in names and chosen.type != "cuda":
+        reason = "`--device cpu` was given" if torch.cuda.is_available() else "torch finds none"
+        raise InputError(
+            f"`--only gpu` checks a CUDA GPU, and {reason}. Run it on a machine with a GPU and a CUDA build "
+            "of torch, or run `fewdiv bench` to time the CPU."
+        )
     prepare(chosen)
-    with seeded(chosen, "bench"):
-        gap = races.check_agreement(chosen)
-        measured = [BENCHMARKS[name](chosen, rounds).summary() for name in names or DEFAULT]
-    hardware = {"device": describe_device(chosen), "threads": torch.get_num_threads()}
-    return hardware | {
+    report: dict[str, Any] = {
+        "device": describe_device(chosen),
+        "threads": torch.get_num_threads(),
         "versions": library_versions(),
         "rounds": rounds,
-        "gradient_gap": gap,
-        "benchmarks": measured,
     }
+    with seeded(chosen, "bench"):
+        report["gradient_gap"] = races.check_agreement(chosen)
+        benchmarks = [BENCHMARKS[name] for name in names or DEFAULT if name != GPU]
+        report["benchmarks"] = [benchmark(chosen, rounds).summary() for benchmark in benchmarks]
+        if GPU in names:
+            report[GPU] = gpu.acceptance(chosen, rounds)
+    return report

@@ -13,22 +13,22 @@ from fewdiv import Run, TrainingData
 from fewdiv.contract.images import to_images
 from fewdiv.methods.backbones import backbone_class
 
-from .timing import OURS, Measurement, race
+from .timing import OURS, BenchReport, race
 
 STORED_SIZE = 128
 SIZE = 112
 PLAIN_BATCH = 32
 
 
-def dinov2(device: torch.device, rounds: int) -> Measurement:
+def dinov2(device: torch.device, rounds: int) -> BenchReport:
     return embedding("embedding-dinov2", "facebook/dinov2-small", device, rounds)
 
 
-def resnet(device: torch.device, rounds: int) -> Measurement:
+def resnet(device: torch.device, rounds: int) -> BenchReport:
     return embedding("embedding-resnet", "microsoft/resnet-50", device, rounds)
 
 
-def embedding(name: str, model: str, device: torch.device, rounds: int) -> Measurement:
+def embedding(name: str, model: str, device: torch.device, rounds: int) -> BenchReport:
     """From stored pixels to features on the CPU. fewdiv's time includes the groups of `choose`."""
     count = 1024 if device.type == "cuda" else 2 * PLAIN_BATCH
     pixels = np.random.default_rng(0).integers(0, 256, (count, STORED_SIZE, STORED_SIZE, 3), np.uint8)
@@ -42,7 +42,7 @@ def embedding(name: str, model: str, device: torch.device, rounds: int) -> Measu
     seconds = race(name, rivals, rounds, device)
     cosines = F.cosine_similarity(features["ours"], features["plain"])
     figures = {"least cosine with the plain loop's features": float(cosines.min())}
-    return Measurement(name, f"{model} on {count:,} images at {SIZE} px", seconds, figures)
+    return BenchReport(name, f"{model} on {count:,} images at {SIZE} px", seconds, figures)
 
 
 def _fewdiv_embedder(model: str, pixels: np.ndarray, device: torch.device) -> Callable[[], Tensor]:

@@ -13,7 +13,8 @@ Episode = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
 def _network(options: AdaptationOptions, ways: int) -> nn.Module:
-    width, layers = options.width, list[nn.Module]()
+    width = options.width
+    layers: list[nn.Module] = []
     for inputs in (3, width, width, width):
         norm = nn.BatchNorm2d(width, track_running_stats=False)
         layers += [nn.Conv2d(inputs, width, 3, padding=1), norm, nn.ReLU(), nn.MaxPool2d(2)]
@@ -35,7 +36,8 @@ def _torchopt_task(network: nn.Module, options: AdaptationOptions, task: Episode
     import torchopt
 
     support, labels, query, answers = task
-    start, inner = torchopt.extract_state_dict(network), torchopt.MetaSGD(network, options.inner_lr)
+    start = torchopt.extract_state_dict(network)
+    inner = torchopt.MetaSGD(network, options.inner_lr)
     for _ in range(options.inner_steps):
         inner.step(F.cross_entropy(network(support), labels))
     F.cross_entropy(network(query), answers).backward()

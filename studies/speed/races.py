@@ -1,21 +1,26 @@
 """The benchmarks that race fewdiv against a baseline."""
 
 from collections.abc import Callable
+from statistics import median
 
 import numpy as np
 import torch
 
 from fewdiv import RunError, partition_distance
 from fewdiv.devices.graphs import Graphed
+from fewdiv.devices.precision import has_bfloat16
 from fewdiv.dress import fdae
 from fewdiv.toolkit import AdaptationOptions, Learner, kmeans, mixed_precision
 from fewdiv.toolkit.maml.reference import PlainLearner
 
 from .peers import Episode, peer_steps
-from .timing import OURS, Measurement, race
+from .timing import OURS, BenchReport, race
 
-WAYS, IMAGES, TASKS = 2, 10, 8
+WAYS = 2
+IMAGES = 10  # of a task's support, and of its queries
+TASKS = 8
 AGREEMENT = 1e-9
+BFLOAT16 = "fewdiv in bfloat16"
 
 
 def noise_episodes(
@@ -28,9 +33,10 @@ def noise_episodes(
 
 def check_agreement(device: torch.device) -> float:
     """The largest gap between the engine's meta-gradient on `device` and the plain loop's on the CPU."""
-    options, gaps = AdaptationOptions(image_size=32), []
+    options = AdaptationOptions(image_size=32)
     learner = Learner(options, WAYS)
     graphed = Graphed(learner.meta_gradient)
+    gaps = []
     for _ in range(2):  # the second call replays the graph on new values
         inputs = (
             learner.network.initial().double(),
@@ -46,8 +52,9 @@ def check_agreement(device: torch.device) -> float:
     return gap
 
 
-def meta_step(device: torch.device, rounds: int, size: int = 84) -> Measurement:
-    options, episodes = AdaptationOptions(image_size=size), noise_episodes(TASKS, size, device)
+def meta_step(device: torch.device, rounds: int, size: int = 84) -> BenchReport:
+    options = AdaptationOptions(image_size=size)
+    episodes = noise_episodes(TASKS, size, device)
     learner = Learner(options, WAYS)
 
     def step_of(meta_gradient: Callable[..., torch.Tensor]) -> Callable[[], object]:
@@ -65,24 +72,37 @@ def meta_step(device: torch.device, rounds: int, size: int = 84) -> Measurement:
         "plain loop": step_of(PlainLearner(options, WAYS).meta_gradient),
         **peer_steps(options, WAYS, episodes),
     }
+    if has_bfloat16(device):
+        rivals[BFLOAT16] = step_of(Graphed(Learner(options, WAYS, "bfloat16").meta_gradient))
+    seconds = race("meta-step", rivals, rounds, device)
+    figures = {}
+    if BFLOAT16 in seconds:
+        pairs = zip(seconds["plain loop"], seconds[BFLOAT16], strict=True)
+        figures["the plain loop's time over bfloat16's"] = median(
+            plain.wall / ours.wall for plain, ours in pairs
+        )
     what = f"second-order MAML, {TASKS} tasks of {IMAGES} + {IMAGES} images of {size} px, 5 inner steps"
-    return Measurement("meta-step", what, race("meta-step", rivals, rounds, device))
+    return BenchReport("meta-step", what, seconds, figures)
 
 
-def evaluation(device: torch.device, rounds: int, size: int = 84) -> Measurement:
-    options, count = AdaptationOptions(image_size=size), 100 if device.type == "cuda" else 16
-    ours, plain = Learner(options, WAYS), PlainLearner(options, WAYS)
-    inputs = ours.network.initial().to(device), *noise_episodes(count, size, device)[:3]
-    rivals: dict[str, Callable[[], object]] = {
+def evaluation(device: torch.device, rounds: int, size: int = 84) -> BenchReport:
+    options = AdaptationOptions(image_size=size)
+    count = 100 if device.type == "cuda" else 16
+    ours = Learner(options, WAYS)
+    plain = PlainLearner(options, WAYS)
+    support, labels, query, _ = noise_episodes(count, size, device)
+    inputs = ours.network.initial().to(device), support, labels, query
+    rivals = {
         OURS: lambda: ours.predict(*inputs),
         "plain loop": lambda: plain.predict(*inputs),
     }
     what = f"first-order adaptation to {count} episodes of {size} px"
-    return Measurement("evaluation", what, race("evaluation", rivals, rounds, device))
+    return BenchReport("evaluation", what, race("evaluation", rivals, rounds, device))
 
 
-def encoder(device: torch.device, rounds: int) -> Measurement:
-    recipe, steps = fdae.PUBLISHED if device.type == "cuda" else fdae.SMALL, 5
+def encoder(device: torch.device, rounds: int) -> BenchReport:
+    recipe = fdae.PUBLISHED if device.type == "cuda" else fdae.SMALL
+    steps = 5
 
     def steps_of(tuned: bool) -> Callable[[], None]:
         layout = torch.channels_last if tuned else torch.contiguous_format
@@ -100,9 +120,9 @@ def encoder(device: torch.device, rounds: int) -> Measurement:
 
         return train
 
-    rivals: dict[str, Callable[[], object]] = {OURS: steps_of(True), "torch defaults": steps_of(False)}
+    rivals = {OURS: steps_of(True), "torch defaults": steps_of(False)}
     what = f"{steps} training steps of FDAE at {recipe.image_size} px, batch {recipe.schedule.batch}"
-    return Measurement("encoder", what, race("encoder", rivals, rounds, device))
+    return BenchReport("encoder", what, race("encoder", rivals, rounds, device))
 
 
 def code_like(count: int, length: int = 40) -> torch.Tensor:
@@ -111,29 +131,30 @@ def code_like(count: int, length: int = 40) -> torch.Tensor:
     return points.add_(torch.randn(count, length), alpha=0.7).div_(torch.arange(1, length + 1).sqrt())
 
 
-def clustering(device: torch.device, rounds: int, count: int = 100_000, clusters: int = 200) -> Measurement:
+def clustering(device: torch.device, rounds: int, count: int = 100_000, clusters: int = 200) -> BenchReport:
     from sklearn.cluster import KMeans
 
-    points, inertia = code_like(count), dict[str, float]()
+    points = code_like(count)
+    inertia: dict[str, float] = {}
     theirs = KMeans(clusters, n_init=1, max_iter=100, random_state=0)
-    rivals: dict[str, Callable[[], object]] = {
+    rivals = {
         OURS: lambda: inertia.update(ours=kmeans(points, clusters, device=device).inertia),
         "scikit-learn": lambda: theirs.fit(points.numpy()),
     }
     seconds = race("clustering", rivals, rounds, device)
     figures = {"inertia over scikit-learn's": inertia["ours"] / theirs.inertia_}
-    return Measurement(
+    return BenchReport(
         "clustering", f"k-means of {count:,} × 40 values into {clusters} clusters", seconds, figures
     )
 
 
-def diversity(device: torch.device, rounds: int, count: int = 1_000_000) -> Measurement:
+def diversity(device: torch.device, rounds: int, count: int = 1_000_000) -> BenchReport:
     from sklearn.metrics.cluster import contingency_matrix
 
     a, b = np.random.default_rng(0).integers(200, size=(2, count))
-    rivals: dict[str, Callable[[], object]] = {
+    rivals = {
         OURS: lambda: partition_distance(a, b),
         "scikit-learn (table only)": lambda: contingency_matrix(a, b),
     }
     what = f"1 - IoU of two partitions of {count:,} images into 200 clusters"
-    return Measurement("diversity", what, race("diversity", rivals, rounds, device))
+    return BenchReport("diversity", what, race("diversity", rivals, rounds, device))

@@ -18,7 +18,7 @@ from fewdiv.tasks.partitions import LabelPartitions
 from fewdiv.toolkit import LearnerOptions, meta_train
 
 from .races import code_like
-from .timing import Measurement, timed
+from .timing import BenchReport, timed
 
 STATUS = Path("/proc/self/status")
 
@@ -33,7 +33,8 @@ def _private_megabytes() -> float:
 def _watch_memory() -> Iterator[list[float]]:
     if not STATUS.exists():
         raise InputError("This benchmark reads memory use from /proc, so it needs Linux.")
-    readings, done = [_private_megabytes()], threading.Event()
+    readings = [_private_megabytes()]
+    done = threading.Event()
 
     def watch() -> None:
         while not done.wait(0.02):
@@ -63,19 +64,20 @@ def _noise_data(count: int, size: int, device: torch.device) -> Iterator[tuple[T
         yield data, Run(device=device, cache=Path(folder))
 
 
-def memory(device: torch.device, rounds: int, steps: int = 2000) -> Measurement:
+def memory(device: torch.device, rounds: int, steps: int = 2000) -> BenchReport:
     options = LearnerOptions(image_size=16, meta_batch=2, meta_steps=steps)
     with _noise_data(4000, 32, device) as (data, run), _watch_memory() as readings:
         run.stage(meta_train, data, LabelPartitions([np.arange(len(data)) % 50]), options)
     quarters = np.array_split(readings, min(4, len(readings)))
     figures = {f"MB in quarter {index + 1}": float(np.median(part)) for index, part in enumerate(quarters)}
-    return Measurement(
+    return BenchReport(
         "memory", f"process memory over {steps:,} meta-steps of 2 tasks at 16 px", figures=figures
     )
 
 
-def scale(device: torch.device, rounds: int, fewer: int = 24_000) -> Measurement:
-    options, counts = Dress.Options(**Dress.presets["smoke"]), (fewer, 10 * fewer)
+def scale(device: torch.device, rounds: int, fewer: int = 24_000) -> BenchReport:
+    options = Dress.Options(**Dress.presets["smoke"])
+    counts = fewer, 10 * fewer
 
     def fit(count: int) -> tuple[float, float]:
         with _noise_data(count, 64, device) as (data, run), _watch_memory() as readings:
@@ -89,26 +91,28 @@ def scale(device: torch.device, rounds: int, fewer: int = 24_000) -> Measurement
         figures |= {f"seconds for {count:,}": seconds, f"peak MB for {count:,}": megabytes}
     figures["MB of images in the larger set"] = 10 * fewer * 64 * 64 * 3 / 1e6
     what = "a smoke fit of dress, which is nearly all encoding and clustering, on ten times the images"
-    return Measurement("scale", what, figures=figures)
+    return BenchReport("scale", what, figures=figures)
 
 
-def million(device: torch.device, rounds: int, count: int = 1_000_000, dimensions: int = 14) -> Measurement:
+def million(device: torch.device, rounds: int, count: int = 1_000_000, dimensions: int = 14) -> BenchReport:
     from sklearn.cluster import KMeans
 
-    latents, labels = torch.empty(count, dimensions, 40, dtype=torch.float16), list[torch.Tensor]()
+    latents = torch.empty(count, dimensions, 40, dtype=torch.float16)
+    labels: list[torch.Tensor] = []
     for dimension in range(dimensions):
         latents[:, dimension] = code_like(count)
     with _watch_memory() as readings:
         seconds = timed(lambda: labels.extend(cluster_dimensions(Run(device=device), latents, 200)), device)
-    points, theirs = latents[:, 0].float(), KMeans(200, n_init=1, max_iter=100, random_state=0)
+    points = latents[:, 0].float()
+    theirs = KMeans(200, n_init=1, max_iter=100, random_state=0)
     their_seconds = timed(lambda: theirs.fit(points.numpy()), device)
     means = torch.zeros(200, 40).index_add_(0, labels[0], points) / labels[0].bincount(minlength=200)[:, None]
     figures = {
-        "seconds": seconds,
+        "seconds": seconds.wall,
         "peak MB": max(readings),
-        "scikit-learn's seconds for one dimension": their_seconds,
+        "scikit-learn's seconds for one dimension": their_seconds.wall,
         "inertia over scikit-learn's": float((points - means[labels[0]]).square().sum()) / theirs.inertia_,
     }
-    return Measurement(
+    return BenchReport(
         "million", f"{dimensions} dimensions of {count:,} × 40 values, 200 clusters each", figures=figures
     )

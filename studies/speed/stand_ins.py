@@ -1,6 +1,6 @@
 """Noise in the shape of the published data sets, for measuring the `paper` presets with no data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -62,3 +62,33 @@ SHAPES3D = StandIn("shapes3d", "curated", concepts=6, images=400_000, image_size
 MPI3D = StandIn("mpi3d", "curated", concepts=7, images=1_000_000, image_size=64)
 CAUSAL3D = StandIn("causal3d", "curated", concepts=8, images=252_000, image_size=128)
 CELEBA = StandIn("celeba", "faces", concepts=12, images=162_770, image_size=128)
+
+
+@dataclass(frozen=True)
+class TrialFit:
+    """A shipped method on a stand-in."""
+
+    method: str
+    stand_in: StandIn
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return " ".join([self.method, *(f"{name}={value}" for name, value in self.options.items())])
+
+
+# Every kind of training step that a `paper` preset has. The baselines' are largest on faces, and
+# `random-partitions` stands for the meta-training of every method that has one.
+PAPER_FITS = [
+    TrialFit("random-partitions", CELEBA),
+    TrialFit("random-partitions", CELEBA, {"precision": "bfloat16"}),
+    TrialFit("dress", SHAPES3D),
+    TrialFit("dress", MPI3D),
+    TrialFit("dress", CAUSAL3D),
+    TrialFit("dress", CELEBA),
+    TrialFit("cactus-dc", CELEBA),
+    TrialFit("ptft", CELEBA),
+    TrialFit("psco", CELEBA),
+    TrialFit("meta-gmvae", CELEBA),
+    TrialFit("usl", CELEBA),
+]

@@ -9,7 +9,7 @@ from helpers import run_cli
 
 from fewdiv import RunError
 from fewdiv.studies.speed import races, scaling
-from fewdiv.studies.speed.timing import Measurement, race
+from fewdiv.studies.speed.timing import BenchReport, Seconds, race
 from fewdiv.toolkit import Learner
 
 CPU = torch.device("cpu")
@@ -22,8 +22,11 @@ def test_rivals_take_turns_and_the_warm_up_is_not_counted():
 
 
 def test_ratios_are_paired_by_round():
-    summary = Measurement("", "", {"fewdiv": [1, 2, 4], "plain": [3, 4, 20]}).summary()
-    assert summary["timings"]["plain"]["ratio"] == {"median": 3, "min": 2, "max": 5}
+    ours = [Seconds(1, 1), Seconds(2, 1), Seconds(4, 1)]
+    theirs = [Seconds(3, 6), Seconds(4, 7), Seconds(20, 9)]
+    timing = BenchReport("", "", {"fewdiv": ours, "plain": theirs}).summary()["timings"]["plain"]
+    assert timing["ratio"] == {"median": 3, "min": 2, "max": 5}
+    assert timing["cpu_ratio"] == {"median": 7, "min": 6, "max": 9}
 
 
 def test_the_agreement_check_catches_a_wrong_gradient(monkeypatch):

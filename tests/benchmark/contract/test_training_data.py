@@ -1,11 +1,14 @@
 import gc
 import mmap
+import pickle
+import threading
 import types
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from pretend_cuda import GPU, pretend_cuda
 from scipy.stats import spearmanr
 from toy import Centroid, make_toy, rows_of
 
@@ -13,6 +16,7 @@ import fewdiv
 from fewdiv.contract import training_data as module
 from fewdiv.data.labels import Labels
 from fewdiv.data.store import Store
+from fewdiv.devices.transfer import keeps_images
 from fewdiv.tasks.suites import get_suite
 
 
@@ -72,8 +76,40 @@ def test_batches_cover_an_epoch_and_depend_on_their_arguments_alone():
     assert (data.batch_indices(3, 54) == epoch[162:216]).all()
 
 
-def test_resident_pixels_equal_those_read_from_the_store(monkeypatch):
+@pytest.mark.parametrize("free_bytes", [2**20, 2**36])
+def test_a_gpu_gets_the_same_images_whether_it_keeps_them_or_not(free_bytes):
     store, indices = make_toy(), torch.tensor([[5, 0], [539, 5]])
-    streamed = view(store).images(indices, 12)
-    monkeypatch.setattr(module, "keeps_images", lambda *_: True)
-    assert streamed.shape == (2, 2, 3, 12, 12) and torch.equal(view(store).images(indices, 12), streamed)
+    steps = [0, 1, 2, 7, 8]
+    expected = [view(store).images(indices, 12), *(view(store).batch(step, 200) for step in steps)]
+    with pretend_cuda(free_bytes=free_bytes):
+        data = module.training_data(store, get_suite("toy"), "test", GPU, labelled=False)
+        found = [data.images(indices, 12), *(data.batch(step, 200) for step in steps)]
+        assert all(images.is_cuda for images in found)
+        assert (data._resident is None) == (free_bytes == 2**20)
+        torch.testing.assert_close([images.cpu() for images in found], expected, rtol=0, atol=0)
+
+
+def test_the_next_batch_is_read_beside_the_step(monkeypatch):
+    store, threads = make_toy(), []
+    take = module.Pixels.take
+
+    def noting_take(pixels, places, axis):
+        threads.append(threading.current_thread())
+        return take(pixels, places, axis)
+
+    monkeypatch.setattr(module.Pixels, "take", noting_take)
+    with pretend_cuda(free_bytes=2**20):
+        data = module.training_data(store, get_suite("toy"), "test", GPU, labelled=False)
+        for step in range(4):
+            data.batch(step, 8)
+    assert threads.count(threading.main_thread()) == 1
+    assert len(pickle.loads(pickle.dumps(data))) == len(data)
+
+
+@pytest.mark.parametrize(
+    ("free_gib", "images_gib", "kept"),
+    [(15, 0.2, True), (15, 4.6, False), (23, 7.5, True), (23, 11.5, False)],
+)
+def test_a_gpu_keeps_the_images_only_if_they_leave_room_for_a_step(free_gib, images_gib, kept):
+    with pretend_cuda(free_bytes=free_gib * 2**30):
+        assert keeps_images(GPU, images_gib * 2**30) == kept

@@ -1,5 +1,7 @@
 """The estimate of GPU memory, and the promise that every `paper` preset fits a 16 GB card."""
 
+import itertools
+
 import pytest
 import torch
 from torch import nn
@@ -14,7 +16,7 @@ from fewdiv.runs.forecast import forecast
 from fewdiv.runs.memory import step_bytes
 from fewdiv.runs.planning import make_plan
 from fewdiv.runs.prediction import EPISODES_AT_ONCE
-from fewdiv.studies.speed.stand_ins import CAUSAL3D, CELEBA, MPI3D
+from fewdiv.studies.speed.stand_ins import CELEBA, PAPER_FITS, SHAPES3D
 from fewdiv.toolkit import AdaptationOptions, Learner, Schedule, Training, mixed_precision
 
 MIB = 2**20
@@ -57,34 +59,27 @@ def test_activations_count_by_precision_and_micro_batch(precision, micro_batch, 
     assert peak(13) - peak(3) == pytest.approx(10 * each, abs=0.1)
 
 
-def largest_step(name, stand_in, precision):
-    source = find_method(name)
-    return max(step_bytes(source.build(source.options("paper")), stand_in.noise(META), 2, precision).values())
+# FDAE has the fewest concepts on Shapes3D, and no option makes a meta-step larger.
+LARGEST = [fit for fit in PAPER_FITS if fit.stand_in != SHAPES3D and not fit.options]
 
 
-# Each on the data that makes it largest, in float32, which is what a 16 GB card such as the T4 trains in.
-PAPER_FITS = [
-    ("dress", CAUSAL3D),
-    ("dress", MPI3D),
-    ("dress", CELEBA),
-    ("cactus-dc", CELEBA),
-    ("ptft", CELEBA),
-    ("psco", CELEBA),
-    ("meta-gmvae", CELEBA),
-    ("usl", CELEBA),
-    ("random-partitions", CELEBA),
-]
-
-
-@pytest.mark.parametrize(("name", "stand_in"), PAPER_FITS, ids=lambda each: getattr(each, "name", each))
-def test_a_paper_step_fits_16_gb(name, stand_in):
-    if (name, stand_in) == ("dress", CELEBA):
+@pytest.mark.parametrize("fit", LARGEST, ids=lambda fit: f"{fit.method} on {fit.stand_in.name}")
+def test_a_paper_step_fits_16_gb(fit):
+    """In float32, which needs more than bfloat16, and is all that a 16 GB card such as the T4 has."""
+    if (fit.method, fit.stand_in) == ("dress", CELEBA):
         pytest.importorskip("diffusers")
-    assert 2**28 < largest_step(name, stand_in, "float32") <= STEP_BYTES
+    source = find_method(fit.method)
+    method = source.build(source.options("paper"))
+    # The meta-step that follows an encoder is that of `random-partitions`.
+    trainings = method.trainings
+    method.trainings = lambda data, run: itertools.islice(trainings(data, run), 1)
+    ((name, peak),) = step_bytes(method, fit.stand_in.noise(META), 2, "float32").items()
+    assert (name == "Meta-training") == (fit.method == "random-partitions")
+    assert 2**28 < peak <= STEP_BYTES
 
 
 def test_no_shipped_method_has_other_steps_than_those():
-    measured = {find_method(name).cls.trainings for name, _ in PAPER_FITS} | {fewdiv.Method.trainings}
+    measured = {find_method(fit.method).cls.trainings for fit in LARGEST} | {fewdiv.Method.trainings}
     assert [name for name in submission_folders() if find_method(name).cls.trainings not in measured] == []
 
 
