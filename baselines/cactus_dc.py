@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from fewdiv import Run, RunError, TrainingData
 from fewdiv.toolkit import (
+    LONG_LEARNER,
     MAX_IMAGE_SIZE,
     Count,
     Rate,
@@ -201,6 +202,7 @@ class CactusDc(Cactus):
             "encoder_batch": 16,
         },
         "quick": {**_small, "encoder_images": 6400, "encoder_steps": 1500, "encoder_batch": 64},
+        "long": LONG_LEARNER,
     }
 
     def features(self, data: TrainingData, run: Run) -> Tensor:

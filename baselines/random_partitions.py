@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fewdiv import PartitionMethod, Run, TrainingData
-from fewdiv.toolkit import capped_clusters
+from fewdiv.toolkit import LONG_LEARNER, capped_clusters
 
 from .cactus import Cactus, CactusOptions
 
@@ -16,7 +16,7 @@ class RandomPartitions(PartitionMethod):
     """
 
     Options = CactusOptions
-    presets = Cactus.presets
+    presets = {**Cactus.presets, "long": LONG_LEARNER}
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
         classes = capped_clusters(self.options.clusters, len(data), run.ways)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fewdiv import LabelledData, NotApplicable, PartitionMethod, Run, TrainingData, attribute_partitions
+from fewdiv.toolkit import LONG_LEARNER
 
 
 class Supervised(PartitionMethod):
@@ -42,6 +43,8 @@ class SupervisedAll(Supervised):
 
     MAML on the labels of all factors, tested or not.
     """
+
+    presets = {"long": LONG_LEARNER}
 
     def columns(self, data: LabelledData) -> list[int]:
         return list(range(len(data.levels)))

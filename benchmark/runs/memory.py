@@ -13,7 +13,7 @@ def step_bytes(method: Method, data: TrainingData, ways: int, precision: Precisi
     `data` is on the meta device, and `precision` is that of the GPU's `mixed_precision`. The CUDA context
     and cuDNN's workspaces are not counted.
     """
-    peaks = {}
+    peaks: dict[str, int] = {}
     trainings = iter(method.trainings(data, Run(device=META, ways=ways)))
     while True:
         with AsOnCuda(precision), PeakMemory() as memory:

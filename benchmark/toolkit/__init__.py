@@ -14,13 +14,14 @@ from .encoding import encode_all
 from .heads import centroid_scores, cosine_scores, knn_scores, logistic_scores, one_hot, ridge_scores
 from .maml.learners import AdaptationOptions, Learner
 from .maml.network import Network
-from .maml.training import LearnerOptions, meta_train
+from .maml.training import LONG_LEARNER, LearnerOptions, meta_train
 from .recomputing import recomputed
 from .resnet import ResNet
 from .training import Schedule, Training, train
 
 __all__ = [
     "DINO_PRESETS",
+    "LONG_LEARNER",
     "MAX_IMAGE_SIZE",
     "AdaptationOptions",
     "Clustering",

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from ...contract.run import Run
     from ...contract.training_data import TrainingData
 
+# What the shipped methods that have a `long` preset change from `quick`. They share it, to be comparable.
+LONG_LEARNER = {"warm_start_steps": 1500, "meta_steps": 100}
+
 
 @dataclass(kw_only=True)
 class LearnerOptions(AdaptationOptions):

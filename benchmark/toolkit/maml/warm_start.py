@@ -39,21 +39,21 @@ def warm_start_training(
     """The steps of `warm_start`. Its throw-away head has an output for each class of each partition."""
     labels = label_table(partitions, run.seed)
     classes = int(labels.max()) + 1
+    # Some methods label only a sample of the images.
+    labelled_images = np.flatnonzero(labels.max(axis=1) >= 0)
     # The network's own head is not used, so one output will do.
     network = Network(image_size, width, ways=1)
     flat = nn.Parameter(network.initial().to(run.device))
     head = nn.Linear(network.length, labels.shape[1] * classes).to(run.device)
 
     def batch(step: int) -> tuple[Tensor, Tensor]:
-        images = data.batch(step, schedule.batch, image_size, run.seed)
-        indices = data.batch_indices(step, schedule.batch, run.seed)
-        return images, to_device(labels[indices], run.device).long()
+        shuffled = data.batch_indices(step, schedule.batch, run.seed)
+        indices = labelled_images[shuffled % len(labelled_images)]
+        return data.images(indices, image_size), to_device(labels[indices], run.device).long()
 
     def loss(images: Tensor, image_labels: Tensor) -> Tensor:
         logits = head(network.features(flat, images)).view(-1, classes)
-        total = F.cross_entropy(logits, image_labels.flatten(), ignore_index=-1, reduction="sum")
-        labelled = (image_labels >= 0).sum()
-        return total / labelled.clamp_min(1)
+        return F.cross_entropy(logits, image_labels.flatten(), ignore_index=-1)
 
     return Training(
         name="Warm start",

@@ -31,12 +31,15 @@ def test_the_table_holds_a_sample_of_many_partitions(monkeypatch):
     assert len(columns) == 3 and columns < set(map(tuple, labelings))
 
 
-def test_batches_with_no_label_do_no_harm_and_the_head_starts_at_zero(tmp_path):
+def test_only_labelled_images_are_drawn_and_the_head_starts_at_zero(tmp_path):
     data = fewdiv.TrainingData(np.random.default_rng(0).integers(0, 256, (200, 16, 16, 3), np.uint8))
     partitions = LabelPartitions([[0, 1] + [-1] * 198])
     options = LearnerOptions(image_size=16, width=4, meta_steps=0, warm_start_steps=5, warm_start_batch=2)
+    training = warm_start.warm_start_training(fewdiv.Run(), data, partitions, *options.warm_start_settings())
+    assert all(training.batch(step)[1].min() >= 0 for step in range(5))
     flat = fewdiv.Run(ways=3, cache=tmp_path).stage(meta_train, data, partitions, options)
     *body, weight, bias = Network(16, 4, ways=3).split(flat)
+
     assert flat.isfinite().all() and body[0].any()
     assert not weight.any() and not bias.any()
 
