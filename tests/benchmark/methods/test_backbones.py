@@ -273,3 +273,27 @@ def test_choose_keeps_the_contract(tmp_path):
     save_family("resnet", tmp_path)
     findings = check_method(f"hf:{tmp_path}", {"head": "choose"})
     assert {finding.status for finding in findings} == {"passed"}
+
+
+@pytest.mark.parametrize("name", ["resnet10t", "test_vit", "test_convnext"])
+def test_timms_features_are_those_of_its_own_transform_and_forward_pass(name, monkeypatch):
+    timm = pytest.importorskip("timm")
+    create_model = timm.create_model
+
+    def random_model(name, pretrained=False, **arguments):
+        torch.manual_seed(0)
+        return create_model(name, **arguments).eval()
+
+    monkeypatch.setattr(timm, "create_model", random_model)
+    model = random_model(name)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    given, images = pictures(64)
+    expected = model.forward_head(
+        model.forward_features(torch.stack([transform(each) for each in given])), pre_logits=True
+    )
+    cls = backbone_class(f"timm:{name}")
+    torch.testing.assert_close(
+        cls(cls.Options(precision="float32")).embed(images), expected, atol=1e-4, rtol=1e-4
+    )
+    _, layers = cls(cls.Options(image_size=64)).encoder.features_and_groups(images)
+    assert {groups.shape[:2] for groups in layers} == {(2, 17)}
