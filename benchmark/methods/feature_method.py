@@ -1,7 +1,7 @@
 """The shortcut for methods that are an encoder: they get cached features and a choice of heads."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -45,8 +45,8 @@ class FeatureMethod(Method):
         """Every kind of features that a head may need, by name, from one pass over the images."""
         return {"features": self.embed(images)}
 
-    def head_input(self) -> str:
-        """The kind of features that `classify` is given."""
+    def head_input(self, options: Any) -> str:
+        """The kind of features that `classify` is given, with these options."""
         return "features"
 
     def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ class FeatureMethod(Method):
     def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
         @torch.no_grad()
         def features_of(images: Tensor) -> Tensor:
-            features = self.embed_for_heads(images.flatten(0, 1))[self.head_input()]
+            features = self.embed_for_heads(images.flatten(0, 1))[self.head_input(self.options)]
             return torch.as_tensor(features, device=self.device).unflatten(0, images.shape[:2])
 
         return self.classify(features_of(support), labels, features_of(query))

@@ -91,8 +91,8 @@ def _embedding_as(fitted: FeatureMethod) -> type[Method]:
         def embed_for_heads(self, images: Tensor) -> dict[str, Tensor]:
             return fitted.embed_for_heads(images.to(fitted.device))
 
-        def head_input(self) -> str:
-            return fitted.head_input()
+        def head_input(self, options: Any) -> str:
+            return fitted.head_input(options)
 
         def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
             return fitted.classify(*moved([support, labels, query], fitted.device))

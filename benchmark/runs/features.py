@@ -45,6 +45,8 @@ def feature_lookup(
     missing = needed[permutation(len(needed), "embedding")]
 
     stem = stage_key(setup.fit.content_key, store.content_key, split, method.precision, to_images, _embed)
+    # From the harness's own options, since reading the method's would tie the shards to the head.
+    kind = method.head_input(setup.options)
     rows, features, seconds = [], [], 0.0
     while len(missing) > 0:
         title = f"Embedding {store.info.name} ({len(missing):,} images to go)"
@@ -52,7 +54,7 @@ def feature_lookup(
         record = cached(setup.run(seed=0), "features", stem, embed)
         shard_rows = record.value["rows"]
         rows.append(shard_rows)
-        features.append(record.value["features"][method.head_input()])
+        features.append(record.value["features"][kind])
         seconds += sum(record.bill.values())
         missing = missing[~np.isin(missing, shard_rows)]
         stem = stage_key(stem, shard_rows)

@@ -89,8 +89,8 @@ class Backbone(FeatureMethod):
         groups = [project(layer, *each) for layer, each in zip(layers, self.projections, strict=True)]
         return {"features": features, "groups": torch.cat(groups, dim=1).half()}
 
-    def head_input(self) -> str:
-        if self.options.head != "choose":
+    def head_input(self, options: Any) -> str:
+        if options.head != "choose":
             return "features"
         if self.projections is None:
             raise InputError(
