@@ -18,8 +18,8 @@ MAX_CLASSES, MAX_IMAGES = 5, 10
 RIGHT, WRONG = "#0072b2", "#d55e00"
 # Lengths are in cells: an image and the gap beside it.
 CELL_INCHES, IMAGE, RULE_WIDTH, GAP = 0.8, 0.92, 3.3, 0.5
-TITLE_HEIGHT, HEADING_HEIGHT, ROW_HEIGHT = 0.8, 0.55, 1.45
-RULE_LETTERS, CAPTION_LETTERS = 34, 17
+TITLE_HEIGHT, HEADING_HEIGHT, ROW_HEIGHT = 0.8, 0.55, 1.55
+RULE_LETTERS, CAPTION_LETTERS = 34, 14
 
 
 class Cell(NamedTuple):
@@ -71,7 +71,10 @@ def _rule(episodes: Episodes, index: int, support_rows: np.ndarray) -> str:
 def _true_levels(episodes: Episodes, index: int, row: int) -> str:
     factors = episodes.task_factors(index)
     (levels,) = episodes.levels_of(np.array([row]), factors)
-    text = ", ".join(factor.levels[level] for factor, level in zip(factors, levels, strict=True))
+    return "\n".join(_shortened(factor.levels[level]) for factor, level in zip(factors, levels, strict=True))
+
+
+def _shortened(text: str) -> str:
     if len(text) > CAPTION_LETTERS:
         return text[: CAPTION_LETTERS - 1] + "…"
     return text

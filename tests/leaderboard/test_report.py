@@ -96,7 +96,7 @@ def test_the_captions_are_the_pictures_true_values(suite):
                 # A toy image's brightness in a channel is 60 times that factor's level, and up to 40 more.
                 colour = store.images(np.array(cell.row))[1:].mean((0, 1)) // 60
                 levels = [int(colour[("red", "green").index(name)]) for name in names]
-                assert cell.caption.split("\n")[0] == ", ".join(map(str, levels))
+                assert cell.caption.split("\n")[: len(names)] == list(map(str, levels))
                 assert " and ".join(map("{}={}".format, names, levels)) in row.rule
             for cell in row.queries:
                 place = worst.episodes.query[worst.index].tolist().index(cell.row)
