@@ -122,7 +122,7 @@ def _objects(scenes: Scenes, cameras: _Cameras, index: int) -> _Objects:
 def _pattern(scenes: Scenes, x: np.ndarray, z: np.ndarray) -> np.ndarray:
     """The brightness of the cloth."""
     if scenes.table == "plain":
-        return np.float32([1 - _PATTERN_CONTRAST / 2])
+        return np.array(1 - _PATTERN_CONTRAST / 2, np.float32)
     frequency = (2 * np.pi / scenes.pattern_period)[:, None, None]
     cos = np.cos(scenes.pattern_angle)[:, None, None] * frequency
     sin = np.sin(scenes.pattern_angle)[:, None, None] * frequency

@@ -70,7 +70,8 @@ def draw_scenes(values: np.ndarray, rows: np.ndarray) -> Scenes:
 
     counts, shapes, hues, finishes, tables, lights = values.T
     count = COUNTS[counts[0]]
-    azimuth = np.radians(np.float32(list(LIGHTS.values()))[lights] + uniform("light azimuth", -12, 12))
+    corners = np.array(list(LIGHTS.values()), np.float32)[lights]
+    azimuth = np.radians(corners + uniform("light azimuth", -12, 12))
     elevation = np.radians(uniform("light elevation", 34, 44))
     light = [np.sin(azimuth) * np.cos(elevation), np.sin(elevation), np.cos(azimuth) * np.cos(elevation)]
     cloth = map(
@@ -86,7 +87,7 @@ def draw_scenes(values: np.ndarray, rows: np.ndarray) -> Scenes:
         shape=SHAPES[shapes[0]],
         finish=FINISHES[finishes[0]],
         table=TABLES[tables[0]],
-        paint=np.float32(list(HUES.values()))[hues],
+        paint=np.array(list(HUES.values()), np.float32)[hues],
         light=np.stack(light, axis=1),
         camera_pitch=np.radians(uniform("camera pitch", 36, 50)),
         half_view=uniform("half view", 0.16, 0.24),
