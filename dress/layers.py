@@ -45,7 +45,7 @@ class Position(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         side = math.isqrt(tokens.shape[1])
-        centres = (torch.arange(side).to(self.project.weight) + 0.5) / side
+        centres = (torch.arange(side, dtype=self.project.weight.dtype, device=tokens.device) + 0.5) / side
         grid = torch.cartesian_prod(centres, centres).flip(1)
         return tokens + self.project(torch.cat([grid, 1 - grid], dim=1))
 

@@ -127,7 +127,8 @@ class UNet(nn.Module):
         return _Block(self._residual(width, width, resample))
 
     def forward(self, x: Tensor, times: Tensor, context: Tensor | None = None) -> Tensor:
-        time = self.time(sinusoids(times, self.shape.widths[0]).to(self.time[0].weight))
+        dtype = next(self.time.parameters()).dtype
+        time = self.time(sinusoids(times, self.shape.widths[0]).to(dtype))
         skips = [x]
         for block in self.down:
             x = self._through(block, x, time, context)
