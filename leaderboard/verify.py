@@ -163,7 +163,10 @@ def _entry_problems(results: Sequence[Result]) -> Iterator[str]:
             yield from _unlike(same_data, name, f"mixed declarations. {fix}")
     for first, *repeats in grouped(results, run_key).values():
         for repeat in repeats:
-            yield f"{repeat.path}: field 'seed': seed {first.seed} is repeated in {first.path}. Keep one."
+            # After an upgrade or a harmless edit, `eval` makes a run again beside the first.
+            is_made_again = repeat.created != first.created and repeat.predictions == first.predictions
+            if not is_made_again:
+                yield f"{repeat.path}: field 'seed': seed {first.seed} is repeated in {first.path}. Keep one."
 
 
 def _results_in(submission: Submission, results: Sequence[Result]) -> list[Result]:

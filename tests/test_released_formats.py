@@ -45,6 +45,20 @@ def test_a_submission_reproduces_its_result(home):
     assert "100.00% of predictions the same" in outcome.out
 
 
+def test_evaluating_again_gives_the_same_score_and_deletes_nothing(home):
+    before = {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
+    (old,) = fewdiv.load_results(home / "results")
+    (new,) = fewdiv.evaluate("nearest", "tints", budget=old.budget, episodes=old.episodes)
+    assert (new.episodes_sha256, new.predictions) == (old.episodes_sha256, old.predictions)
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+
+def test_a_run_that_was_made_again_is_no_repeated_seed(tmp_path):
+    for folder in ("first", "second"):
+        fewdiv.evaluate("nearest", "tints", episodes=20, out=tmp_path / "twice" / folder)
+    assert run_cli("verify", tmp_path / "twice").code == 0
+
+
 def test_the_leaderboard_shows_a_result_and_a_measurement():
     outcome = run_cli("leaderboard", "--no-shipped", "--view", "accuracy,diversity", "--format", "json")
     cells = {
