@@ -1,10 +1,16 @@
 """The GPU memory that a method's training steps need, found without a GPU."""
 
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
 from ..contract.method import Method
 from ..contract.run import Run
 from ..contract.training_data import TrainingData
 from ..devices.meta import META, AsOnCuda, PeakMemory
 from ..devices.precision import Precision
+from ..toolkit.training import Training
 
 
 def step_bytes(method: Method, data: TrainingData, ways: int, precision: Precision) -> dict[str, int]:
@@ -21,10 +27,29 @@ def step_bytes(method: Method, data: TrainingData, ways: int, precision: Precisi
                 training = next(trainings, None)
             if training is None:
                 return peaks
-            for group in training.optimizer.param_groups:
-                # Fused optimisers refuse the meta device. These kernels need a little more memory.
-                group.update(fused=False, foreach=True)
-            # The optimiser has no state before the second step.
-            training.step(0)
-            training.step(1)
+            _give_optimizer_its_state(training)
+            _with_two_micro_batches(training).step(0)
         peaks[training.name] = memory.peak
+
+
+def _give_optimizer_its_state(training: Training) -> None:
+    for group in training.optimizer.param_groups:
+        # Fused optimisers refuse the meta device. These kernels need a little more memory.
+        group.update(fused=False, foreach=True)
+    for parameter in training.parameters():
+        parameter.grad = torch.empty_like(parameter)
+    training.optimizer.step()
+
+
+def _with_two_micro_batches(training: Training) -> Training:
+    """The second has the first one's gradients beside it. More would only take longer."""
+    micro_batch = training.schedule.micro_batch
+    if micro_batch is None:
+        return training
+
+    def batch(step: int) -> tuple[Tensor, ...]:
+        whole = training.batch(step)
+        tensors = (whole,) if isinstance(whole, Tensor) else whole
+        return tuple(tensor[: 2 * micro_batch] for tensor in tensors)
+
+    return replace(training, batch=batch)

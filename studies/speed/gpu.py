@@ -29,7 +29,7 @@ SECONDS_A_TRAINING = 8.0
 
 COMPARED = [
     *(fit for fit in PAPER_FITS if fit.method != "dress"),
-    *(TrialFit("dress", CELEBA, {"encoder": encoder}) for encoder in ("fdae", "lsd", "parts")),
+    *(TrialFit("dress", CELEBA, {"encoder": encoder}) for encoder in ("fdae", "lsd")),
 ]
 RESUMED = [TrialFit("ptft", CELEBA), TrialFit("random-partitions", CELEBA)]
 

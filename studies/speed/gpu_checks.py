@@ -89,7 +89,8 @@ def check_gradient(fit: TrialFit, budget: str, device: torch.device) -> str:
 
 def check_graph(budget: str, device: torch.device) -> str:
     """The meta-step is captured, and its replay on new inputs gives what a plain call does."""
-    options = find_method("random-partitions").options(budget)
+    # One inner step captures every kind of operation, and does not magnify rounding as five do.
+    options = find_method("random-partitions").options(budget, {"inner_steps": 1})
     learner = Learner(options, WAYS)
     graphed = Graphed(learner.meta_gradient)
     for _ in range(2):
