@@ -101,12 +101,12 @@ def pretrain(run: Run, data: TrainingData, *settings: Any) -> Tensor:
     return flat.detach()
 
 
-def logistic_scores(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+def logistic_probabilities(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
     """Multinomial logistic regression (L2, C = 1) of each episode's features, [E, S, D] and [E, Q, D]."""
     from sklearn.linear_model import LogisticRegression
 
     # With two classes scikit-learn fits the difference of the two weight vectors, whose penalty is half.
-    model = LogisticRegression(C=2 if labels.max() == 1 else 1, max_iter=1000)
+    model = LogisticRegression(C=2 if labels.max() == 1 else 1, max_iter=1000, random_state=0)
     episodes = zip(support.cpu().double(), labels.cpu(), query.cpu().double(), strict=True)
     scores = []
     for support_features, classes, query_features in episodes:
@@ -120,7 +120,7 @@ def transfer_scores(network: Network, flat: Tensor, support: Tensor, labels: Ten
     """Batch norm takes the statistics of the support, and then of the queries, as it does in MAML."""
     support_features = torch.stack([network.features(flat, episode) for episode in support])
     query_features = torch.stack([network.features(flat, episode) for episode in query])
-    return logistic_scores(support_features, labels, query_features)
+    return logistic_probabilities(support_features, labels, query_features)
 
 
 class Usl(Method):

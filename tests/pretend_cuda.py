@@ -190,9 +190,7 @@ class Interface(TorchFunctionMode):
             to_gpu = names_gpu(kwargs["device"])
             if to_gpu:
                 kwargs["device"] = "cpu"
-            if args and isinstance(args[0], Tensor) and not to_gpu and first_on_gpu:
-                return self.transfer(function(*args, **kwargs), to_gpu)
-            if args and isinstance(args[0], Tensor) and to_gpu and not first_on_gpu:
+            if args and isinstance(args[0], Tensor) and to_gpu != first_on_gpu:
                 return self.transfer(function(*args, **kwargs), to_gpu)
         if function in FROM_HOST_VALUES:
             return self.transfer(function(*args, **kwargs), to_gpu)
@@ -247,6 +245,18 @@ class CpuAutocast(torch.autocast):
         super().__init__("cpu", *args, **kwargs)
 
 
+def _grouping_by_device(group):
+    """Optimisers and the clipping of gradients ask C++ for devices, and it sees only the CPU."""
+
+    def regrouped(*args):
+        return {
+            (GPU if on_gpu(lists[0][0]) else device, dtype): (lists, indices)
+            for (device, dtype), (lists, indices) in group(*args).items()
+        }
+
+    return mock.patch.object(torch._C, "_group_tensors_by_device_and_dtype", regrouped)
+
+
 @contextlib.contextmanager
 def pretend_cuda(bfloat16=True, free_bytes=14 * 2**30):
     """In this block torch has one GPU, which is yielded."""
@@ -286,6 +296,7 @@ def pretend_cuda(bfloat16=True, free_bytes=14 * 2**30):
     with (
         mock.patch.multiple(torch.cuda, **replacements),
         mock.patch.object(torch, "autocast", CpuAutocast),
+        _grouping_by_device(torch._C._group_tensors_by_device_and_dtype),
         torch.backends.cudnn.flags(enabled=True),  # a fit sets them
         Interface(gpu),
         Kernels(gpu),

@@ -19,6 +19,9 @@ def step_bytes(method: Method, data: TrainingData, ways: int, precision: Precisi
     `data` is on the meta device, and `precision` is that of the GPU's `mixed_precision`. The CUDA context
     and cuDNN's workspaces are not counted.
     """
+    # The first optimiser imports this, and in torch 2.6 that import fails on the meta device.
+    import torch._dynamo  # noqa: F401
+
     peaks: dict[str, int] = {}
     trainings = iter(method.trainings(data, Run(device=META, ways=ways)))
     while True:

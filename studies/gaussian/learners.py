@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewdiv.baselines.usl import logistic_scores
+from fewdiv.baselines.usl import logistic_probabilities
 from fewdiv.progress import track
 
 from .classes import CLASSES, EXAMPLES, WAYS, GaussianClasses, GaussianEpisodes
@@ -132,5 +132,5 @@ def usl_scores(network: nn.Module, episodes: GaussianEpisodes) -> Tensor:
         support_features = _features(parameters, support)
         query_features = _features(parameters, query)
         support_labels = episodes.support_labels.expand(len(support), -1)
-        scores.append(logistic_scores(support_features, support_labels, query_features))
+        scores.append(logistic_probabilities(support_features, support_labels, query_features))
     return torch.cat(scores)

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from toy import make_toy
 
 import fewdiv
-from fewdiv.baselines.usl import UnionClassifier, logistic_scores
+from fewdiv.baselines.usl import UnionClassifier, logistic_probabilities
 from fewdiv.toolkit.maml import reference
 
 
@@ -39,7 +39,7 @@ def test_the_head_is_multinomial_with_unit_penalty(ways):
         )
 
     expected = logits(minimize(loss, np.zeros(5 * ways)).x, query).softmax(-1)
-    found = logistic_scores(support[None], labels[None], query[None])[0]
+    found = logistic_probabilities(support[None], labels[None], query[None])[0]
     torch.testing.assert_close(found, expected, rtol=0, atol=2e-3)
 
 
