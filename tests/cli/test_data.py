@@ -65,7 +65,7 @@ def test_removing_a_linked_store_spares_the_original(room):
         ("get shapes", "Did you mean 'shapes3d'"),
         ("remove celeba", "nothing to remove"),
         ("remove ..", "Unknown data set"),
-        ("add mine --test-factors a", "either --images and --labels, or --dataset"),
+        ("add mine --test-factors a", "either --images or --dataset"),
         ("add mine --test-factors a --bins 5", "such as age=5"),
     ],
 )
