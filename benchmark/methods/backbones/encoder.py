@@ -16,8 +16,10 @@ from .network import Layer
 NETWORKS = {"hf": TransformersNetwork, "timm": TimmNetwork}
 # Where the layers of `choose` lie, in twelfths of the network's depth.
 CHOSEN_DEPTHS = (1, 3, 6, 9, 12)
-# Every layer's output is kept until a pass ends, and larger passes gain a CPU nothing.
-PIXELS_AT_ONCE = {"cpu": 16 * 112**2, "cuda": 128 * 224**2}
+PIXELS_AT_ONCE = {"cpu": 64 * 112**2, "cuda": 128 * 224**2}
+# A convolutional network's early maps are large, and on a CPU it is fastest with fewer of them.
+CONVOLVED_PIXELS_ON_CPU = 16 * 112**2
+LARGEST_STEM = 4  # ConvNeXt's patches; a transformer's are larger
 
 
 class Encoder:
@@ -61,8 +63,10 @@ class Encoder:
 
     def _outputs(self, images: Tensor) -> Iterator[tuple[Tensor, list[Layer]]]:
         side = self.image_size or self.network.preprocessing.native_size
-        at_once = max(1, PIXELS_AT_ONCE[images.device.type] // side**2)
-        for some in images.split(at_once):
+        pixels = PIXELS_AT_ONCE[images.device.type]
+        if images.device.type == "cpu" and self.network.patch_size <= LARGEST_STEM:
+            pixels = CONVOLVED_PIXELS_ON_CPU
+        for some in images.split(max(1, pixels // side**2)):
             features, layers = self._forward(some)
             if self.layer is not None:
                 features = layers[self.layer - 1].groups()[:, 0]
