@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from ..errors import InputError
+from ..progress import note
 from .table import LabelTable
 
 # What tools write for a missing value. Among numbers they can mean nothing else.
@@ -41,9 +42,14 @@ def numbers_in(table: LabelTable, column: str, required: bool) -> np.ndarray | N
     decimal_sign = min(words, key=lambda sign: len(words[sign]))
 
     if words[decimal_sign]:
+        word_count = len(words[decimal_sign])
+        row = cells.index(words[decimal_sign][0])
         # A stray word among many numbers is a slip, and would turn each of them into a level of its own.
-        if required or len(distinct) > _FEW_VALUES * len(words[decimal_sign]):
-            raise _stray_word(table, column, cells.index(words[decimal_sign][0]))
+        if required or len(distinct) > _FEW_VALUES * word_count:
+            raise _stray_word(table, column, row)
+        if len(distinct) > 2 * word_count:
+            word = table.columns[column][row]
+            note(f"The numbers in '{column}' are read as text, since {table.places[row]} has {word!r}.")
         return None
     if "none" in cells and not required and len(distinct) <= _FEW_VALUES:  # none, 1 and 2 are levels
         return None
@@ -70,7 +76,7 @@ def _settle_decimal_sign(table: LabelTable, column: str, cells: list[str], disti
     """The decimal sign of a column in which each sign is followed by three digits, as in 1,234."""
     marked = [cell for cell in distinct if "." in cell or "," in cell]
     signs = set("".join(marked)) & {".", ","}
-    usual_sign = "," if table.semicolons else "."
+    usual_sign = "," if table.decimal_commas else "."
     if signs == {usual_sign}:
         return usual_sign
     if signs == {"."} and marked == distinct:

@@ -81,12 +81,18 @@ def _refuse_stray_split(table: LabelTable, column: str) -> None:
 def rows_outside_withheld_splits(table: LabelTable, column: str, tested: Sequence[str]) -> list[int]:
     """All rows but those of a test split whose labels are withheld, and of a val split that is no better."""
     words = [cell.lower() for cell in table.columns[column]]
+    training_rows = [row for row, word in enumerate(words) if word in _TRAIN]
     left_out: set[str] = set()
     for name, split_words in (("test", _TEST), ("val", _VAL)):
         rows = [row for row, word in enumerate(words) if word in split_words]
         if not rows:
             continue
-        withheld = [each for each in tested if _is_withheld(table.columns[each], rows)]
+        withheld = [
+            each
+            for each in tested
+            if _is_unlabelled(table.columns[each], rows)
+            and not _is_unlabelled(table.columns[each], training_rows)
+        ]
         if len(tested) - len(withheld) >= min(len(tested), 2):  # enough for a task
             if left_out:
                 note("The val split is tested in its place.")
@@ -101,7 +107,7 @@ def rows_outside_withheld_splits(table: LabelTable, column: str, tested: Sequenc
     return [row for row, word in enumerate(words) if word not in left_out]
 
 
-def _is_withheld(cells: list[str], rows: list[int]) -> bool:
+def _is_unlabelled(cells: list[str], rows: list[int]) -> bool:
     """Whether these rows hold nothing, or one placeholder such as -1."""
     values = {cells[row].lower() for row in rows} - {""}
     return len(values) <= 1 and values <= _WITHHELD

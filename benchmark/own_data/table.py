@@ -42,7 +42,7 @@ class LabelTable:
     source: str
     columns: dict[str, list[str]]  # by `column_key`
     places: Sequence[str]  # what messages call each row, such as "line 7 of labels.csv"
-    semicolons: bool = False  # between the cells: a sign that commas in numbers are decimal
+    decimal_commas: bool = False  # whether the file shows signs of them, such as semicolons between cells
     class_columns: frozenset[str] = frozenset()  # they name classes, even where a name looks like a number
     optional_columns: frozenset[str] = frozenset()  # they are used only if the user names them
 
@@ -86,7 +86,7 @@ def concatenate(tables: Sequence[LabelTable], source: str) -> LabelTable:
             )
     columns = {name: [cell for table in tables for cell in table.columns[name]] for name in first.columns}
     places = [place for table in tables for place in table.places]
-    return LabelTable(source, columns, places, first.semicolons)
+    return LabelTable(source, columns, places, first.decimal_commas)
 
 
 def table_of(columns: Any, source: str) -> LabelTable:

@@ -18,7 +18,7 @@ _CHARACTERS_SAMPLED = 100_000  # under the csv module's limit for one cell
 def read_delimited(text: str, source: str, expected: Sequence[str]) -> LabelTable:
     """The table in `text`, whose header probably holds the names `expected`."""
     lines = split_lines(text)
-    # Title rows and decimal commas mislead csv.Sniffer, so the best header picks the delimiter.
+    # Title rows, comments and commas in cells mislead csv.Sniffer, so the best header picks the delimiter.
     sample = "\n".join(lines[:_LINES_SAMPLED])[:_CHARACTERS_SAMPLED]
     headers = {each: find_header(_grid_rows(sample, each), expected) for each in _DELIMITERS}
     delimiter = max(headers, key=lambda each: header_rank(headers[each], expected))
@@ -31,7 +31,7 @@ def read_delimited(text: str, source: str, expected: Sequence[str]) -> LabelTabl
             f"{source} is not a table ({error}). Look for a quote that is never closed."
         ) from None
     _refuse_uneven_rows(rows, header, delimiter, source)
-    return replace(grid_table(header, rows, source, "line"), semicolons=delimiter == ";")
+    return replace(grid_table(header, rows, source, "line"), decimal_commas=delimiter == ";")
 
 
 def _grid_rows(

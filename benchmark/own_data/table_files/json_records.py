@@ -48,7 +48,11 @@ def _documents(text: str, source: str) -> list[Any]:
         try:
             document, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
-            raise InputError(f"{source} is not JSON: {error}. Correct it there.") from None
+            found = text[error.pos : error.pos + 20].partition("\n")[0]
+            raise InputError(
+                f"{source} is not JSON at line {error.lineno:,}, column {error.colno:,}, which has {found!r} "
+                f"({error.msg}). Is the file cut off, or is there a comment or a last comma?"
+            ) from None
         except RecursionError:
             raise InputError(f"{source} is nested too deeply. Give one flat record an image.") from None
         documents.append(document)

@@ -48,9 +48,10 @@ def _text(content: bytes, source: str, asked: str | None) -> str:
     if asked and _codec(used) != _codec(asked):
         raise InputError(f"{source} is not {asked} text. Give another --encoding, or save it as UTF-8.")
     if "\0" in text.strip("\0"):
+        line = text.partition("\0")[0].count("\n") + 1
         raise InputError(
-            f"{source} is a binary file, or text that needs --encoding (such as utf-16-le). Label tables "
-            f"are {FORMATS}."
+            f"Line {line:,} of {source} holds a NUL character. Delete it, unless the file needs --encoding "
+            f"(such as utf-16-le) or is no label table, which are {FORMATS}."
         )
     if not asked and used != "utf-8":
         note(

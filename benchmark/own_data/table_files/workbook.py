@@ -1,8 +1,10 @@
 """Excel workbooks."""
 
 import io
+import re
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, time
 from typing import Any
 
@@ -10,6 +12,8 @@ from ...errors import InputError
 from ...progress import note
 from ..table import LabelTable, clean
 from .grid import GridRow, find_header, grid_table, header_rank, header_width, label_rows
+
+_DECIMAL_COMMA = re.compile(r"-?[0-9.]+,[0-9]{1,2}")
 
 
 def read_workbook(content: bytes, source: str, expected: Sequence[str]) -> LabelTable:
@@ -37,7 +41,9 @@ def read_workbook(content: bytes, source: str, expected: Sequence[str]) -> Label
                 f"Row {row.number:,} of {source} has a cell to the right of its header, which is row "
                 f"{header.number}. Give that column a name, or empty it."
             )
-    return grid_table(header, rows, source, "row")
+    # Real numbers come with points. Numbers typed as text may not, and then 1.200 is ambiguous.
+    decimal_commas = any(_DECIMAL_COMMA.fullmatch(cell) for row in rows for cell in row.cells)
+    return replace(grid_table(header, rows, source, "row"), decimal_commas=decimal_commas)
 
 
 def _open(content: bytes, source: str, values: bool) -> Any:

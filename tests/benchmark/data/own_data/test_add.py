@@ -223,6 +223,10 @@ STRAY_SPLIT = FRAME.assign(split=["train"] * 179 + ["trian"] + ["test"] * 60)
         ({"labels": STRAY_SPLIT, "split_by": None}, "'split' names splits, but row 179 .* 'trian'"),
         ({"labels": STRAY_SPLIT, "split_by": "split"}, "'split' names splits, but row 179 .* 'trian'"),
         ({"labels": FRAME.assign(person=np.where(FRAME.person, "train", "unseen"))}, "has 'unseen'"),
+        (
+            {"labels": FRAME.assign(split=["train", "test"] * 120, eyes=None), "split_by": None},
+            "'eyes' needs two",
+        ),
         ({"labels": FRAME.to_dict()}, "'file' must be a sequence"),
         ({"images": dict(zip(FRAME.file, IMAGES, strict=True))}, "not dict"),
         ({"images": [[[1, 2], [3]]] * 240}, "Image 0 is not an array"),

@@ -87,7 +87,7 @@ def test_tables_as_people_save_them(tmp_path, content):
         (b"PAR1 and no more", "cut off or damaged"),
         ("<html>Sign in</html>", "web page"),
         (CLEAN.encode("utf-16-le"), "needs --encoding"),
-        ('{"file": "a.png", "pose": "up"}\n{"file": "b.png", "po', "not JSON: .* line 2"),
+        ('{"file": "a.png", "pose": "up"}\n{"file": "b.png", "po', "not JSON at line 2"),
         ('[{"file": "a.png", "pose": "up", "pose": "down"}]', "the key 'pose' twice"),
         ('[["a.png", "up"]]', "no labels in record 1"),
         (saved(workbook(["file", "pose"], ["a.png", "=1+1"])), "Cell B2 .* never computed"),
@@ -159,7 +159,9 @@ def test_ambiguous_numbers(table, message):
 
 def test_likely_slips_are_pointed_out(capsys):
     assert len(levels(column("left", "left.", "NA"), "x")[0]) == 3
+    assert len(levels(column("1", "2", "about 2"), "x")[0]) == 3
     notes = capsys.readouterr().err
+    assert "read as text, since line 4 of labels.csv has 'about 2'" in notes
     assert "'left' and 'left.' are two levels" in notes
     assert "'na' is a level like any other" in notes
 
@@ -220,6 +222,13 @@ def test_labels_by_file_name_in_json(tmp_path):
     table = read(tmp_path, '{"a.png": {"pose": 1.10, "face": {"tags": ["x"]}}, "b.png": {"pose": null}}')
     assert list(table.columns.values()) == [["a.png", "b.png"], ["1.10", ""], ['["x"]', ""]]
     assert read(tmp_path, '{"a.png": "up", "b.png": "down"}').columns["label"] == ["up", "down"]
+
+
+def test_numbers_typed_as_text_in_a_workbook(tmp_path):
+    table = read(tmp_path, saved(workbook(["pose", "count"], ["0,25", "1.200"], ["1,5", "3"])))
+    assert levels(table, "pose")[0] == ("0.25", "1.5")
+    with pytest.raises(InputError, match="thousands"):
+        levels(table, "count")
 
 
 def test_merged_cells_and_other_sheets_of_a_workbook(tmp_path, capsys):
