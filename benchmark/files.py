@@ -94,14 +94,15 @@ def safe_name(text: str, punctuation: str = "-") -> str:
 def file_digests(values: Iterable[object]) -> list[str]:
     """Hashes of the files at or under each `Path` among `values`, for cache keys."""
     roots = [value for value in values if isinstance(value, Path)]
-    digests = []
-    for path in (path for root in roots for path in visible_files(root)):
-        with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return digests
+    return [file_sha256(path) for root in roots for path in files_under(root)]
 
 
-def visible_files(root: Path) -> list[Path]:
+def file_sha256(path: Path | str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_under(root: Path) -> list[Path]:
     """The file `root`, or those at any depth under it that are not hidden."""
     files = [path for path in (root, *sorted(root.rglob("*"))) if path.is_file()]
     return [path for path in files if not any(part.startswith(".") for part in path.relative_to(root).parts)]

@@ -18,7 +18,9 @@ ROWS = (
     ("dress", "quick", "no labels"),
     ("fsda", "quick", "no training"),
     ("pixel-ridge", "quick", "no training"),
-    ("dino-ridge", "quick", "external weights"),
+    ("dinov2", "quick", "external weights"),
+    ("dinov2-choose", "quick", "external weights"),
+    ("resnet-50-choose", "quick", "external weights"),
     ("usl", "quick", "labels"),
     ("supervised-oracle", "quick", "labels"),
 )

@@ -1,9 +1,9 @@
 """Whether a reviewer could rerun a submission's results: every file that they read must be obtainable."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fewdiv.files import file_sha256
 from fewdiv.methods.submission import MANIFEST, Submission, read_submission, submission_folders
 from fewdiv.results.result import Result
 
@@ -16,7 +16,7 @@ def unreviewable(submission: Submission, results: Sequence[Result]) -> Iterator[
     published = {checkpoint.sha256 for each in submissions for checkpoint in each.checkpoints}
     obtainable = set(published)
     if any(_files_read(result) for result in results):
-        obtainable |= {_sha256(path) for each in submissions for path in _own_files(each.folder)}
+        obtainable |= {file_sha256(path) for each in submissions for path in _own_files(each.folder)}
     for result in results:
         if problem := _problem(result, published, obtainable):
             yield f"{result.path}: {problem}"
@@ -52,11 +52,6 @@ def _files_read(result: Result) -> dict[str, str]:
         for name, value in result.inputs.items()
         if not name.startswith("hf:") and not name.endswith("/") and value != "absent"
     }
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _own_files(folder: Path) -> Iterator[Path]:

@@ -60,7 +60,7 @@ _CLASS_BOOKKEEPING = {
 
 
 class CodeHash:
-    """`hexdigest` is the hash, and `files` has the source file of every function reached."""
+    """`hexdigest` is the hash. The other attributes say what was met on the way."""
 
     def __init__(self, root: Any, *values: Any) -> None:
         self._sha = hashlib.sha256()
@@ -68,7 +68,9 @@ class CodeHash:
         # An installed method's own package counts as its code, not as a library.
         root_package, _, _ = (getattr(root, "__module__", None) or "").partition(".")
         self._packages = {"fewdiv", "__main__", "", root_package}
-        self.files: dict[str, str] = {}  # each with its module's name
+        self.files: dict[str, str] = {}  # the source files, each with its module's name
+        self.modules: list[torch.nn.Module] = []
+        self.memoised: list[Any] = []  # the user's functions under `functools.cache`
         self.is_incomplete = False  # it met a library's object that it could not see into
         self._add([root, *values])
         self.hexdigest = self._sha.hexdigest()
@@ -90,6 +92,9 @@ class CodeHash:
                 return False
             file = spec.origin
         return not is_library_file(file or "")
+
+    def _is_users(self, module_name: str | None) -> bool:
+        return self._is_followed(module_name) and is_users_module(module_name)
 
     def _add(self, value: Any) -> None:
         if isinstance(value, _PLAIN):
@@ -139,6 +144,8 @@ class CodeHash:
         elif isinstance(value, enum.Enum):
             self._add((type(value), value.name, value.value))
         elif hasattr(value, "__wrapped__") and not self._is_followed(type(value).__module__):
+            if hasattr(value, "cache_clear") and self._is_users(value.__module__):
+                self.memoised.append(value)
             self._add(value.__wrapped__)
         else:
             self._add(type(value))
@@ -154,7 +161,11 @@ class CodeHash:
             # Less the lines' places, and the numbers that TorchScript gives to what it compiles again.
             graph = str(getattr(value, "inlined_graph", ""))
             return re.sub(r"___torch_mangle_\d+\.| # .*", "", graph), weights
+        if isinstance(value, torch.ScriptObject):  # such as a quantised layer's packed weights
+            self.is_incomplete = True
+            return None
         if isinstance(value, torch.nn.Module):
+            self.modules.append(value)
             own = {name: each for name, each in vars(value).items() if name not in _MODULE_BOOKKEEPING}
             hooks = [*value._forward_pre_hooks.values(), *value._forward_hooks.values()]
             return own, value._modules, value._parameters, value._buffers, hooks
@@ -247,6 +258,8 @@ class CodeHash:
         if module in visited or not self._is_followed(module.__name__):
             return
         visited.add(module)
+        if is_users_module(module.__name__) and (file := vars(module).get("__file__")):
+            self.files[file] = module.__name__
         if "getattr" in names and is_users_module(module.__name__):
             self._add(tuple(_definitions(vars(module))))
         for name in names:

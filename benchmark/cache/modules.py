@@ -4,32 +4,68 @@ import dataclasses
 import io
 import pickle
 import pkgutil
-from typing import Any
+import sys
+from typing import Any, NamedTuple
 
 import torch
+
+from .code_hash import LOADED_PACKAGE, CodeHash, is_users_module
+from .libraries import is_library_file
 
 _FUNCTION_HOMES = ("torch.nn.functional", "torch._C._nn")
 
 
-def module_to_bytes(module: torch.nn.Module) -> bytes | None:
-    """None if it holds anything that `module_from_bytes` would refuse, such as a lambda."""
+class PackedModule(NamedTuple):
+    content: bytes
+    classes: dict[str, str]  # the hash of each of the user's classes in it, by its full name
+
+
+def pack_module(module: torch.nn.Module) -> PackedModule | None:
+    """None if it holds anything that `unpack_module` would refuse, such as a lambda."""
     try:
         torch.save(module, buffer := io.BytesIO())
     except (AttributeError, RuntimeError, TypeError, pickle.PicklingError):
         return None
     content = buffer.getvalue()
-    return None if module_from_bytes(content) is None else content
+    found = {name: pkgutil.resolve_name(name) for name in _names_in(content)}
+    packed = PackedModule(
+        content, {name: CodeHash(cls).hexdigest for name, cls in found.items() if _is_users(cls)}
+    )
+    return None if unpack_module(packed) is None else packed
 
 
-def module_from_bytes(content: bytes) -> torch.nn.Module | None:
-    """On the CPU. None if one of its classes is not allowed, or is no longer where it was."""
+def unpack_module(packed: PackedModule) -> torch.nn.Module | None:
+    """On the CPU. None if one of its classes is not allowed, is gone, or has changed."""
     try:
-        names = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
-        allowed = [(found, name) for name in names if _is_allowed(found := pkgutil.resolve_name(name))]
-        with torch.serialization.safe_globals(list(allowed)):
-            return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+        found = [(_find(name, packed.classes.get(name)), name) for name in _names_in(packed.content)]
+        with torch.serialization.safe_globals([(cls, name) for cls, name in found if _is_allowed(cls)]):
+            return torch.load(io.BytesIO(packed.content), map_location="cpu", weights_only=True)
     except (AttributeError, ImportError, ValueError, pickle.UnpicklingError):
         return None
+
+
+def _names_in(content: bytes) -> list[str]:
+    return torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
+
+
+def _find(name: str, code_sha256: str | None) -> Any:
+    """A user's class goes by its code, since a copy of a method's file has its keys but another name."""
+    if code_sha256 is None:
+        return pkgutil.resolve_name(name)
+    if name.startswith(LOADED_PACKAGE):
+        _, _, class_name = name.rpartition(".")
+        loaded = [module for key, module in list(sys.modules.items()) if key.startswith(LOADED_PACKAGE)]
+        candidates = [getattr(module, class_name) for module in loaded if hasattr(module, class_name)]
+    else:
+        candidates = [pkgutil.resolve_name(name)]
+    return next((cls for cls in candidates if CodeHash(cls).hexdigest == code_sha256), None)
+
+
+def _is_users(found: Any) -> bool:
+    module = sys.modules.get(getattr(found, "__module__", ""))
+    if not isinstance(found, type) or module is None or module.__name__ in sys.stdlib_module_names:
+        return False
+    return is_users_module(module.__name__) and not is_library_file(vars(module).get("__file__") or "")
 
 
 def _is_allowed(found: Any) -> bool:

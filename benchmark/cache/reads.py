@@ -19,6 +19,7 @@ from typing import Any
 import safetensors
 import wrapt
 
+from ..files import file_sha256
 from .libraries import is_library_file
 
 # By path as it was opened, the digest of what was there. A folder's listing ends in "/".
@@ -41,11 +42,17 @@ _BOOKKEEPING = (
         "traceback",
         "logging",
     ),
-    *("netrc", "filelock", "huggingface_hub.file_download", "huggingface_hub._snapshot_download"),
+    *(
+        "linecache",
+        "netrc",
+        "filelock",
+        "huggingface_hub.file_download",
+        "huggingface_hub._snapshot_download",
+    ),
     *("huggingface_hub.utils._auth", "torch._dynamo", "torch._inductor"),
     *("fewdiv.cache", "fewdiv.data", "fewdiv.files", "fewdiv.results", "fewdiv.tasks", "fewdiv.versioned"),
 )
-_SYSTEM_FOLDERS = ("/dev/", "/etc/", "/proc/", "/sys/", "/usr/lib/", "/usr/share/")
+_SYSTEM_FOLDERS = ("/etc/", "/proc/", "/sys/", "/usr/lib/", "/usr/share/")
 # Functions that take a path to native code: the module, the name, the path's position, and if it writes.
 _NATIVE_OPENERS = (
     ("safetensors.torch", "serialize_file", 1, True),
@@ -108,7 +115,7 @@ def path_digest(path: str) -> str:
             return hashlib.sha256(repr(names).encode()).hexdigest()
         status = os.stat(path)
         if status.st_size < _LARGE_FILE:  # two quick edits can share their times
-            return _file_digest(path)
+            return file_sha256(path)
         return _large_file_digest(
             os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
         )
@@ -118,14 +125,9 @@ def path_digest(path: str) -> str:
         _hashing.active = False
 
 
-def _file_digest(path: str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 @lru_cache(maxsize=1024)
 def _large_file_digest(path: str, *size_and_times: int) -> str:
-    return _file_digest(path)
+    return file_sha256(path)
 
 
 @cache

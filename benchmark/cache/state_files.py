@@ -16,7 +16,7 @@ import torch
 from ..errors import NewerFormat
 from ..files import replacing
 from ..progress import note
-from .modules import module_from_bytes, module_to_bytes
+from .modules import PackedModule, pack_module, unpack_module
 
 STATE_FORMAT = 2
 
@@ -28,7 +28,7 @@ class Unstorable(TypeError):
 
 
 class _ClassIsGone(Exception):
-    """A stored module's class cannot be imported, as when its folder has moved."""
+    """A stored module's class is gone, or has changed."""
 
 
 def save_state(path: Path, state: Any) -> None:
@@ -105,12 +105,12 @@ def _outline(value: Any, tensors: dict[str, torch.Tensor], where: str) -> Any:
         tensors[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         return {"tensor": name}
     if isinstance(value, torch.nn.Module):
-        content = module_to_bytes(value)
-        if content is None:
-            raise Unstorable(f"{where} is a module with a lambda, a local class or another object in it")
+        packed = pack_module(value)
+        if packed is None:
+            raise Unstorable(f"{where} is a module that holds a lambda, a nested class or a library's object")
         name = str(len(tensors))
-        tensors[name] = torch.frombuffer(bytearray(content), dtype=torch.uint8)
-        return {"module": name}
+        tensors[name] = torch.frombuffer(bytearray(packed.content), dtype=torch.uint8)
+        return {"module": [name, packed.classes]}
     if type(value) in (list, tuple, torch.Size):  # a named tuple would lose its names
         items = [_outline(item, tensors, f"{where}[{index}]") for index, item in enumerate(value)]
         return {"list" if isinstance(value, list) else "tuple": items}
@@ -132,7 +132,8 @@ def _restore(outline: Any, tensors: dict[str, torch.Tensor]) -> Any:
     if kind in ("tensor", "array"):
         return tensors[content] if kind == "tensor" else tensors[content].numpy()
     if kind == "module":
-        module = module_from_bytes(tensors[content].numpy().tobytes())
+        name, classes = content
+        module = unpack_module(PackedModule(tensors[name].numpy().tobytes(), classes))
         if module is None:
             raise _ClassIsGone
         return module

@@ -16,6 +16,7 @@ from ..cache.state_files import Unstorable, load_state, save_state
 from ..devices.choice import describe_device
 from ..files import file_digests, locked
 from ..home import fits_folder
+from ..progress import note
 from .checkpoints import resumable_loop
 
 P = ParamSpec("P")
@@ -130,7 +131,11 @@ class Run:
         )
         name = getattr(step, "__name__", "stage")
         stem = stage_key(code.hexdigest, seed, imported, resumable_loop)
-        record = cached(child, name, stem, lambda: step(child, *args, **kwargs))
+        try:
+            record = cached(child, name, stem, lambda: step(child, *args, **kwargs))
+        except Unstorable as error:
+            note(f"The stage {name} is not cached: {error}. Return a network as its state_dict() to keep it.")
+            record = error.record
         self._billed |= record.bill
         self._correction -= time.monotonic() - started
         return record.value

@@ -16,7 +16,7 @@ from ..contract.faults import blaming
 from ..contract.method import Method
 from ..errors import InputError, unknown
 from .backbones import backbone_class, is_backbone_address
-from .loaded import import_file
+from .loaded import import_file, loaded_files
 from .partition_method import AdaptingMethod, PartitionMethod
 from .source import MethodSource
 from .submission import MANIFEST, Submission, read_submission, submission_folders
@@ -43,9 +43,12 @@ def find_method(method: "str | Path | type[Method] | MethodSource") -> MethodSou
 
 
 def reloaded(source: MethodSource) -> MethodSource:
-    """A method from a file, with fresh globals, as a worker process would have it."""
+    """The method as a worker process would have it: with fresh globals, if it is from a file."""
     if source.address and source.cls.__module__.startswith(LOADED_PACKAGE):
         return find_method(source.address)
+    # A loader that remembers its file would not open it again, and the read would go unrecorded.
+    for function in source.code.memoised:
+        function.cache_clear()
     return source
 
 
@@ -101,13 +104,17 @@ def _from_module(where: str, name: str) -> MethodSource:
         if where.endswith(".py"):
             with recording() as reads:
                 module = import_file(Path(where))
+            files = loaded_files()
         else:
-            module, reads = importlib.import_module(where), {}
+            module = importlib.import_module(where)
+            files, reads = {}, {}
     if not hasattr(module, name):
         methods = [key for key, value in vars(module).items() if _is_method(value)]
         raise unknown(f"class in {where}", name, methods)
     cls = _checked(getattr(module, name), name)
-    return MethodSource(name, cls, f"{where}:{name}", read_on_import=reads, set_on_import=changes)
+    return MethodSource(
+        name, cls, f"{where}:{name}", imported_files=files, read_on_import=reads, set_on_import=changes
+    )
 
 
 def _is_method(value: object) -> bool:

@@ -27,6 +27,7 @@ class MethodSource:
     submission: Submission | None = None
     # A submission's own options, which replace the class's.
     fixed_options: Mapping[str, Any] = field(default_factory=dict)
+    imported_files: Mapping[str, str] = field(default_factory=dict)  # each with its module's name
     read_on_import: Reads = field(default_factory=dict)
     set_on_import: ProcessState = field(default_factory=dict)
     # An object from the user's own program, which has no code for anyone to run again.
@@ -42,6 +43,11 @@ class MethodSource:
     def code_sha256(self) -> str:
         """Of the class and the submission's options."""
         return CodeHash(None, self.code.hexdigest, sorted(self.fixed_options.items())).hexdigest
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The source files behind `code`, also those that hold only constants."""
+        return {**self.imported_files, **self.code.files}
 
     @property
     def revision(self) -> int:

@@ -21,7 +21,7 @@ from ..contract.training_data import TrainingData, training_data
 from ..data.labels import Split
 from ..data.store import Store
 from ..devices.choice import prepare
-from ..files import visible_files
+from ..files import files_under
 from ..home import fits_folder
 from ..methods.source import MethodSource
 from ..progress import note
@@ -113,7 +113,14 @@ class Setup:
             with recording() as read_to_load:
                 method = _restored(self._build(), name, record.value)
         seed = self.seed if self._drew_in_init else None
-        return Fit(method, record, stage_key(self._recipe, record.value, seed, list(read_to_load.values())))
+        # Also the files that `fit` read, whose content a method may hold on to outside its state.
+        files = [*self.reads.values(), *read_to_load.values()]
+        return Fit(method, record, stage_key(self._recipe, record.value, seed, files))
+
+    @property
+    def modules(self) -> list[torch.nn.Module]:
+        """Those that the fitted method keeps, or that its code reaches."""
+        return [*(module for _, module in _method_modules(self.fit.method)), *self.source.code.modules]
 
     def as_in_fit(self, doing: str, action: Callable[[Any, TrainingData, Run], T]) -> T:
         """`action(method, data, run)` with the random state and the stages that `fit` would have."""
@@ -140,7 +147,7 @@ class Setup:
 def option_files(options: Any) -> Reads:
     """The files at or under each option that is a `Path`, whichever process or library opens them."""
     roots = [value for value in vars(options).values() if isinstance(value, Path)]
-    return {str(path): path_digest(str(path)) for root in roots for path in visible_files(root)}
+    return {str(path): path_digest(str(path)) for root in roots for path in files_under(root)}
 
 
 def _fit_and_describe(method: Method, name: str, data: TrainingData, run: Run) -> dict[str, Any]:

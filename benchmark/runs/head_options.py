@@ -4,6 +4,7 @@ Options such as `penalty` are left out of the stems of fits and features. Readin
 a file, so only work that did read it is done again when it changes.
 """
 
+import copyreg
 from functools import cache
 from typing import Any
 
@@ -71,6 +72,6 @@ def _watched_class(options_class: Any) -> type:
 
         def __reduce_ex__(self, protocol: Any) -> Any:
             """Copies and pickles are of the original class, and count as reading everything."""
-            return object.__new__, (options_class,), dict(vars(self))
+            return copyreg.__newobj__, (options_class,), dict(vars(self))  # type: ignore[attr-defined]
 
     return Watched

@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ..cache.process_state import isolated
 from ..contract.options import option_names, plain_options
 from ..data.catalog import catalog, how_to_get, is_available, open_store
 from ..errors import InputError, MissingData, RunError, unknown
-from ..methods.registry import find_method
+from ..methods.registry import find_method, reloaded
 from ..methods.source import MethodSource
+from ..methods.submission import MANIFEST
 from ..progress import note
 from ..results.result import MAX_PREDICTIONS
 from ..tasks.episodes import suite_episodes
@@ -52,7 +54,9 @@ def make_plan(method: Any, suite: str | Suite | Iterable[str | Suite], **given: 
     names = {name for each in suites for name in each.needs(settings.split)}
     data = {name: data_version(open_store(name)) for name in names}
     for name, source in plan.sources.items():
-        plan.jobs += _jobs(source, overrides[name], suites, settings, data)
+        # Only the folder that was loaded last can import its neighbours.
+        loaded = reloaded(source) if len(plan.sources) > 1 else source
+        plan.jobs += _jobs(loaded, overrides[name], suites, settings, data)
     return plan
 
 
@@ -95,12 +99,28 @@ def _find_methods(method: Any) -> dict[str, MethodSource]:
     for each in parse_names(method):
         source = find_method(each)
         source.code_sha256  # noqa: B018 (taken now, while its neighbouring files are the ones loaded)
+        _warn_of_mistaken_name(each, source)
         first = sources.setdefault(source.name, source)
         if first.address != source.address or (source.address is None and first.cls is not source.cls):
             raise InputError(f"Two different methods are called '{source.name}'. Rename one.")
     if not sources:
         raise InputError("No method was named. Try `--method dress`; `fewdiv list methods` shows them all.")
     return sources
+
+
+def _warn_of_mistaken_name(asked: Any, source: MethodSource) -> None:
+    if source.submission is None:
+        return
+    folder = source.submission.folder
+    if source.name != folder.resolve().name:
+        note(
+            f"Warning: {folder / MANIFEST} has the name '{source.name}', so its results go under that name. "
+            "If it is a copy, give it the name of its folder."
+        )
+    own = Path("submissions", source.name)
+    is_hidden = isinstance(asked, str) and asked == source.name and (own / MANIFEST).is_file()
+    if is_hidden and (own / MANIFEST).read_bytes() != (folder / MANIFEST).read_bytes():
+        note(f"Warning: '{source.name}' is the shipped method. For your own, write `--method {own}`.")
 
 
 def _share_out(settings: RunSettings, sources: dict[str, MethodSource]) -> dict[str, dict[str, Any]]:

@@ -55,7 +55,7 @@ def predict_episodes(setup: Setup, store: Store, split: Split, episodes: Episode
     with recording() as reads:
         note_reads(setup.prediction_reads)
         if isinstance(method, FeatureMethod) and type(method).predict is FeatureMethod.predict:
-            with embedding_mode(name):
+            with embedding_mode(name, setup.modules):
                 inputs, embedding_seconds = feature_lookup(setup, method, store, split, episodes, images)
             predict = method.classify
         read_to_embed = dict(reads)

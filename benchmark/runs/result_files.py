@@ -29,7 +29,7 @@ from .prediction import Predictions
 from .settings import RunSettings
 
 # Weights that a method reads and does not declare were trained where the benchmark could not see.
-_WEIGHTS = re.compile(r"\.(bin|ckpt|h5|onnx|pt|pth|pth\.tar|safetensors)$")
+_WEIGHTS = re.compile(r"\.(bin|ckpt|h5|joblib|npy|npz|onnx|pkl|pt|pth|pth\.tar|safetensors)$")
 
 
 class ResultFile:
@@ -39,6 +39,8 @@ class ResultFile:
         self.job, self.setup, self.suite, self.shots = job, setup, suite, shots
         self.store = job.open_store(suite.data_for(job.settings.split))
         self._partial = self.store.info.partial or setup.store.info.partial
+        # With the results, so that clearing the cache does not make finished runs run again.
+        self._reads_home = job.settings.out / ".index"
         row = job.code.code_sha256, job.code.revision, job.code.revision_sha256, setup.source.has_checkpoints
         tasks = suite.version, suite.test_factors, self.store.content_key
         shape = shots, job.settings.queries or suite.queries, job.settings.episode_count(suite)
@@ -46,7 +48,7 @@ class ResultFile:
 
     def stored_path(self) -> Path | None:
         """Of an earlier run, if every file that it read is unchanged."""
-        paths = (self._path(key) for key, _ in current_keys(self.setup.cache, self._stem, {}))
+        paths = (self._path(key) for key, _ in current_keys(self._reads_home, self._stem, {}))
         return next((path for path in paths if path.exists()), None)
 
     def reuse(self, episodes: Episodes) -> Path | None:
@@ -64,7 +66,7 @@ class ResultFile:
         return path
 
     def write(self, episodes: Episodes, predictions: Predictions) -> Path:
-        path = self._path(remember_reads(self.setup.cache, self._stem, self.setup.reads))
+        path = self._path(remember_reads(self._reads_home, self._stem, self.setup.reads))
         self._result(episodes, predictions).save(path)
         return path
 

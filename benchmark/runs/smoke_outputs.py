@@ -205,7 +205,7 @@ def _trial(source: MethodSource, kind: str, seed: int) -> tuple[np.ndarray, np.n
 def _source_sha256(source: MethodSource) -> str:
     """Of a submission's own code less its comments, and of the numbers in the shipped methods' code."""
     texts, numbers = [], []
-    for path, module in source.code.files.items():
+    for path, module in source.files.items():
         if not Path(path).is_file():  # as for the methods that `dataclass` writes
             continue
         tree = ast.parse(Path(path).read_bytes())

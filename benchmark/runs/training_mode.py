@@ -13,8 +13,11 @@ from ..progress import note
 
 
 @contextmanager
-def embedding_mode(method: str) -> Iterator[None]:
-    """An image's features depend on that image alone, so every module runs in eval mode."""
+def embedding_mode(method: str, modules: list[nn.Module]) -> Iterator[None]:
+    """An image's features depend on that image alone, so every module runs in eval mode.
+
+    `modules` are switched at once, since a call such as `net.encode(images)` passes no hook.
+    """
     switched: list[nn.Module] = []
     names: set[str] = set()
 
@@ -26,6 +29,8 @@ def embedding_mode(method: str) -> Iterator[None]:
             module.eval()
 
     with _hooked(switch, switched):
+        for module in modules:
+            switch(module, None)
         yield
     _note_switched(method, names)
 

@@ -55,7 +55,7 @@ def version_sha256(source: MethodSource) -> str:
 
 
 def _sources(source: MethodSource) -> Reads:
-    paths = {*source.code.files, *harness_code().files}
+    paths = {*source.files, *harness_code().files}
     if source.submission:
         paths.add(str(source.submission.folder / MANIFEST))
     return {path: path_digest(path) for path in paths}

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ...errors import InputError
 
@@ -78,19 +79,40 @@ def _forget_last_folder() -> None:
     if not _loaded:
         return
     last = _loaded.pop()
-    for name in set(sys.modules) - last.modules_before:
-        if name.startswith(f"{__name__}.") or _is_neighbour(name, last):
-            file = getattr(sys.modules.pop(name), "__file__", None)
-            linecache.cache.pop(file or "", None)
+    for name in _own_modules(last):
+        linecache.cache.pop(_file_of(name), None)
+        del sys.modules[name]
     if last.added_to_path and str(last.folder) in sys.path:
         sys.path.remove(str(last.folder))
 
 
+def loaded_files() -> dict[str, str]:
+    """The file that was imported last and the neighbours that it imported, each with its module's name."""
+    return {_file_of(name): name for name in _own_modules(_loaded[-1]) if _file_of(name)}
+
+
+def _own_modules(loaded: _Loaded) -> list[str]:
+    new = set(sys.modules) - loaded.modules_before
+    return [name for name in new if name.startswith(f"{__name__}.") or _is_neighbour(name, loaded)]
+
+
 def _is_neighbour(name: str, loaded: _Loaded) -> bool:
-    # Through __dict__, since lazy modules answer any attribute by importing something.
-    file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+    file = Path(_file_of(name))
     top, _, _ = name.partition(".")
     if file == loaded.folder / f"{top}.py":
         return True
-    in_package = loaded.folder / top in file.parents and top not in loaded.modules_before
-    return in_package and file.suffix == ".py"
+    if top in loaded.modules_before:
+        return False
+    if file.suffix == ".py":
+        return file.is_relative_to(loaded.folder / top)
+    # A package with no __init__.py has no file.
+    return not _file_of(name) and loaded.folder.joinpath(*name.split(".")).is_dir()
+
+
+def _file_of(name: str) -> str:
+    return _attributes(name).get("__file__") or ""
+
+
+def _attributes(name: str) -> dict[str, Any]:
+    """Not through getattr, since lazy modules answer any attribute by importing something."""
+    return getattr(sys.modules[name], "__dict__", {})

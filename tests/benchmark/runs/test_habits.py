@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import types
 from pathlib import Path
 
@@ -172,6 +173,71 @@ def test_spawned_workers_find_the_methods_file():
     Path("method.py").write_text(LOADER)
     Path("neighbour.py").write_text(NEIGHBOUR)
     assert predictions("method.py:Centred") == predictions(Means)
+
+
+NEIGHBOURLY = """
+import fewdiv
+from models import net
+
+class {name}(fewdiv.FeatureMethod):
+    def __init__(self, options, device):
+        super().__init__(options, device)
+        import lazily_imported_{name}
+
+    def embed(self, images):
+        return images[:, net.CHANNEL].mean((1, 2))[:, None]
+"""
+
+
+def test_two_methods_never_get_each_others_neighbours():
+    for name, channel in (("Red", 0), ("Blue", 2)):
+        Path(name, "models").mkdir(parents=True)
+        Path(name, "models/net.py").write_text(f"CHANNEL = {channel}")
+        Path(name, f"lazily_imported_{name}.py").touch()
+        Path(name, "m.py").write_text(NEIGHBOURLY.format(name=name))
+    red, blue = fewdiv.evaluate("Red/m.py:Red,Blue/m.py:Blue", "toy", episodes=20)
+    assert blue.accuracy < 70 < red.accuracy
+
+
+KEEPER = """
+import torch, fewdiv
+
+class Net(torch.nn.Module):
+    def forward(self, images):
+        return images[:, {channel}].mean((1, 2))[:, None]
+
+class Keeper(fewdiv.FeatureMethod):
+    def fit(self, data, run):
+        print("fitting")
+        self.net = Net()
+        self.net.options = self.options
+
+    def embed(self, images):
+        return self.net(images)
+"""
+
+
+def test_a_cached_module_is_rebuilt_with_the_class_of_the_running_copy(capsys):
+    Path("m.py").write_text(KEEPER.format(channel=0))
+    fewdiv.evaluate("m.py:Keeper", "toy", episodes=20)
+    Path("old.py").write_text(KEEPER.format(channel=0))
+    Path("m.py").write_text(KEEPER.format(channel=2))
+    assert fewdiv.evaluate("old.py:Keeper", "toy", episodes=20, shots=3)[0].accuracy > 90
+    assert capsys.readouterr().out == "fitting\n"
+
+
+def test_a_stage_that_cannot_be_stored_still_gives_its_value(capsys):
+    assert fewdiv.Run().stage(lambda run: abs)(-2) == 2
+    assert "is not cached" in capsys.readouterr().err
+
+
+def test_a_copied_or_hidden_submission_is_pointed_out():
+    run_cli("new", "mine")
+    shutil.copytree("submissions/mine", "submissions/pixel-ridge")
+    flags = "-s", "toy", "--budget", "smoke", "--dry-run"
+    assert "give it the name of its folder" in run_cli("eval", "-m", "submissions/pixel-ridge", *flags).err
+    assert "is the shipped method" in run_cli("eval", "-m", "pixel-ridge", *flags).err
+    assert "Warning" not in run_cli("eval", "-m", "mine,fsda", *flags).err
 
 
 @pytest.mark.parametrize("where", ["embed", "gathering"])

@@ -51,6 +51,16 @@ def test_a_module_a_function_and_an_instance_score_as_the_class_does():
     assert evaluate(Centroid()).predictions == evaluate(Centroid).predictions
 
 
+def test_a_bound_method_runs_in_eval_mode_too():
+    class Model(nn.Module):
+        def encode(self, images):
+            return nn.functional.dropout(means(images), 0.9, self.training)
+
+    model = Model()
+    assert evaluate(model.encode).predictions == evaluate(Means).predictions
+    assert model.training
+
+
 def test_declarations_are_the_users_word():
     result = evaluate(means, name="mine", supervised=False, external_data="ImageNet")
     assert (result.method, result.supervised, result.external_data) == ("mine", False, ["ImageNet"])
@@ -65,12 +75,14 @@ def test_further_training_gives_a_new_result():
     assert after.accuracy < 70 < before.accuracy and after.version_sha256 != before.version_sha256
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-@pytest.mark.parametrize("kind", ["estimator", "scripted", "opaque"])
+@pytest.mark.filterwarnings("ignore:.*torch.(jit|ao|quantize)")
+@pytest.mark.parametrize("kind", ["estimator", "scripted", "quantised", "opaque"])
 def test_a_change_inside_a_librarys_object_is_seen(kind):
     def model(channels):
         if kind == "scripted":
             return torch.jit.script(channel_picker(channels).eval())
+        if kind == "quantised":
+            return torch.ao.quantization.quantize_dynamic(channel_picker(channels).eval())
         pca = PCA(1).fit(np.outer([0, 1, 2], channels))
         if kind == "opaque":
             pca.lock = threading.Lock()
@@ -124,7 +136,7 @@ def test_a_fit_that_holds_modules_is_cached(capsys):
 
 
 def test_a_stored_module_can_call_no_other_function():
-    from fewdiv.cache.modules import module_from_bytes
+    from fewdiv.cache.modules import PackedModule, unpack_module
 
     class Printing:
         def __reduce__(self):
@@ -132,7 +144,7 @@ def test_a_stored_module_can_call_no_other_function():
 
     torch.save(Printing(), "module.pt")
     with open("module.pt", "rb") as file:
-        assert module_from_bytes(file.read()) is None
+        assert unpack_module(PackedModule(file.read(), {})) is None
     with pytest.raises(FileNotFoundError):
         np.load("made")
 

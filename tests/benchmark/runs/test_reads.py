@@ -2,7 +2,9 @@
 
 import errno
 import fcntl
+import functools
 import os
+import shutil
 import subprocess
 import sys
 import types
@@ -95,6 +97,14 @@ def get():
 """
 READERS = {
     **{f"in {place}": ({place: READ_TEXT}, save_text) for place in ("init", "stage", "fit", "embed")},
+    "a memoised loader": (
+        {
+            "top": f"import functools\nload = functools.cache(lambda: {READ_TEXT})",
+            "fit": "0 * load()",
+            "embed": "load()",
+        },
+        save_text,
+    ),
     "on import": ({"top": f"VALUE = {READ_TEXT}", "stage": "VALUE"}, save_text),
     "a joined path": (
         {"fit": 'torch.load(os.path.join("ckpt", "best" + ".pth.tar"))'},
@@ -127,7 +137,8 @@ def test_a_changed_file_gives_a_new_result_and_the_old_one_stays_cached(reader, 
     save(BLUE)
     (blue,) = evaluate()
     assert red.accuracy > 90 and blue.accuracy < 70
-    assert red.inputs.keys() == blue.inputs.keys() and red.inputs != blue.inputs
+    assert red.inputs.keys() == blue.inputs.keys()
+    assert (red.inputs, red.version_sha256) != (blue.inputs, blue.version_sha256)
     if reader not in ("TorchScript", "HDF5"):  # whose files differ each time that they are saved
         save(RED)
         capsys.readouterr()
@@ -228,6 +239,37 @@ def test_a_sweep_stops_when_its_code_or_data_changes(edit, message, home):
     with pytest.raises(fewdiv.RunError, match=message):
         evaluate(seeds="0-1")
     assert not list(home.glob("results/M/toy/*seed1*"))
+
+
+def test_a_sweep_stops_when_a_file_of_constants_changes():
+    Path("config.py").write_text("CHANNEL = 0")
+    write_method(
+        top="from config import CHANNEL", fit="CHANNEL + 0 * Path('config.py').write_text('CHANNEL = 2')"
+    )
+    with pytest.raises(fewdiv.RunError, match=r"since this sweep began, in \S*config.py"):
+        evaluate(seeds="0-1")
+
+
+def test_every_seed_of_a_class_with_a_memoised_loader_names_its_file():
+    load = functools.cache(lambda: Path("c.json").read_text())
+
+    class Loading(Centroid):
+        def predict(self, support, labels, query):
+            return super().predict(support, labels, query) + int(load())
+
+    save_text(RED)
+    assert [list(result.inputs) for result in fewdiv.evaluate(Loading, "toy", episodes=2, seeds="0-1")] == [
+        ["c.json"]
+    ] * 2
+
+
+def test_a_finished_result_outlives_the_cache(home, capsys):
+    save_text(RED)
+    write_method(fit=READ_TEXT)
+    evaluate()
+    shutil.rmtree(home / "fits")
+    evaluate()
+    assert capsys.readouterr().out == "fitting\n"
 
 
 def test_a_sweep_says_which_file_changed_under_it(monkeypatch):
