@@ -77,7 +77,7 @@ class AddedSuite:
             lines.append(f"  {factor.name} ({role}), {len(factor.levels):,} levels: {', '.join(levels)}")
         counts = ", ".join(f"{count:,} {where}" for where, count in self.tasks.items())
         lines.append(f"Tasks: {counts}")
-        if self.tasks["test"] < min(_FEW_TASKS, self.single_tasks):
+        if self.tasks["test"] < min(_FEW_TASKS, self.single_tasks / 2):
             lines.append(
                 f"Few tasks have classes that differ in two factors. {self.suite}-single, whose classes "
                 f"differ in one, has {self.single_tasks:,}."
