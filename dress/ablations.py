@@ -10,6 +10,7 @@ from torch import Tensor
 from fewdiv import NotApplicable, PartitionMethod, Run, TrainingData
 from fewdiv.toolkit import (
     DINO_PRESETS,
+    LONG_LEARNER,
     Count,
     DinoOptions,
     LearnerOptions,
@@ -41,6 +42,7 @@ class NoDisentangle(PartitionMethod, UsesDino):
     presets = {
         "smoke": {**DINO_PRESETS["smoke"], "clusters": 4},
         "quick": {**DINO_PRESETS["quick"], "clusters": 50},
+        "long": LONG_LEARNER,
     }
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:

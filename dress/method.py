@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewdiv import PartitionMethod, Run, TrainingData
-from fewdiv.toolkit import Training
+from fewdiv.toolkit import LONG_LEARNER, Training
 
 from . import stages
 from .alignment import ALIGNMENT_IMAGES, reorder, slot_order, typical_masks
@@ -37,6 +37,7 @@ class Dress(PartitionMethod):
     presets = {
         "smoke": {"encoder_size": "tiny", "clusters": 8},
         "quick": {"encoder_size": "small", "clusters": 50},
+        "long": {"face_encoder": "parts", **LONG_LEARNER},
     }
     aligned = True
     used_vae = False

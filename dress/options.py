@@ -24,8 +24,10 @@ class DressOptions(LearnerOptions):
         40
     """
 
-    # The disentangled encoder; auto takes lsd for faces and fdae for other images.
+    # The disentangled encoder; auto takes face_encoder for faces, and fdae for other images.
     encoder: Literal["auto", "fdae", "lsd", "parts"] = "auto"
+    # The slot encoder that auto takes for faces.
+    face_encoder: Literal["lsd", "parts"] = "lsd"
     # The encoder's networks and how long they train.
     encoder_size: Literal["tiny", "small", "published"] = "published"
     # The encoder's training steps; none leaves them to its size.
@@ -42,10 +44,6 @@ class DressOptions(LearnerOptions):
     clusters: Annotated[int, Field(ge=2)] = 200
     # Share one clustering among all of FDAE's concepts, as the authors' code does.
     pool_concepts: bool = False
-
-    def __post_init__(self) -> None:
-        if self.encoder == "parts" and self.encoder_size == "published":
-            raise InputError("The part encoder has no published size. Add `--set encoder_size=small`.")
 
     def uses_slots(self, data: TrainingData) -> bool:
         """Whether the encoder for `data` gives slots, which need aligning."""
@@ -64,13 +62,17 @@ class DressOptions(LearnerOptions):
     def _encoder_name(self, data: TrainingData) -> str:
         if self.encoder != "auto":
             return self.encoder
-        if data.kind != "faces":
-            return "fdae"
-        return "lsd"
+        if data.kind == "faces":
+            return self.face_encoder
+        return "fdae"
 
     def _default_recipe(self, data: TrainingData) -> Recipe:
         encoder = self._encoder_name(data)
         if encoder == "parts":
+            if self.encoder_size not in parts.RECIPES:
+                raise InputError(
+                    "The part encoder has no published size. Set encoder_size=small or encoder=lsd."
+                )
             return parts.RECIPES[self.encoder_size]
         if encoder == "lsd":
             return lsd.RECIPES[self.encoder_size]
