@@ -7,8 +7,9 @@ import torch
 from sklearn.metrics import adjusted_rand_score
 
 import fewdiv
-from fewdiv.dress import Dress, DressOptions, partitions, parts, patch_features
+from fewdiv.dress import Dress, DressOptions, fdae, lsd, partitions, parts, patch_features
 from fewdiv.dress.patch_features import PatchFeatures, agreed_axes
+from fewdiv.methods.registry import find_method
 
 
 @pytest.fixture(autouse=True)
@@ -74,3 +75,18 @@ def test_inspect_shows_each_image_with_its_masks():
 def test_the_part_encoder_has_no_published_size():
     with pytest.raises(fewdiv.InputError, match="encoder_size=small"):
         DressOptions(encoder="parts").recipe(fewdiv.TrainingData(np.zeros((2, 16, 16, 3), np.uint8)))
+
+
+@pytest.mark.parametrize(
+    ("budget", "kind", "recipe"),
+    [
+        ("quick", "faces", lsd.SMALL),
+        ("long", "faces", parts.SMALL),
+        ("long", "curated", fdae.SMALL),
+        ("paper", "faces", lsd.PUBLISHED),
+    ],
+)
+@pytest.mark.parametrize("name", ["dress", "dress-ridge", "dress-joint-cluster"])
+def test_only_faces_at_long_get_the_part_encoder(name, budget, kind, recipe):
+    data = fewdiv.TrainingData(np.zeros((2, 16, 16, 3), np.uint8), kind=kind, concepts=recipe.concepts)
+    assert find_method(name).options(budget).recipe(data) == recipe
