@@ -23,12 +23,12 @@ from fewdiv.toolkit import (
 )
 
 from . import stages
-from .method import Dress
-from .options import DressOptions
+from .method import QUICK_LEARNER, Dress
+from .options import DressLearnerOptions, DressOptions
 
 
 @dataclass(kw_only=True)
-class NoDisentangleOptions(DinoOptions, LearnerOptions):
+class NoDisentangleOptions(DinoOptions, DressLearnerOptions):
     clusters: Annotated[int, Field(ge=2)] = DressOptions.clusters  # Clusters of each number.
 
 
@@ -41,9 +41,12 @@ class NoDisentangle(PartitionMethod, UsesDino):
     Options = NoDisentangleOptions
     presets = {
         "smoke": {**DINO_PRESETS["smoke"], "clusters": 4},
-        "quick": {**DINO_PRESETS["quick"], "clusters": 50},
+        "quick": {**DINO_PRESETS["quick"], "clusters": 50, **QUICK_LEARNER},
         "long": LONG_LEARNER,
     }
+
+    def learner_options(self, data: TrainingData) -> LearnerOptions:
+        return self.options.learner_options_on(data)
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
         features = dino_features(data, run, self.options)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewdiv import PartitionMethod, Run, TrainingData
-from fewdiv.toolkit import LONG_LEARNER, Training
+from fewdiv.toolkit import LONG_LEARNER, LearnerOptions, Training
 
 from . import stages
 from .alignment import ALIGNMENT_IMAGES, reorder, slot_order, typical_masks
@@ -17,6 +17,7 @@ from .options import DressOptions
 from .parts import PartEncoder, PartsRecipe, parts_training
 from .vae import VAE, untrained_vae
 
+QUICK_LEARNER = {"face_warm_start_steps": 400}
 INSPECTED_IMAGES = 8
 # How much of a pixel's brightness `inspect` adds as grey, so that a mask shows over black too.
 GREY = 0.2
@@ -36,8 +37,8 @@ class Dress(PartitionMethod):
     Options = DressOptions
     presets = {
         "smoke": {"encoder_size": "tiny", "clusters": 8},
-        "quick": {"encoder_size": "small", "clusters": 50},
-        "long": {"face_encoder": "parts", **LONG_LEARNER},
+        "quick": {"encoder_size": "small", "clusters": 50, **QUICK_LEARNER},
+        "long": LONG_LEARNER,
     }
     aligned = True
     used_vae = False
@@ -52,6 +53,9 @@ class Dress(PartitionMethod):
         if self.used_vae:
             return [f"{VAE} (frozen; gives LSD's denoising targets)"]
         return []
+
+    def learner_options(self, data: TrainingData) -> LearnerOptions:
+        return self.options.learner_options_on(data)
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
         return stages.partitions(data, run, self.options, self.aligned)

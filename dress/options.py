@@ -16,7 +16,21 @@ Recipe = fdae.FdaeRecipe | lsd.LsdRecipe | parts.PartsRecipe
 
 
 @dataclass(kw_only=True)
-class DressOptions(LearnerOptions):
+class DressLearnerOptions(LearnerOptions):
+    """The learner of DRESS and of its ablations. On `val` a warm start helps on faces, and not on `room`."""
+
+    # The warm start's steps on faces, if warm_start_steps is 0.
+    face_warm_start_steps: Steps = 0
+
+    def learner_options_on(self, data: TrainingData) -> LearnerOptions:
+        options = self.learner_options()
+        if data.kind == "faces" and not options.warm_start_steps:
+            return replace(options, warm_start_steps=self.face_warm_start_steps)
+        return options
+
+
+@dataclass(kw_only=True)
+class DressOptions(DressLearnerOptions):
     """The options of `Dress`, and of its stages. The defaults are the published settings.
 
     Example:
@@ -24,10 +38,8 @@ class DressOptions(LearnerOptions):
         40
     """
 
-    # The disentangled encoder; auto takes face_encoder for faces, and fdae for other images.
+    # The disentangled encoder; auto takes parts for faces (lsd at the published size), and else fdae.
     encoder: Literal["auto", "fdae", "lsd", "parts"] = "auto"
-    # The slot encoder that auto takes for faces.
-    face_encoder: Literal["lsd", "parts"] = "lsd"
     # The encoder's networks and how long they train.
     encoder_size: Literal["tiny", "small", "published"] = "published"
     # The encoder's training steps; none leaves them to its size.
@@ -62,9 +74,11 @@ class DressOptions(LearnerOptions):
     def _encoder_name(self, data: TrainingData) -> str:
         if self.encoder != "auto":
             return self.encoder
-        if data.kind == "faces":
-            return self.face_encoder
-        return "fdae"
+        if data.kind != "faces":
+            return "fdae"
+        if self.encoder_size == "published":
+            return "lsd"
+        return "parts"
 
     def _default_recipe(self, data: TrainingData) -> Recipe:
         encoder = self._encoder_name(data)

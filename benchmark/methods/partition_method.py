@@ -91,12 +91,16 @@ class PartitionMethod(AdaptingMethod):
             )
         return partitions
 
+    def learner_options(self, data: TrainingData) -> LearnerOptions:
+        """The learner's settings on `data`."""
+        return self.options.learner_options()
+
     def fit(self, data: TrainingData, run: "Run") -> None:
         partitions = self.usable_partitions(data, run)
         images = data.unlabelled()
         # Settled before the stage, so that its key has the format that was really used.
         precision = available_precision(self.options.precision, run.device)
-        options = replace(self.options.learner_options(), precision=precision)
+        options = replace(self.learner_options(data), precision=precision)
         self.weights = run.stage(meta_train, images, partitions, options)
         self.precision = precision
         self.ways = run.ways
@@ -104,11 +108,12 @@ class PartitionMethod(AdaptingMethod):
 
     def trainings(self, data: TrainingData, run: "Run") -> Iterator[Training]:
         # What a step costs hardly depends on the partitions, so any will do.
-        size = self.options.train_shots + self.options.train_queries
+        options = self.learner_options(data)
+        size = options.train_shots + options.train_queries
         partitions = LabelPartitions([np.arange(len(data)) % run.ways], size, run.ways)
-        if self.options.warm_start_steps:
-            yield warm_start_training(run, data, partitions, *self.options.warm_start_settings())
-        yield meta_training(run, data, partitions, self.options)
+        if options.warm_start_steps:
+            yield warm_start_training(run, data, partitions, *options.warm_start_settings())
+        yield meta_training(run, data, partitions, options)
 
     def training_key(self, run: "Run") -> EpisodeKey:
         """What decides the training tasks that are drawn from the partitions."""

@@ -165,7 +165,7 @@ def test_the_intrinsic_dimension_of_known_manifolds():
     ("kind", "encoder", "shape"),
     [
         ("curated", "auto", (10, 16)),
-        ("faces", "auto", (5, 32)),
+        ("faces", "lsd", (5, 32)),
         ("faces", "fdae", (10, 16)),
         ("other", "lsd", (5, 32)),
     ],

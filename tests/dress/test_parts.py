@@ -80,13 +80,24 @@ def test_the_part_encoder_has_no_published_size():
 @pytest.mark.parametrize(
     ("budget", "kind", "recipe"),
     [
-        ("quick", "faces", lsd.SMALL),
+        ("quick", "faces", parts.SMALL),
         ("long", "faces", parts.SMALL),
         ("long", "curated", fdae.SMALL),
         ("paper", "faces", lsd.PUBLISHED),
     ],
 )
 @pytest.mark.parametrize("name", ["dress", "dress-ridge", "dress-joint-cluster"])
-def test_only_faces_at_long_get_the_part_encoder(name, budget, kind, recipe):
+def test_faces_get_the_part_encoder_but_at_paper(name, budget, kind, recipe):
     data = fewdiv.TrainingData(np.zeros((2, 16, 16, 3), np.uint8), kind=kind, concepts=recipe.concepts)
     assert find_method(name).options(budget).recipe(data) == recipe
+
+
+@pytest.mark.parametrize(
+    ("budget", "kind", "steps"),
+    [("quick", "faces", 400), ("quick", "curated", 0), ("long", "faces", 1500), ("paper", "faces", 0)],
+)
+@pytest.mark.parametrize("name", ["dress", "dress-joint-cluster", "dress-no-disentangle"])
+def test_at_quick_only_faces_get_a_warm_start(name, budget, kind, steps):
+    data = fewdiv.TrainingData(np.zeros((2, 16, 16, 3), np.uint8), kind=kind)
+    source = find_method(name)
+    assert source.build(source.options(budget)).learner_options(data).warm_start_steps == steps
