@@ -1,6 +1,8 @@
 """`fewdiv leaderboard` and `fewdiv compare`."""
 
+import re
 import sys
+from collections.abc import Sequence
 from enum import StrEnum
 from itertools import groupby
 from pathlib import Path
@@ -15,9 +17,12 @@ from . import flags
 from .output import print_json, print_table
 
 if TYPE_CHECKING:
-    from fewdiv.leaderboard.board import Selection
     from fewdiv.leaderboard.compare import Difference
+    from fewdiv.leaderboard.selection import Selection
     from fewdiv.leaderboard.tables import Table
+
+# A comma inside brackets or parentheses is part of a name, as in `dress[clusters=20,concepts=4]`.
+_ROW_NAME = re.compile(r"(?:\[(?:[^\[\]]|\[[^\]]*\])*\]|\([^)]*\)|[^,])+")
 
 
 class Format(StrEnum):
@@ -34,12 +39,18 @@ Budgets = Annotated[str, typer.Option("--budget", help="Only these budgets.")]
 Shots = Annotated[str, typer.Option("--shots", help="Only these numbers of shots.")]
 
 
-def _selection(suites: str, budgets: str, shots: str) -> "Selection":
-    from fewdiv.leaderboard.board import Selection
+def _selection(suites: str, budgets: str, shots: str, methods: str = "", split: str = "") -> "Selection":
+    from fewdiv.data.labels import parse_split
+    from fewdiv.leaderboard.selection import Selection
     from fewdiv.runs.arguments import parse_names, parse_numbers
 
-    shot_counts = parse_numbers(shots, "shots") if shots else ()
-    return Selection(parse_names(suites), parse_names(budgets), shot_counts)
+    return Selection(
+        suites=parse_names(suites),
+        budgets=parse_names(budgets),
+        shots=parse_numbers(shots, "shots") if shots else (),
+        methods=[name.strip() for name in _ROW_NAME.findall(methods) if name.strip()],
+        split=parse_split(split) if split else None,
+    )
 
 
 def leaderboard(
@@ -55,38 +66,79 @@ def leaderboard(
         str,
         typer.Option(
             help="Any of accuracy, ablations, diversity, diversity-accuracy, compute, reported; or all. "
-            "By default accuracy, ablations and reported, and all for the site."
+            "By default accuracy, ablations and reported; all for the site; accuracy alone with --compact "
+            "or --with-reported."
         ),
     ] = "",
     suite: Suites = "",
     budget: Budgets = "",
     shots: Shots = "",
+    method: Annotated[str, typer.Option(help="Only these methods or rows, ranked among themselves.")] = "",
+    split: Annotated[str, typer.Option(help="Only results on test, or only on val.")] = "",
     shipped: Annotated[bool, typer.Option(help="Include the results that come with fewdiv.")] = True,
+    with_reported: Annotated[
+        bool, typer.Option("--with-reported", help="Add the published rows to the tables of measured ones.")
+    ] = False,
+    compact: Annotated[
+        bool, typer.Option("--compact", help="A paper's layout: shots side by side, and no ranks.")
+    ] = False,
+    figures: Annotated[
+        Path | None, typer.Option(help="Also write every plot into this folder, as PDF and PNG.")
+    ] = None,
+    repository: Annotated[
+        str | None, typer.Option(envvar="FEWDIV_REPOSITORY", help="The address that the site links to.")
+    ] = None,
 ) -> None:
     """Show the shipped results and your own, ranked, with intervals."""
-    from fewdiv.files import write_atomically
-    from fewdiv.leaderboard.board import DEFAULT_VIEWS, VIEWS, build_board
+    from fewdiv.leaderboard.board import VIEWS, build_board
+    from fewdiv.leaderboard.compact import compact_tables
     from fewdiv.leaderboard.sources import gather
     from fewdiv.runs.arguments import parse_names
 
-    default_views = VIEWS if format == Format.html else DEFAULT_VIEWS
-    views = parse_names(view) or default_views
-    board = build_board(gather(paths or (), shipped), views, _selection(suite, budget, shots))
+    if compact and format == Format.html:
+        raise InputError("The site has a control for the shots. Leave out --compact, or use --format latex.")
+    if out and out.is_dir() and format != Format.html:
+        raise InputError(f"{out} is a folder, and --format {format} writes one file. Give --out a file.")
+    selection = _selection(suite, budget, shots, method, split)
+    sources = gather(paths or (), shipped)
+    views = parse_names(view) or _default_views(format, compact, with_reported)
+    board = build_board(sources, views, selection, with_reported)
+
+    if figures:
+        from fewdiv.leaderboard.plots.files import write_figures
+
+        plotted = build_board(sources, parse_names(view) or VIEWS, selection)
+        note(f"Wrote {len(write_figures(plotted.tables, figures))} files to {figures}")
     if format == Format.html:
         from fewdiv.leaderboard.site.pages import write_site
 
-        print(f"Wrote {write_site(board, out or Path('site'))}")
-    elif out is None:
-        print(_text(board.tables, format, styled=sys.stdout.isatty()), end="")
-    elif out.is_dir():
-        raise InputError(f"{out} is a folder, and --format {format} writes one file. Give --out a file.")
+        print(f"Wrote {write_site(board, out or Path('site'), repository)}")
     else:
-        # The byte-order mark tells a spreadsheet that the text is UTF-8.
-        encoding = "utf-8-sig" if format == Format.csv else "utf-8"
-        write_atomically(out, _text(board.tables, format, styled=False).encode(encoding))
-        print(f"Wrote {out}")
+        _print_or_write(compact_tables(board.tables) if compact else board.tables, format, out)
     for line in board.notes:
         note(line)
+
+
+def _default_views(format: Format, compact: bool, with_reported: bool) -> Sequence[str]:
+    from fewdiv.leaderboard.board import DEFAULT_VIEWS, VIEWS
+
+    if format == Format.html:
+        return VIEWS
+    if compact or with_reported:
+        return ["accuracy"]
+    return DEFAULT_VIEWS
+
+
+def _print_or_write(tables: "list[Table]", format: Format, out: Path | None) -> None:
+    from fewdiv.files import write_atomically
+    from fewdiv.leaderboard.formats.records import csv_file
+
+    if out is None:
+        print(_text(tables, format, styled=sys.stdout.isatty()), end="")
+        return
+    content = csv_file(tables) if format == Format.csv else _text(tables, format, styled=False).encode()
+    write_atomically(out, content)
+    print(f"Wrote {out}")
 
 
 def _text(tables: "list[Table]", format: Format, styled: bool) -> str:

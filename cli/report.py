@@ -35,9 +35,9 @@ def report(
 ) -> None:
     """Show where a method fails: by factor, by pair of factors, by shots, and its worst episodes."""
     from fewdiv.data.labels import parse_split
-    from fewdiv.leaderboard.board import Selection
     from fewdiv.leaderboard.report.report import Report, reports_json
     from fewdiv.leaderboard.report.runs import choose_runs
+    from fewdiv.leaderboard.selection import Selection
     from fewdiv.leaderboard.sources import gather
     from fewdiv.runs.arguments import parse_names
 

@@ -11,8 +11,8 @@ from fewdiv.results.result import Result
 from fewdiv.runs.arguments import parse_names, parse_numbers
 from fewdiv.runs.collection import Results
 
-from .board import Selection
 from .compare import Difference, Side, compare_sides
+from .selection import Selection
 from .sources import gather, load_given
 
 if TYPE_CHECKING:

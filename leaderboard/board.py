@@ -1,17 +1,14 @@
 """The leaderboard: the chosen views of the chosen results."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
-from fewdiv.errors import unknown
-from fewdiv.results.result import BUDGETS
-from fewdiv.tasks.suites import GROUPS, custom_suites, declared_suites, group_suites, is_group
+from fewdiv.methods.submission import Submission
 
-from .entries import Entry, build_entries, with_runs_in
+from .entries import Entry, build_entries
 from .ranking import ablation_tables, accuracy_tables
-from .reported import reported_correlations, reported_tables
-from .settings import Setting
+from .reported import published, reported_correlations, reported_tables, with_published_rows
+from .selection import Selection, require
 from .sources import Sources
 from .tables import Table
 from .task2vec import suite_tables
@@ -22,82 +19,69 @@ DEFAULT_VIEWS = ("accuracy", "ablations", "reported")
 
 
 @dataclass(frozen=True)
-class Selection:
-    """An empty field selects everything. `suites` may name groups."""
-
-    suites: Sequence[str] = ()
-    budgets: Sequence[str] = ()
-    shots: Sequence[int] = ()
-
-    @cached_property
-    def _group_members(self) -> set[str]:
-        return {suite.name for name in self.suites if is_group(name) for suite in group_suites(name)}
-
-    def has(self, suite: str, shots: int | None, custom: bool = False) -> bool:
-        """`shots` is None for a figure that has none. A `custom` suite is in no group, whatever its name."""
-        if self.shots and shots is not None and shots not in self.shots:
-            return False
-        if not self.suites or suite in self.suites:
-            return True
-        return not custom and suite in self._group_members
-
-    def _keeps(self, setting: Setting) -> bool:
-        if self.budgets and setting.budget not in self.budgets:
-            return False
-        return self.has(setting.suite, setting.shots, setting.is_custom)
-
-    def require_known(self, entries: Sequence[Entry]) -> None:
-        with_results = {setting.suite for entry in entries for setting in entry.runs}
-        known = {*GROUPS, *declared_suites(), *with_results}
-        if not known.issuperset(self.suites):
-            _require("suite", self.suites, known | {suite.name for suite in custom_suites()})
-        _require("budget", self.budgets, BUDGETS)
-
-    def apply(self, entries: Sequence[Entry]) -> list[Entry]:
-        return with_runs_in(entries, self._keeps)
-
-
-def _require(what: str, names: Sequence[str], known: Collection[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise unknown(what, name, known)
-
-
-@dataclass(frozen=True)
 class Board:
     tables: list[Table]
     entries: list[Entry]
     notes: list[str]
+    views: Sequence[str]
+    selection: Selection
+    submissions: Mapping[str, Submission]
 
 
 def build_board(
-    sources: Sources, views: Sequence[str] = DEFAULT_VIEWS, selection: Selection | None = None
+    sources: Sources,
+    views: Sequence[str] = DEFAULT_VIEWS,
+    selection: Selection | None = None,
+    with_reported: bool = False,
 ) -> Board:
-    _require("view", views, [*VIEWS, "all"])
+    """`with_reported` puts the published accuracies in the tables of measured ones."""
+    require("view", views, [*VIEWS, "all"])
     if "all" in views:
         views = VIEWS
     selection = selection or Selection()
-    entries, notes = build_entries(sources)
-    selection.require_known(entries)
+    entries, notes = build_entries(sources, selection.has_result)
+    selection.require_known(entries, {number.method for number in published()})
     entries = selection.apply(entries)
 
     tables = []
     if "accuracy" in views:
-        tables += accuracy_tables(entries)
+        # An ablation has its own tables, unless it is asked for by name.
+        tables += accuracy_tables([entry for entry in entries if selection.methods or not entry.ablation_of])
     if "ablations" in views:
         tables += ablation_tables(entries)
+    if with_reported:
+        tables = [with_published_rows(table, selection, sources.submissions) for table in tables]
+        if not any("reported" in table.sections for table in tables):
+            notes.append("No published number belongs in these tables. `--view reported` shows them all.")
     if "diversity" in views:
         tables += diversity_tables(entries, sources.measurements)
-        of_suites = [each for each in sources.measurements if each.trainer is None]
-        tables += suite_tables([each for each in of_suites if selection.has(each.suite, None)])
+        tables += _suite_diversity(sources, selection)
     if "diversity-accuracy" in views:
         tables += correlation_tables(entries)
     if "compute" in views:
         tables += compute_tables(entries)
-    if not tables and set(views) != {"reported"}:
-        notes.append("There are no measured results to show. `fewdiv eval` makes some.")
+
+    if set(views) == {"reported"}:
+        notes = []
+    elif not tables:
+        notes.append(_why_empty(selection))
     if "reported" in views:
-        tables += reported_tables(selection.has)
+        tables += reported_tables(selection, sources.submissions)
         if "diversity-accuracy" in views:
-            tables += reported_correlations(selection.has)
-    return Board(tables, entries, notes)
+            tables += reported_correlations(selection, sources.submissions)
+    return Board(tables, entries, notes, views, selection, sources.submissions)
+
+
+def _suite_diversity(sources: Sources, selection: Selection) -> list[Table]:
+    if selection.methods:
+        return []
+    of_suites = [each for each in sources.measurements if each.trainer is None]
+    return suite_tables(
+        [each for each in of_suites if selection.has(each.suite, None) and selection.has_split(each.split)]
+    )
+
+
+def _why_empty(selection: Selection) -> str:
+    if selection.filters:
+        return f"There are no measured results to show with {'; '.join(selection.filters)}."
+    return "There are no measured results to show. `fewdiv eval` makes some."

@@ -10,9 +10,9 @@ from fewdiv.errors import InputError, unknown
 from fewdiv.results.result import Result
 from fewdiv.results.statistics import Estimate, effect_size
 
-from .board import Selection
 from .entries import Entry, build_entries, current_revisions, paired_seeds, variant_name
 from .ranking import like_settings, paired_difference, scopes
+from .selection import Selection
 from .settings import Setting
 from .sources import Sources, load_given
 

@@ -13,7 +13,7 @@ from fewdiv.methods.submission import Submission
 from fewdiv.results.result import Result
 
 from .grouping import grouped
-from .settings import RANKED_SEEDS, Setting
+from .settings import RANKED_SEEDS, Setting, run_key
 from .sources import Sources
 from .versions import Version, has_mistakes, last_used, runs_not_repeated, split_versions, versions_to_show
 
@@ -32,13 +32,17 @@ def variant_name(result: Result) -> str:
     name = result.method
     if result.overrides:
         name += f"[{','.join(assignments(result.overrides))}]"
-    return "".join(letter if letter.isprintable() else "\ufffd" for letter in name)
+    return _printable(name)
 
 
-def eval_flags(result: Result, seeds: Iterable[int]) -> list[str]:
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "\ufffd" for letter in text)
+
+
+def eval_flags(result: Result, seeds: Iterable[int], suites: str | None = None) -> list[str]:
     """The flags of `fewdiv eval`, but for the method, that run these seeds in the setting of `result`."""
     flags: dict[str, object] = {
-        "suite": result.suite,
+        "suite": suites or result.suite,
         "budget": result.budget,
         "shots": result.shots,
         "seeds": ",".join(map(str, seeds)),
@@ -74,6 +78,9 @@ class Entry:
     label: str
     runs: dict[Setting, dict[int, Result]]  # by seed
     submission: Submission | None
+    remarks: Sequence[str] = ()  # what the label has in parentheses
+    # The user's own among its results. Results cannot be hashed, so these are their `run_key`s.
+    own_runs: frozenset[tuple[Setting, int]] = frozenset()
 
     @classmethod
     def of(
@@ -86,7 +93,7 @@ class Entry:
         label = variant_name(results[0])
         if remarks:
             label += f" ({', '.join(remarks)})"
-        return cls(label, dict(runs), submission)
+        return cls(label, dict(runs), submission, remarks)
 
     @property
     def results(self) -> list[Result]:
@@ -96,6 +103,25 @@ class Entry:
     def first(self) -> Result:
         """Stands for all in what they share: method, revision, overrides, budget and split."""
         return self.results[0]
+
+    @property
+    def title(self) -> str:
+        """The label, with the submission's title in place of the method's name."""
+        if self.submission is None:
+            return self.label
+        return _printable(self.submission.title) + self.label[len(self.first.method) :]
+
+    @property
+    def is_other_revision(self) -> bool:
+        """Whether the method now has another revision than these results."""
+        return f"revision {self.first.revision}" in self.remarks
+
+    def owner(self, settings: Iterable[Setting]) -> str:
+        """`yours` or `partly yours`, or empty if its results in these settings all came with fewdiv."""
+        runs = {(setting, seed) for setting in settings for seed in self.runs.get(setting, ())}
+        if runs <= self.own_runs:
+            return "yours"
+        return "partly yours" if runs & self.own_runs else ""
 
     @property
     def ablation_of(self) -> str | None:
@@ -157,8 +183,13 @@ def paired_seeds(a: Entry, b: Entry, settings: Sequence[Setting]) -> list[int]:
     ]
 
 
-def build_entries(sources: Sources) -> tuple[list[Entry], list[str]]:
-    """The entries, and notes on whatever was left out. Each note starts with a method's name."""
+def build_entries(
+    sources: Sources, is_shown: Callable[[Result], bool] = lambda result: True
+) -> tuple[list[Entry], list[str]]:
+    """The entries, and notes on what was left out of those results that are shown.
+
+    Each note starts with a method's name.
+    """
     shipped = grouped(sources.shipped, EntryKey.of)
     own = grouped(sources.own, EntryKey.of)
     revisions = current_revisions(sources)
@@ -169,18 +200,23 @@ def build_entries(sources: Sources) -> tuple[list[Entry], list[str]]:
         shipped_version = split_versions(shipped[key])[0] if key in shipped else None
         own_versions = versions_to_show(own[key]) if key in own else []
         rows = _rows(shipped_version, own_versions)
+        own_ids = set(map(id, own.get(key, ())))
         for version, remarks in rows:
             if key.revision != revisions[method]:
                 remarks = [f"revision {key.revision}", *remarks]
-            entries.append(Entry.of(version.results, sources.submissions.get(method), remarks))
+            entry = Entry.of(version.results, sources.submissions.get(method), remarks)
+            own_runs = frozenset(run_key(result) for result in entry.results if id(result) in own_ids)
+            entries.append(replace(entry, own_runs=own_runs))
 
         about = f"{key.variant}, {key.budget} budget"
-        if left_out := len(results) - sum(len(version.results) for version, _ in rows):
+        shown = sum(map(is_shown, results))
+        in_rows = sum(is_shown(result) for version, _ in rows for result in version.results)
+        if left_out := shown - in_rows:
             notes.append(f"{about}: left out {left_out} result(s) of earlier code, options or input files.")
-        if any(_EARLIER_FEWDIV in remarks for _, remarks in rows):
+        if shown and any(_EARLIER_FEWDIV in remarks for _, remarks in rows):
             notes.append(f"{about}: {how_to_join(*own_versions)}")
     for entry in entries:
-        if uncounted := _uncounted_seeds(entry):
+        if uncounted := _uncounted_seeds(entry, is_shown):
             notes.append(
                 f"{entry.label}, {entry.first.budget} budget: a ranked score leaves out seed(s) "
                 f"{','.join(map(str, uncounted))} where an earlier seed was not run."
@@ -227,8 +263,9 @@ def how_to_join(latest: Version, earlier: Version) -> str:
     return f"{apart} Evaluate it with `{flags}`: if that repeats the earlier predictions, the rows join."
 
 
-def _uncounted_seeds(entry: Entry) -> list[int]:
-    uncounted: set[int] = set()
+def _uncounted_seeds(entry: Entry, is_shown: Callable[[Result], bool]) -> list[int]:
+    uncounted = set()
     for setting, by_seed in entry.runs.items():
-        uncounted |= by_seed.keys() - entry.counted_seeds([setting])
+        counted = entry.counted_seeds([setting])
+        uncounted |= {seed for seed, result in by_seed.items() if seed not in counted and is_shown(result)}
     return sorted(uncounted)

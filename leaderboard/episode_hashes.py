@@ -53,6 +53,11 @@ def shipped_fingerprint(data: str) -> str | None:
     return catalog()[data].fingerprint or shipped_hashes()["fingerprints"][data]
 
 
+def is_shipped_part(fingerprint: str) -> bool:
+    """Whether it is that of the part of a data set behind the shipped results."""
+    return any(f"/{fingerprint}/" in key for key in shipped_hashes()["episodes"])
+
+
 def shipped_expectation(result: Result) -> Expected | None:
     """None unless the result is of the standard test episodes of one of fewdiv's suites."""
     suite = result.declared_suite

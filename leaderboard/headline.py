@@ -4,48 +4,46 @@ import re
 from pathlib import Path
 
 from fewdiv.files import write_atomically
+from fewdiv.tasks.suites import group_suites
 
 from .entries import Entry, build_entries
-from .ranking import accuracy_of, entry_row
+from .ranking import accuracy_cell
+from .settings import Setting
 from .sources import Sources, gather
 
-SUITES = ("room-object", "room-scene", "celeba-hair", "celeba-primary", "celeba-random")
-SHOTS = 5
-# Method, budget, and what the reader needs to know of it.
-ROWS = (
-    ("facet", "paper", "ours; no labels"),
-    ("facet", "quick", "ours; no labels"),
-    ("dress", "quick", "no labels"),
-    ("fsda", "quick", "no training"),
-    ("pixel-ridge", "quick", "no training"),
-    ("dinov2", "quick", "external weights"),
-    ("dinov2-choose", "quick", "external weights"),
-    ("resnet-50-choose", "quick", "external weights"),
-    ("usl", "quick", "labels"),
-    ("supervised-oracle", "quick", "labels"),
-)
+GROUP, BUDGET, SHOTS = "challenge", "quick", 5
+# Each column's heading, and the kinds of task that it is the mean of.
+COLUMNS = {"one factor": ("single",), "two at once": ("and",), "overall": ("single", "and")}
+# Each method in plain words, and what it learns from.
+ROWS = {
+    "pixel-ridge": ("A linear fit to raw pixels", "nothing"),
+    "fsda": ("A small untrained network", "nothing"),
+    "dress": ("DRESS", "unlabelled images"),
+    "facet": ("Facet (ours)", "unlabelled images"),
+    "dinov2": ("DINOv2-small, last layer", "other images"),
+    "dinov2-choose": ("DINOv2-small, choosing layers and regions", "other images"),
+    "resnet-50-choose": ("ResNet-50, choosing layers and regions", "other images"),
+    "usl": ("A small supervised network", "labelled images"),
+}
 _MARKED = re.compile(r"(?<=<!-- headline -->\n).*?(?=<!-- /headline -->)", re.S)
 
 
 def headline() -> str:
     entries, _ = build_entries(Sources(gather().shipped, [], {}))
     # Only a method's highest revision has its bare name as its label.
-    by_label = {(entry.label, str(entry.first.budget)): entry for entry in entries}
-    titles = [f"`{suite}` (part)" if suite.startswith("celeba") else f"`{suite}`" for suite in SUITES]
-    lines = [["method", "budget", "uses", *titles], [":--"] * 3 + ["--:"] * len(SUITES)]
-    for method, budget, remark in ROWS:
-        entry = by_label[method, budget]
-        marks = entry_row(entry, list(entry.runs), []).marks
-        lines.append([f"`{method}`{marks}", budget, remark, *(_cell(entry, suite) for suite in SUITES)])
+    by_label = {entry.label: entry for entry in entries if entry.first.budget == BUDGET}
+    lines = [["method", "`--method`", "learns from", *COLUMNS], [":--"] * 3 + ["--:"] * len(COLUMNS)]
+    for method, (name, learns_from) in ROWS.items():
+        cells = [_cell(by_label[method], kinds) for kinds in COLUMNS.values()]
+        lines.append([name, f"`{method}`", learns_from, *cells])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def _cell(entry: Entry, suite: str) -> str:
-    settings = [setting for setting in entry.runs if (setting.suite, setting.shots) == (suite, SHOTS)]
-    if not settings:
-        return "–"
-    found = accuracy_of(entry, settings[:1])
-    return f"{found.mean:.1f} ± {found.cautious_ci95:.1f} ({found.seeds})"
+def _cell(entry: Entry, kinds: tuple[str, ...]) -> str:
+    suites = {suite.name for suite in group_suites(GROUP) if suite.task_kind in kinds}
+    settings: list[Setting] = [each for each in entry.runs if each.suite in suites and each.shots == SHOTS]
+    cell = accuracy_cell(entry, settings) if len(settings) == len(suites) else None
+    return cell.figure if cell else "–"
 
 
 def with_headline(readme: str) -> str:

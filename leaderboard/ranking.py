@@ -1,7 +1,7 @@
 """The accuracy tables: which results share one, their intervals, bold and ranks."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from fewdiv.results.statistics import Estimate, estimate
@@ -69,11 +69,12 @@ def _absent_suites(settings: list[Setting]) -> list[str]:
 
 
 def scopes(settings: list[Setting]) -> list[tuple[Column, list[Setting]]]:
-    """A column for each suite, and one for their mean if they make up a whole group."""
-    columns = [(Column.of(setting.suite, setting), [setting]) for setting in settings]
+    """A column for each suite, and one for their mean. That is `Overall` only of a whole group."""
+    columns = [(Column.of(each.suite, each, heading=each.suite_heading), [each]) for each in settings]
     # On `val`, suites of one training set share their episodes, which a mean would count twice.
-    if len(settings) > 1 and not _absent_suites(settings) and settings[0].split == "test":
-        columns.append((Column.of(OVERALL, *settings), settings))
+    if len(settings) > 1 and settings[0].split == "test":
+        title = f"Mean of these {len(settings)}" if _absent_suites(settings) else OVERALL
+        columns.append((Column.of(title, *settings), settings))
     return columns
 
 
@@ -114,7 +115,8 @@ def entry_row(entry: Entry, settings: Sequence[Setting], cells: list[Cell | None
         track = "label-free"
     status = min((entry.status([setting]) for setting in present), key=_STATUS_ORDER.index)
     transductive = any(result.transductive for result in results)
-    return Row(entry.label, track, cells, transductive, status, entry=entry)
+    owner = entry.owner(present)
+    return Row(entry.label, track, cells, transductive, status, entry=entry, title=entry.title, owner=owner)
 
 
 def data_notes(settings: Sequence[Setting]) -> list[str]:
@@ -144,13 +146,13 @@ def accuracy_table(view: str, title: str, settings: list[Setting], entries: Sequ
             ranked = _ranked_cells({entry: rows[entry].cells[place] for entry in rivals})
             # Rounded, so that equal means tie whatever the order of their sums.
             means = {entry: round(float(cell.value), 9) for entry, cell in ranked.items()}
-            for entry in _leaders(means, scope):
+            for entry in _leaders(ranked, scope):
                 rows[entry].cells[place] = replace(ranked[entry], bold=True)
             if scope == settings:
                 for entry, mean in means.items():
                     ahead = [other for other in means.values() if other > mean]
                     rows[entry] = replace(rows[entry], rank=len(ahead) + 1)
-    notes = ["Accuracy in percent.", _ranking_rule(settings), *data_notes(settings)]
+    notes = ["Accuracy in percent.", *_ranking_notes(settings, rows.values()), *data_notes(settings)]
     return Table(view, title, [column for column, _ in columns], sorted(rows.values(), key=_row_order), notes)
 
 
@@ -158,21 +160,34 @@ def _ranked_cells(cells: dict[Entry, Cell | None]) -> dict[Entry, Cell]:
     return {entry: cell for entry, cell in cells.items() if cell and cell.status == "ranked"}
 
 
-def _ranking_rule(settings: list[Setting]) -> str:
+def _ranking_notes(settings: list[Setting], rows: Iterable[Row]) -> list[str]:
     if reason := settings[0].why_unranked:
-        return f"Never ranked ({reason})."
-    rule = f"A ranked entry needs seeds {', '.join(map(str, RANKED_SEEDS[settings[0].budget]))}."
+        return [f"Never ranked ({reason})."]
+    notes = []
+    if any(cell and cell.status == "provisional" for row in rows for cell in row.cells):
+        notes.append(f"A ranked entry needs seeds {', '.join(map(str, RANKED_SEEDS[settings[0].budget]))}.")
     if len(settings) > 1 and (absent := _absent_suites(settings)):
-        rule += f" No overall score or rank without {', '.join(absent)}."
-    return rule
+        notes.append(f"The mean is not the group's overall score, which needs {', '.join(absent)} too.")
+    return notes
 
 
-def _leaders(means: dict[Entry, float], scope: list[Setting]) -> list[Entry]:
-    """The best, and those that a paired test cannot tell from it."""
-    if not means:
+def _leaders(cells: dict[Entry, Cell], scope: list[Setting]) -> list[Entry]:
+    """The best, and those that cannot be told from it. A wide interval earns nobody a place."""
+    certain = [entry for entry, cell in cells.items() if not cell.uncertain]
+    if not certain:
         return []
-    best = max(means, key=lambda entry: means[entry])
-    return [entry for entry in means if not _beats(best, entry, scope)]
+
+    def mean(entry: Entry) -> float:
+        return float(cells[entry].value)
+
+    def is_behind(entry: Entry, rival: Entry) -> bool:
+        # With two seeds the paired test can miss a gap that the intervals show.
+        reach = (cells[entry].margin_shown or 0) + (cells[rival].margin_shown or 0)
+        return mean(rival) - mean(entry) > reach or _beats(rival, entry, scope)
+
+    # The best of all may be too uncertain to beat anybody.
+    rivals = {max(cells, key=mean), max(certain, key=mean)}
+    return [entry for entry in certain if not any(is_behind(entry, rival) for rival in rivals)]
 
 
 def _beats(a: Entry, b: Entry, scope: list[Setting]) -> bool:
@@ -192,10 +207,9 @@ def _row_order(row: Row) -> tuple:
 
 
 def accuracy_tables(entries: Sequence[Entry]) -> list[Table]:
-    methods = [entry for entry in entries if not entry.ablation_of]
     return [
-        accuracy_table("accuracy", title, settings, methods)
-        for title, settings in like_settings(methods).items()
+        accuracy_table("accuracy", title, settings, entries)
+        for title, settings in like_settings(entries).items()
     ]
 
 

@@ -72,6 +72,16 @@ class Setting(NamedTuple):
         return self.suite
 
     @property
+    def suite_heading(self) -> tuple[str, ...]:
+        """The suite's title and, unless that is the published one, its kind of task."""
+        if self.is_custom:
+            return (self.suite,)
+        suite = declared_suites()[self.suite]
+        if suite.task_kind == "pair":
+            return (suite.title,)
+        return suite.title, suite.task_kind
+
+    @property
     def factor_names(self) -> str:
         return ", ".join(name for name, _ in self.factors)
 

@@ -1,7 +1,8 @@
 """Tables as every view makes them and every format shows them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from fewdiv.results.statistics import Estimate
@@ -11,15 +12,23 @@ from .entries import Entry
 from .grouping import grouped
 from .settings import Setting
 
+# The groups of a table's rows, in order, with their headings. Rows in no track have none.
+NO_TRACK = ""
 TRACKS = {
     "label-free": "Label-free",
     "external-data": "With external data",
     "supervised": "Supervised bounds",
-    "reported": "Reported",
+    "reported": "Published (not ranked)",
     "suites": "Suites",
+    NO_TRACK: "",
 }
+# An accuracy whose interval reaches further than this, in points, says too little to be bold.
+WIDEST_USEFUL_MARGIN = 5
+
 TRANSDUCTIVE_MARK = "†"
 ELSEWHERE_MARK = "‡"
+UNCERTAIN_MARK = "?"
+EPISODES_ONLY_MARK = "°"
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ class Cell:
     value: float | str
     margin: float | None = None
     covers: str | None = None  # what the margin is
-    seeds: int | None = None
+    seeds: int | None = None  # only a measured accuracy has them
     status: str | None = None
     bold: bool = False
     digits: int = 1
@@ -45,34 +54,57 @@ class Cell:
         )
 
     @property
-    def narrow_by_luck(self) -> bool:
-        return round(self.margin_episodes or 0, self.digits) > round(self.margin or 0, self.digits)
+    def margin_shown(self) -> float | None:
+        """The wider of the two, because a few seeds can agree by luck."""
+        margins = [margin for margin in (self.margin, self.margin_episodes) if margin is not None]
+        return max(margins, default=None)
+
+    @property
+    def uncertain(self) -> bool:
+        if self.seeds is None or self.margin_shown is None:
+            return False
+        return round(self.margin_shown, self.digits) > WIDEST_USEFUL_MARGIN
+
+    @property
+    def value_text(self) -> str:
+        if isinstance(self.value, str):
+            return self.value
+        return f"{self.value:.{self.digits}f}"
+
+    @property
+    def margin_text(self) -> str:
+        if self.margin_shown is None:
+            return ""
+        return f"± {self.margin_shown:.{self.digits}f}"
 
     @property
     def figure(self) -> str:
-        if isinstance(self.value, str):
-            return self.value
-        margin = "" if self.margin is None else f" ± {self.margin:.{self.digits}f}"
-        return f"{self.value:.{self.digits}f}{margin}"
+        if not self.margin_text:
+            return self.value_text
+        return f"{self.value_text} {self.margin_text}"
 
     @property
-    def remark(self) -> str:
-        if self.seeds is None:
-            return ""
-        if self.narrow_by_luck:
-            return f"({self.seeds}; ep. ± {self.margin_episodes:.{self.digits}f})"
-        return f"({self.seeds}, ep.)" if self.covers == "episodes" else f"({self.seeds})"
+    def marks(self) -> str:
+        """What follows the figure."""
+        marks = ""
+        if self.covers == "episodes":
+            marks += EPISODES_ONLY_MARK
+        if self.uncertain:
+            marks += UNCERTAIN_MARK
+        return marks
 
 
 @dataclass(frozen=True)
 class Row:
-    label: str
+    label: str  # the name that commands take
     track: str
     cells: list[Cell | None]
     transductive: bool = False
     status: str = ""
     rank: int | None = None
     entry: Entry | None = None
+    title: str = ""  # the name for readers, if it is another
+    owner: str = ""  # see `Entry.owner`
 
     @property
     def fitted_elsewhere(self) -> bool:
@@ -83,8 +115,18 @@ class Row:
         return self.entry.first.revision if self.entry else None
 
     @property
+    def seeds(self) -> str:
+        """How many its accuracies are the mean of: `4`, or `2–4` if that varies."""
+        counts = sorted({cell.seeds for cell in self.cells if cell and cell.seeds})
+        if not counts:
+            return ""
+        if len(counts) == 1:
+            return str(counts[0])
+        return f"{counts[0]}–{counts[-1]}"
+
+    @property
     def marks(self) -> str:
-        """What follows the label."""
+        """What follows the name."""
         marks = ""
         if self.transductive:
             marks += f" {TRANSDUCTIVE_MARK}"
@@ -98,14 +140,39 @@ class Row:
 class Column(NamedTuple):
     title: str
     facts: Mapping[str, Any] = {}  # the fields of `Setting` that hold for the whole column
+    heading: tuple[str, ...] = ()  # the title for readers, from the top line down: ("Cards", "single")
+    is_mean: bool = False  # of the table's suites
 
     @classmethod
-    def of(cls, title: str, *settings: Setting) -> "Column":
-        facts = {}
-        for name, value in settings[0]._asdict().items():
-            if all(getattr(setting, name) == value for setting in settings):
-                facts[name] = value
-        return cls(title, facts)
+    def of(cls, title: str, *settings: Setting, heading: tuple[str, ...] = ()) -> "Column":
+        facts = common_facts([setting._asdict() for setting in settings])
+        return cls(title, facts, heading, is_mean=len(settings) > 1)
+
+
+def common_facts(facts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    first, *others = facts
+    return {name: value for name, value in first.items() if all(each.get(name) == value for each in others)}
+
+
+class Span(NamedTuple):
+    """A heading over one or more neighbouring columns."""
+
+    text: str
+    columns: list[Column]
+
+
+def heading_lines(columns: Sequence[Column]) -> list[list[Span]]:
+    """The lines of a table's head. A heading with fewer lines than the others stands at the bottom."""
+    headings = [column.heading or (column.title,) for column in columns]
+    depth = max(map(len, headings))
+    padded = [("",) * (depth - len(heading)) + heading for heading in headings]
+    lines = []
+    for level in range(1, depth):
+        so_far = [heading[:level] for heading in padded]
+        runs = groupby(zip(so_far, columns, strict=True), key=lambda pair: pair[0])
+        lines.append([Span(texts[-1], [column for _, column in run]) for texts, run in runs])
+    last_line = [Span(heading[-1], [column]) for heading, column in zip(padded, columns, strict=True)]
+    return [*lines, last_line]
 
 
 class Scatter(NamedTuple):
@@ -113,6 +180,7 @@ class Scatter(NamedTuple):
 
     x: int
     y: int
+    x_label: str
     log_x: bool = False
 
 
@@ -128,16 +196,41 @@ class Table:
     subject: str = "Method"  # what a row is
 
     @property
+    def facts(self) -> dict[str, Any]:
+        """The fields of `Setting` that hold for the whole table."""
+        return common_facts([column.facts for column in self.columns])
+
+    @property
     def has_ranks(self) -> bool:
         return any(row.rank for row in self.rows)
 
     @property
-    def headers(self) -> list[str]:
-        return self.with_rank("Rank", [self.subject, *(column.title for column in self.columns)])
+    def has_seeds(self) -> bool:
+        return any(row.seeds for row in self.rows)
 
-    def with_rank(self, rank: object, line: list) -> list:
-        """A line of the table, after `rank` if the table has a column of ranks."""
-        return [str(rank or ""), *line] if self.has_ranks else line
+    @property
+    def headers(self) -> list[str]:
+        titles = [column.title for column in self.columns]
+        if len(set(titles)) < len(titles):  # several numbers of shots stand side by side
+            titles = [f"{column.title}, {column.facts['shots']}-shot" for column in self.columns]
+        return self.line("Rank", self.subject, titles, "Seeds")
+
+    def line(self, rank: object, name: Any, cells: Sequence, seeds: str) -> list:
+        """A line of the table, with `rank` and `seeds` only if the table has those columns."""
+        line = [name, *cells]
+        if self.has_ranks:
+            line.insert(0, str(rank or ""))
+        if self.has_seeds:
+            line.append(seeds)
+        return line
+
+    def title_of(self, row: Row) -> str:
+        """The row's name for readers, with its label if another row of its track has that title too."""
+        title = row.title or row.label
+        namesakes = [other for other in self.sections[row.track] if (other.title or other.label) == title]
+        if len(namesakes) > 1 and title != row.label:
+            return f"{title} ({row.label})"
+        return title
 
     @property
     def sections(self) -> dict[str, list[Row]]:
@@ -152,21 +245,22 @@ class Table:
     def legend(self) -> list[str]:
         """The notes, and the meaning of each mark that the table uses."""
         cells = [cell for row in self.rows for cell in row.cells if cell]
-        covers = {cell.covers for cell in cells}
-        statuses = {row.status for row in self.rows} | {cell.status for cell in cells}
-        lucky = any(cell.narrow_by_luck for cell in cells)
-        bold = any(cell.bold for cell in cells)
-        weak = any(cell.bold and cell.seeds == 2 for cell in cells)
-        elsewhere = any(row.fitted_elsewhere for row in self.rows)
-        meanings = {
-            "(n): n seeds; the 95% interval covers training and episodes.": "seeds and episodes" in covers,
-            "(n, ep.): n seeds; the 95% interval covers episodes only.": "episodes" in covers,
-            "(n; ep. ± x): the seeds agree by luck; episodes alone leave ± x.": lucky,
-            "Provisional: too few seeds to be ranked.": "provisional" in statuses,
-            "Variant: options differ from the budget's preset; not ranked.": "variant" in statuses,
-            "Bold: a group's best ranked entry, and those that a 5% paired test cannot tell from it.": bold,
-            "With two seeds that test can miss a large gap.": weak,
-            f"{TRANSDUCTIVE_MARK} Transductive.": any(row.transductive for row in self.rows),
-            f"{ELSEWHERE_MARK} Fitted outside fewdiv, which cannot see what it trained on.": elsewhere,
-        }
-        return [*self.notes, *(meaning for meaning, used in meanings.items() if used)]
+        statuses = {row.status for row in self.rows}
+        legend = list(self.notes)
+        if self.has_seeds:
+            legend.append("± is the wider of two 95% intervals, over seeds and over episodes.")
+        if any(cell.covers == "episodes" for cell in cells):
+            legend.append(f"{EPISODES_ONLY_MARK} Over episodes only: another fit may fall outside it.")
+        if any(cell.uncertain for cell in cells):
+            legend.append(f"{UNCERTAIN_MARK} Too uncertain: ± is over {WIDEST_USEFUL_MARGIN} points.")
+        if any(cell.bold for cell in cells):
+            legend.append("Bold: the best of its group, and those that a 5% paired test cannot tell from it.")
+        if "provisional" in statuses:
+            legend.append("Provisional: too few seeds to be ranked.")
+        if "variant" in statuses:
+            legend.append("Variant: options differ from the budget's preset; not ranked.")
+        if any(row.transductive for row in self.rows):
+            legend.append(f"{TRANSDUCTIVE_MARK} Transductive: it sees an episode's queries together.")
+        if any(row.fitted_elsewhere for row in self.rows):
+            legend.append(f"{ELSEWHERE_MARK} Fitted outside fewdiv, which cannot see what it trained on.")
+        return legend

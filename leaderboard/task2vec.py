@@ -39,7 +39,7 @@ def with_task2vec(table: Table, measured: Mapping[str, Sequence[Measurement]]) -
     cells = {row.label: list(row.cells) for row in table.rows}
     for number, recipe in enumerate(recipes, 1):
         mark = f" {number}" if len(recipes) > 1 else ""
-        columns += [Column(f"Task2Vec{mark}"), Column(f"Floor{mark}")]
+        columns += [Column(f"Task2Vec{mark}", table.facts), Column(f"Floor{mark}", table.facts)]
         notes.append(f"Task2Vec{mark}: {recipe}; the mean of the seeds that were measured.")
         for label, of_row in measured.items():
             cells[label] += _cells([each for each in of_row if each.recipe.label == recipe])

@@ -17,6 +17,12 @@ from .tables import Cell, Column, Row, Scatter, Table
 from .task2vec import with_task2vec
 
 SCORE = "1−IoU"
+_DIVERSITY_COLUMNS = "Seeds", "Partitions", SCORE, "Random level", "Learnability"
+COST_COLUMNS = "Fit (s)", "Test (s)", "Total (s)", "Fit on"
+COST_NOTE = (
+    "Wall-clock seconds for one seed from nothing, with every stage of the fit and the embedding of the test "
+    "images. They depend on the hardware and its load, and leave out the training of external models."
+)
 NOISE_NOTE = (
     "Noise maximises 1−IoU, so it never ranks methods. Read it beside the level of random partitions "
     "with the same class sizes, and beside learnability, which is at chance for noise."
@@ -51,11 +57,12 @@ def diversity_tables(entries: Sequence[Entry], measurements: Sequence[Measuremen
         if any(result.diversity for result in runs.values())
     ]
     fitted.sort(key=lambda pair: pair[0].order)
-    columns = [Column(title) for title in ("Seeds", "Partitions", SCORE, "Random level", "Learnability")]
     notes = ["Means over seeds; ± is a fit's standard error over pairs of partitions.", NOISE_NOTE]
     tables = []
     for title, pairs in grouped(fitted, lambda pair: _training_title(pair[0])).items():
         all_settings = [setting for setting, _ in pairs]
+        facts = {name: getattr(all_settings[0], name) for name in ("train_data", "budget")}
+        columns = [Column(name, facts) for name in _DIVERSITY_COLUMNS]
         settings_by_row: dict[tuple[Entry, str], list[Setting]] = defaultdict(list)
         for setting, entry in pairs:
             settings_by_row[entry, _fit_label(entry, setting, all_settings)].append(setting)
@@ -63,7 +70,8 @@ def diversity_tables(entries: Sequence[Entry], measurements: Sequence[Measuremen
         for (entry, label), settings in settings_by_row.items():
             results = [result for setting in settings for result in entry.runs[setting].values()]
             row = entry_row(entry, settings, _diversity_cells(_diversities(results)))
-            rows.append(replace(row, label=label, status=""))
+            row_title = entry.title + label.removeprefix(entry.label)
+            rows.append(replace(row, label=label, title=row_title, status=""))
             measured[label] = [each for each in measurements if any(map(each.describes, results))]
         table = Table("diversity", title, columns, sorted(rows, key=lambda row: row.label), notes)
         tables.append(with_task2vec(table, measured))
@@ -124,7 +132,8 @@ def correlation_table(
             f"to {found.high:.2f}) and Spearman's is {found.spearman:.2f}. Methods differ in more than "
             "diversity, so this shows no cause."
         )
-    return Table(view, title, columns, rows, [summary, *notes], Scatter(0, len(columns) - 1), found)
+    scatter = Scatter(0, len(columns) - 1, f"Diversity of the training tasks ({SCORE})")
+    return Table(view, title, columns, rows, [summary, *notes], scatter, found)
 
 
 def correlation_tables(entries: Sequence[Entry]) -> list[Table]:
@@ -153,7 +162,7 @@ def hardware(result: Result) -> str:
     return f"{result.fit_device}, {threads}"
 
 
-def _cost_cells(results: Sequence[Result]) -> list[Cell | None]:
+def cost_cells(results: Sequence[Result]) -> list[Cell | None]:
     """Seconds of fitting, of testing and of both, and the hardware."""
     machines = Cell("; ".join(sorted({hardware(result) for result in results})))
     if any(result.handed_in for result in results):
@@ -169,16 +178,11 @@ def compute_tables(entries: Sequence[Entry]) -> list[Table]:
     for title, setting, present in _by_setting(entries):
         rows = []
         for entry in sorted(present, key=lambda entry: -accuracy_of(entry, [setting]).mean):
-            cells = [accuracy_cell(entry, [setting]), *_cost_cells(list(entry.runs[setting].values()))]
+            cells = [accuracy_cell(entry, [setting]), *cost_cells(list(entry.runs[setting].values()))]
             rows.append(entry_row(entry, [setting], cells))
-        columns = [
-            Column.of(name, setting) for name in ("Accuracy", "Fit (s)", "Test (s)", "Total (s)", "Fit on")
-        ]
-        notes = [
-            "Wall-clock seconds a seed, as each run recorded them: they depend on the hardware and its load, "
-            "and leave out any training outside fewdiv, such as that of external models.",
-            *data_notes([setting]),
-        ]
+        columns = [Column.of(name, setting) for name in ("Accuracy", *COST_COLUMNS)]
+        notes = [COST_NOTE, *data_notes([setting])]
         title = f"Accuracy against compute on {title}"
-        tables.append(Table("compute", title, columns, rows, notes, Scatter(3, 0, log_x=True)))
+        scatter = Scatter(3, 0, "Seconds to fit and test one seed", log_x=True)
+        tables.append(Table("compute", title, columns, rows, notes, scatter))
     return tables

@@ -80,6 +80,6 @@ def test_links(page):
 def test_the_headline_table_is_that_of_the_shipped_results():
     readme = (REPOSITORY / "README.md").read_text("utf-8")
     assert with_headline(readme) == readme, "run `python -m fewdiv.leaderboard.headline`"
-    files = (REPOSITORY / "submissions/dress/results/quick").glob("room-object-*-5shot-*.json")
-    mean = fmean(json.loads(file.read_bytes())["accuracy"] for file in files)
-    assert re.search(rf"^\| `dress`.*? \| quick \| [^|]+ \| {mean:.1f} ± ", readme, re.M)
+    results = (REPOSITORY / "submissions/pixel-ridge/results/quick").glob("*-and-*-5shot-*.json")
+    mean = fmean(json.loads(file.read_bytes())["accuracy"] for file in results)
+    assert re.search(rf"\| `pixel-ridge` \| [^|]+ \| [^|]+ \| {mean:.1f} ± ", readme)

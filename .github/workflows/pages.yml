@@ -27,7 +27,7 @@ jobs:
           pip install torch --index-url https://download.pytorch.org/whl/cpu
           pip install -e .
       - run: fewdiv verify submissions
-      - run: fewdiv leaderboard --format html --out "$RUNNER_TEMP/site"
+      - run: fewdiv leaderboard --format html --out "$RUNNER_TEMP/site" --repository "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
       - uses: actions/upload-pages-artifact@v3
         with:
           path: ${{ runner.temp }}/site

@@ -12,9 +12,12 @@ from ..errors import InputError, NewerFormat, first_problem
 SUBMISSION_FORMAT = 2
 MANIFEST = "submission.toml"
 NAME_PATTERN = r"^\w[\w.+-]{0,63}$"
+ADDRESS_PATTERN = r"^https?://\S+$"
+# How it was tuned: the record that `fewdiv tune --save` writes, and its author's own account.
+TUNING_FILE, TUNING_FORMAT = "tuning.json", 1
+TUNING_NOTES = "tuning.md"
 
-
-_Address = Annotated[str, Field(pattern=r"^https?://\S+$")]
+_Address = Annotated[str, Field(pattern=ADDRESS_PATTERN)]
 
 
 class Checkpoint(BaseModel, frozen=True, extra="forbid"):
@@ -36,7 +39,8 @@ class Submission(BaseModel, frozen=True, extra="forbid"):
     entry: Annotated[str, Field(pattern=r"^((hf|timm):.+|[^:]+:\w+|\w[\w.+-]*)$")]
     options: dict[str, JsonValue] = {}  # these replace the entry's own, but for those of its `smoke` preset
     checkpoints: list[Checkpoint] = []
-    authors: list[str] = []
+    authors: list[str] = []  # who wrote this implementation
+    paper: str | None = None  # cites the original authors and their paper
     url: _Address | None = None
     ablation_of: str | None = None
     folder: Annotated[Path, Field(exclude=True)]

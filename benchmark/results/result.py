@@ -262,7 +262,8 @@ class Result(StoredModel):
         return TaskCoding(self.task_kind, tuple(size for _, size in self.factors), self.ways)
 
     def _decoded_tasks(self) -> list[Task]:
-        return self._task_coding.tasks(self.task_codes())
+        levels = tuple(size for _, size in self.factors)
+        return _decode_tasks(self.task_kind, levels, self.ways, self.tasks, self.episodes)
 
     def _named_factors(self) -> list[Factor]:
         if info_path(self.data).exists():
@@ -275,6 +276,12 @@ class Result(StoredModel):
 
 # All methods meet the same episodes, and drawing the labels takes longer than reading a file.
 _query_labels = lru_cache(maxsize=512)(EpisodeKey.query_labels)
+
+
+@lru_cache(maxsize=256)
+def _decode_tasks(kind: TaskKind, levels: tuple[int, ...], ways: int, packed: str, count: int) -> list[Task]:
+    coding = TaskCoding(kind, levels, ways)
+    return coding.tasks(coding.unpack(packed, count))
 
 
 def episode_accuracies(predicted: np.ndarray, key: EpisodeKey) -> np.ndarray:

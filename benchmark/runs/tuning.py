@@ -19,7 +19,7 @@ from ..methods.backbones import is_backbone_address
 from ..methods.registry import find_method
 from ..methods.scaffold import new_folder, write_folder
 from ..methods.source import MethodSource
-from ..methods.submission import MANIFEST, SUBMISSION_FORMAT, submission_folders
+from ..methods.submission import MANIFEST, SUBMISSION_FORMAT, TUNING_FILE, TUNING_FORMAT, submission_folders
 from ..results.result import Result
 from ..results.statistics import Estimate, estimate
 from .arguments import parse_settings
@@ -27,7 +27,6 @@ from .evaluation import run_plan
 from .planning import Plan, make_plan
 from .slurm import SlurmOptions
 
-TUNING_FILE, TUNING_FORMAT = "tuning.json", 1
 MAX_TRIALS = 500
 
 

@@ -35,6 +35,7 @@ DERIVED_KINDS: dict[TaskKind, str] = {"single": "one factor at a time", "and": "
 
 class Suite(BaseModel, frozen=True, extra="forbid"):
     name: str
+    title: str = ""  # as a paper would print it; its -single and -and share it
     version: int
     group: str
     description: str

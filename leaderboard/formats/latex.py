@@ -3,7 +3,8 @@
 import unicodedata
 from collections.abc import Sequence
 
-from ..tables import TRACKS, Cell, Table
+from ..names import file_names
+from ..tables import NO_TRACK, TRACKS, Cell, Span, Table, heading_lines
 
 # \@nodocument is \relax only inside a document, so the file compiles by itself and also under \input.
 _OPENING = r"""% Written by fewdiv.
@@ -34,6 +35,8 @@ _SPECIAL = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "−": "$-$",
     "†": r"$^\dagger$",
     "‡": r"$^\ddagger$",
+    "°": r"$^\circ$",
+    "–": r"\textendash{}",
 }
 _LETTERS = dict(zip("øØłŁıßæÆœŒ", ["o", "O", "l", "L", "i", "ss", "ae", "AE", "oe", "OE"], strict=True))
 _COMBINING = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327"
@@ -59,32 +62,66 @@ def _letter(letter: str) -> str:
 
 
 def to_latex(tables: Sequence[Table]) -> str:
-    return "\n".join([_OPENING, *map(_table, tables), "\\fewdivend\n"])
+    labels = file_names(tables)
+    return "\n".join([_OPENING, *map(_table, tables, labels), "\\fewdivend\n"])
 
 
-def _table(table: Table) -> str:
-    alignments = "".join(table.with_rank("r", ["l", "c" * len(table.columns)]))
+def _table(table: Table, label: str) -> str:
+    alignments = "".join(table.line("r", "l", ["c"] * len(table.columns), "c"))
     lines = [
         r"\begin{table}[!htbp]",
         r"\centering",
         rf"\caption{{{escape(table.title)}.}}",
+        rf"\label{{tab:{label}}}",
         r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{alignments}}}",
         r"\toprule",
-        " & ".join(map(escape, table.headers)) + r" \\",
+        *_head(table),
     ]
     for track, rows in table.sections.items():
-        lines += [r"\midrule", rf"\multicolumn{{{len(table.headers)}}}{{l}}{{\textit{{{TRACKS[track]}}}}} \\"]
+        lines.append(r"\midrule")
+        if track != NO_TRACK:
+            lines.append(rf"\multicolumn{{{len(alignments)}}}{{l}}{{\textit{{{TRACKS[track]}}}}} \\")
         for row in rows:
-            line = table.with_rank(row.rank, [escape(row.label + row.marks), *map(_cell, row.cells)])
-            lines.append(" & ".join(line) + r" \\")
+            name = escape(table.title_of(row) + row.marks)
+            cells = [_cell(cell) for cell in row.cells]
+            lines.append(_line(table.line(row.rank, name, cells, escape(row.seeds))))
     legend = rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {escape(' '.join(table.legend))}}}"
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}", legend, r"\end{table}", ""])
+
+
+def _head(table: Table) -> list[str]:
+    *upper_lines, last_line = heading_lines(table.columns)
+    lines = []
+    for spans in upper_lines:
+        headings = [rf"\multicolumn{{{len(span.columns)}}}{{c}}{{{escape(span.text)}}}" for span in spans]
+        lines.append(_line(table.line("", "", headings, "")))
+        lines.append(_rules_under(spans, first_column=3 if table.has_ranks else 2))
+    headings = [escape(span.text) for span in last_line]
+    return [*lines, _line(table.line("Rank", table.subject, headings, "Seeds"))]
+
+
+def _rules_under(spans: list[Span], first_column: int) -> str:
+    rules = ""
+    for span in spans:
+        last_column = first_column + len(span.columns) - 1
+        if span.text:
+            rules += rf"\cmidrule(lr){{{first_column}-{last_column}}}"
+        first_column = last_column + 1
+    return rules
+
+
+def _line(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"
 
 
 def _cell(cell: Cell | None) -> str:
     if cell is None:
         return "--"
-    figure = rf"\textbf{{{escape(cell.figure)}}}" if cell.bold else escape(cell.figure)
-    return rf"{figure} {{\scriptsize {escape(cell.remark)}}}" if cell.remark else figure
+    value = escape(cell.value_text)
+    if cell.bold:
+        value = rf"\textbf{{{value}}}"
+    if small_print := cell.margin_text + cell.marks:
+        return rf"{value}\,{{\scriptsize {escape(small_print)}}}"
+    return value

@@ -17,12 +17,13 @@ def to_markdown(tables: Sequence[Table]) -> str:
 
 def _table(table: Table) -> str:
     headers = [escape(header) for header in table.headers]
-    alignments = table.with_rank("--:", [":--"] + ["--:"] * len(table.columns))
+    alignments = table.line("--:", ":--", ["--:"] * len(table.columns), "--:")
     lines = [headers, alignments]
     for track, rows in table.sections.items():
-        lines.append(table.with_rank("", [f"*{TRACKS[track]}*"] + [""] * len(table.columns)))
+        lines.append(table.line("", f"*{TRACKS[track]}*", [""] * len(table.columns), ""))
         for row in rows:
-            lines.append(table.with_rank(row.rank, [escape(row.label + row.marks), *map(_cell, row.cells)]))
+            cells = [_cell(cell) for cell in row.cells]
+            lines.append(table.line(row.rank, escape(row.label + row.marks), cells, row.seeds))
     grid = "".join(f"| {' | '.join(line)} |\n" for line in lines)
     return f"### {escape(table.title)}\n\n{grid}\n{escape(' '.join(table.legend))}\n"
 
@@ -33,4 +34,4 @@ def _cell(cell: Cell | None) -> str:
     figure = escape(cell.figure)
     if cell.bold:
         figure = f"**{figure}**"
-    return f"{figure} {cell.remark}".strip()
+    return figure + cell.marks

@@ -14,7 +14,7 @@ _ROW_FIELDS = "track", "transductive", "rank"
 _CELL_FIELDS = "value", "margin", "margin_episodes", "covers", "seeds", "status", "bold"
 _SETTING_FIELDS = "suite", "suite_version", "budget", "split", "ways", "shots", "partial", "data_fingerprint"
 # After all others, so that a program that reads the CSV's columns by their place finds them where they were.
-_LATER_FIELDS = "revision", "fitted_elsewhere", "factors"
+_LATER_FIELDS = "revision", "fitted_elsewhere", "factors", "margin_shown", "uncertain"
 
 
 def _records(table: Table) -> list[dict]:
@@ -33,6 +33,7 @@ def _record(row: Row, column: Column, cell: Cell) -> dict:
     record |= {name: column.facts.get(name) for name in _SETTING_FIELDS}
     factors = ", ".join(name for name, _ in column.facts.get("factors", ()))
     record |= {"revision": row.revision, "fitted_elsewhere": row.fitted_elsewhere, "factors": factors or None}
+    record |= {"margin_shown": cell.margin_shown, "uncertain": cell.uncertain}
     return record
 
 
@@ -60,6 +61,11 @@ def to_csv(tables: Sequence[Table]) -> str:
             record |= {"view": table.view, "table": table.title, "format": LEADERBOARD_FORMAT}
             writer.writerow({name: _inert(value) for name, value in record.items()})
     return text.getvalue()
+
+
+def csv_file(tables: Sequence[Table]) -> bytes:
+    """With a byte-order mark, which tells a spreadsheet that the text is UTF-8."""
+    return to_csv(tables).encode("utf-8-sig")
 
 
 def _inert(value: object) -> object:

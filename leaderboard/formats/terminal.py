@@ -34,11 +34,10 @@ def _grid(table: Table, width: int) -> Grid:
     for header in table.headers:
         grid.add_column(Text(header), overflow="fold", no_wrap=short_names and header == table.subject)
     for track, rows in table.sections.items():
-        grid.add_row(*table.with_rank("", [Text(f"{TRACKS[track]}:", style="italic")]))
+        grid.add_row(*table.line("", Text(f"{TRACKS[track]}:", style="italic"), [], ""))
         for row in rows:
-            grid.add_row(
-                *table.with_rank(row.rank, [Text(f" {row.label}{row.marks}"), *map(_cell, row.cells)])
-            )
+            cells = [_cell(cell) for cell in row.cells]
+            grid.add_row(*table.line(row.rank, Text(f" {row.label}{row.marks}"), cells, row.seeds))
     return grid
 
 
@@ -47,5 +46,5 @@ def _cell(cell: Cell | None) -> Text:
         return Text("–")
     if cell.bold:
         # A star as well, since bold is lost in a pipe.
-        return Text(f"{cell.figure}* {cell.remark}".strip(), style="bold")
-    return Text(f"{cell.figure} {cell.remark}".strip())
+        return Text(f"{cell.figure}*{cell.marks}", style="bold")
+    return Text(cell.figure + cell.marks)

@@ -9,9 +9,9 @@ from fewdiv.errors import InputError
 from fewdiv.results.result import BUDGETS, Result
 from fewdiv.tasks.suites import custom_suites, group_suites, is_group
 
-from ..board import Selection
 from ..compare import find_side
 from ..entries import Entry, build_entries, paired_seeds
+from ..selection import Selection
 from ..settings import Setting
 from ..sources import Sources
 from ..versions import last_used

@@ -1,58 +1,76 @@
-"""Example episodes for a suite's page. Only of rendered data: never photographs, so never faces."""
+"""Example episodes, for the front page and each suite's. Never of faces."""
 
-import base64
-import io
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from fewdiv.data import room
+from fewdiv.data import room, tabletop
+from fewdiv.data.catalog import catalog
+from fewdiv.data.labels import Labels
 from fewdiv.data.store import Store, info_path
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import Suite
 
-PICTURED = (room.NAME, "tabletop", "shapes3d", "causal3d", "mpi3d")
-EXAMPLES = 3
-_GAP = 2
+from .embedded import strip_url
+
+# Their licences let a site show them, and they are of no person.
+PICTURED = (room.NAME, tabletop.NAME, "cards", "sprites", "shapes3d", "causal3d", "mpi3d")
+_RENDERED = (room.NAME, tabletop.NAME)
 
 
 class Strip(NamedTuple):
-    caption: str
+    name: str  # A or B
+    values: str  # such as `shape = cube`
     source: str  # a data URL
 
 
-def example_episodes(suite: Suite) -> dict[str, list[Strip]]:
-    """By task, the support of each class and then the queries. Empty if the data is not here."""
-    if suite.data == room.NAME:
-        # Drawing a few images of `room` is quicker than rendering its store.
-        store = None
-        labels = room.room_labels()
-    elif suite.data in PICTURED and info_path(suite.data).exists() and not suite.name_clash():
-        store = Store(suite.data)
-        labels = store.labels
-    else:
-        return {}
+class Example(NamedTuple):
+    factors: list[str]
+    classes: list[Strip]  # the support, in the order of its labels
+    query: str  # the first one, as a data URL
+    answer: Strip
 
-    def strip(caption: str, rows: np.ndarray) -> Strip:
-        images = store.images(rows) if store else room.render(labels.values[rows])
-        return Strip(caption, _data_url(images))
 
-    episodes = suite_episodes(suite, labels, count=EXAMPLES)
-    examples = {}
-    for index, record in enumerate(episodes.records()):
-        strips = []
-        for label, class_name in enumerate(episodes.class_names(index)):
+def why_no_examples(suite: Suite) -> str:
+    """Empty if the suite's images can be shown."""
+    data = catalog()[suite.data]
+    if data.kind == "faces":
+        return "The site never shows faces, which are of real people."
+    if suite.data not in PICTURED:
+        return f"The site does not pass on the images of {data.title} (licence: {data.licence})."
+    if suite.data not in _RENDERED and (not info_path(suite.data).exists() or suite.name_clash()):
+        return f"{data.title} was not on the machine that built this site."
+    return ""
+
+
+def example_episodes(suite: Suite, count: int) -> list[Example]:
+    """The first test episodes of seed 0, at 5 shots."""
+    labels, images = _labels_and_images(suite.data)
+    episodes = suite_episodes(suite, labels, count=count)
+    examples = []
+    for index in range(count):
+        classes = []
+        for label, values in enumerate(episodes.class_names(index)):
             rows = episodes.support[index][episodes.support_labels[index] == label]
-            strips.append(strip(f"Support: {class_name}", rows))
-        strips.append(strip("Five of the queries", episodes.query[index, :5]))
-        examples[record["task"].replace(",", ", ")] = strips
+            classes.append(Strip(chr(ord("A") + label), _spaced(values), strip_url(images(rows))))
+        factors = [factor.name for factor in episodes.task_factors(index)]
+        query = strip_url(images(episodes.query[index, :1]))
+        examples.append(Example(factors, classes, query, classes[episodes.query_labels[index, 0]]))
     return examples
 
 
-def _data_url(images: np.ndarray) -> str:
-    spaced = np.pad(images, ((0, 0), (0, 0), (0, _GAP), (0, 0)), constant_values=255)
-    side_by_side = np.concatenate(list(spaced), axis=1)[:, :-_GAP]
-    png = io.BytesIO()
-    Image.fromarray(side_by_side).save(png, "PNG")
-    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+def _labels_and_images(data: str) -> tuple[Labels, Callable[[np.ndarray], np.ndarray]]:
+    """Drawing a few images of a rendered set is quicker than making its store."""
+    if data == room.NAME:
+        labels = room.room_labels()
+        return labels, lambda rows: room.render(labels.values[rows])
+    if data == tabletop.NAME:
+        labels = tabletop.tabletop_labels()
+        return labels, lambda rows: tabletop.render_rows(labels.values[rows], rows)
+    store = Store(data)
+    return store.labels, store.images
+
+
+def _spaced(values: str) -> str:
+    return values.replace("=", " = ").replace(",", ", ").replace(" or ", "; or ")

@@ -3,40 +3,46 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+import shlex
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from fewdiv import __version__
 from fewdiv.data.catalog import catalog
 from fewdiv.errors import InputError
 from fewdiv.files import write_atomically
-from fewdiv.results.result import Result
+from fewdiv.methods.submission import ADDRESS_PATTERN
 from fewdiv.tasks.suites import declared_suites
 
 from ..board import Board
-from ..entries import with_runs_in
+from ..entries import Entry, with_runs_in
 from ..grouping import grouped
-from ..ranking import ablation_tables, accuracy_cell, accuracy_tables
+from ..plots.scatter import plotted_rows
+from ..ranking import ablation_tables, accuracy_tables
 from ..reported import reported_tables
 from ..settings import GROUP_TITLES
-from ..tables import TRACKS, Table
-from ..views import hardware
-from .examples import example_episodes
-from .plots import scatter_svg
+from ..tables import TRACKS, Span, common_facts, heading_lines
+from . import controls
+from .embedded import downloads, scatter_svg
+from .examples import example_episodes, why_no_examples
+from .method_tables import method_parts
+from .tuning import tuning_html, tuning_table
 
 # On every page, so that a later build replaces its own files and no others.
 MARK = '<meta name="generator" content="fewdiv">'
+FRONT_PAGE = "index.html"
+SUITE_TO_TRY, EPISODES_TO_TRY = "tabletop-single", 8
+EXAMPLES_A_SUITE = 3
 
-_CONTENTS = "Methods and suites"
-_VIEW_PAGES = {
-    "index.html": ("Leaderboard", ("accuracy",)),
-    "ablations.html": ("Ablations", ("ablations",)),
-    "diversity.html": ("Diversity", ("diversity", "diversity-accuracy")),
-    "compute.html": ("Compute", ("compute",)),
-    "reported.html": ("Reported", ("reported",)),
+# Each view but the front page's has a page of its own name, with this title.
+_VIEW_TITLES = {
+    "ablations": "Ablations",
+    "diversity": "Diversity",
+    "diversity-accuracy": "Diversity and accuracy",
+    "compute": "Compute",
+    "reported": "Published",
 }
 
 
@@ -55,27 +61,21 @@ def suite_page(suite: str, group: str | None) -> str:
     return page_name("suite", suite)
 
 
-def suite_links(table: Table) -> dict[str, str]:
-    """The page of each suite in the table, by name."""
-    facts = [column.facts for column in table.columns if "suite" in column.facts]
-    return {each["suite"]: suite_page(each["suite"], each.get("group")) for each in facts}
+def span_link(span: Span) -> str | None:
+    """The page of the suite that a heading stands for, if it stands for one."""
+    facts = common_facts([column.facts for column in span.columns])
+    if "suite" not in facts or not span.columns[0].heading:
+        return None
+    return suite_page(facts["suite"], facts.get("group"))
 
 
-def factor_accuracies(results: Iterable[Result]) -> dict[str, tuple[int, float]]:
-    """For each factor, how many episodes have classes that differ in it, and their mean accuracy."""
-    scores: dict[str, list[float]] = {}
-    for result in results:
-        for factors, score in zip(result.task_factors(), result.episode_accuracies(), strict=True):
-            for factor in factors:
-                scores.setdefault(factor, []).append(score)
-    return {factor: (len(each), float(np.mean(each))) for factor, each in sorted(scores.items())}
-
-
-def write_site(board: Board, folder: Path) -> Path:
-    """Returns the front page."""
+def write_site(board: Board, folder: Path, repository: str | None = None) -> Path:
+    """Returns the front page. `repository` is the address that the site sends its readers to."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and the site is a folder. Give --out a folder.")
-    pages = _render(board)
+    if repository and not re.match(ADDRESS_PATTERN, repository):
+        raise InputError(f"--repository must be an address that starts with https://, not {repository!r}.")
+    pages = _render(board, repository)
     ours = {path for path in folder.glob("*.html") if MARK.encode() in path.read_bytes()}
     for name in pages:
         if (folder / name).exists() and folder / name not in ours:
@@ -84,64 +84,107 @@ def write_site(board: Board, folder: Path) -> Path:
         write_atomically(folder / name, html)
     for stale in ours - {folder / name for name in pages}:
         stale.unlink()
-    return folder / "index.html"
+    return folder / FRONT_PAGE
 
 
 def _templates() -> Environment:
     templates = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = page_name, suite_page, suite_links, scatter_svg, accuracy_cell, factor_accuracies, hardware
+    helpers = page_name, span_link, heading_lines, plotted_rows, scatter_svg, downloads, method_parts
     templates.globals |= {helper.__name__: helper for helper in helpers}
-    menu = {name: title for name, (title, _) in _VIEW_PAGES.items()} | {"contents.html": _CONTENTS}
-    templates.globals |= {"mark": MARK, "menu": menu, "tracks": TRACKS, "version": __version__}
+    templates.globals |= {"controls": controls, "mark": MARK, "tracks": TRACKS, "version": __version__}
     templates.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
+    templates.filters["shell"] = shlex.quote
     return templates
 
 
-def _render(board: Board) -> dict[str, str]:
+def _render(board: Board, repository: str | None) -> dict[str, str]:
     """Each page's HTML, by file name."""
+    by_view = grouped(board.tables, lambda table: table.view)
+    view_pages = {f"{view}.html": title for view, title in _VIEW_TITLES.items() if view in by_view}
+    menu = {FRONT_PAGE: "Leaderboard", **view_pages}
+    menu |= {"contents.html": "Methods and suites", "take-part.html": "Take part"}
     templates = _templates()
+    templates.globals |= {"menu": menu, "repository": repository, "filters": board.selection.filters}
     pages = {}
 
     def add(name: str, template: str, title: str, **values: object) -> None:
         pages[name] = templates.get_template(f"{template}.jinja").render(page=name, title=title, **values)
 
-    for name, (title, views) in _VIEW_PAGES.items():
-        add(name, "view", title, tables=[table for table in board.tables if table.view in views])
+    to_try = example_episodes(declared_suites()[SUITE_TO_TRY], EPISODES_TO_TRY)
+    front = {"tables": by_view.get("accuracy", []), "examples": to_try, "view_pages": view_pages}
+    add(FRONT_PAGE, "front", "Leaderboard", has_view="accuracy" in board.views, **front)
+    for name, title in view_pages.items():
+        view = name.removesuffix(".html")
+        add(name, "view", title, view=view, tables=by_view[view])
+    add("take-part.html", "take_part", menu["take-part.html"])
 
     methods = grouped(board.entries, lambda entry: entry.first.method)
     for method, entries in methods.items():
-        add(page_name("method", method), "method", method, entries=entries, about=entries[0].submission)
+        title = entries[0].submission.title if entries[0].submission else method
+        add(page_name("method", method), "method", title, **_method(board, entries))
 
     links: dict[str, dict[str, str]] = {}  # by group's title and suite
     for name, group in _suites_with_pages(board):
-        tables = _suite_tables(board, name, group)
-        if group == "custom":
-            add(suite_page(name, group), "suite", name, tables=tables, suite=None)
-        else:
-            suite = declared_suites()[name]
-            about = {"suite": suite, "data": catalog()[suite.data], "examples": example_episodes(suite)}
-            add(suite_page(name, group), "suite", name, tables=tables, **about)
+        add(suite_page(name, group), "suite", name, **_suite(board, name, group))
         links.setdefault(GROUP_TITLES[group], {})[name] = suite_page(name, group)
-    add("contents.html", "contents", _CONTENTS, methods=methods, suites=links)
+    add("contents.html", "contents", menu["contents.html"], methods=methods, suites=links)
     return pages
 
 
+def _method(board: Board, entries: list[Entry]) -> dict[str, object]:
+    """What a method's page shows."""
+    about = entries[0].submission
+    name = entries[0].first.method
+    published = []
+    if "reported" in board.views:
+        selection = replace(board.selection, methods=[name])
+        published = reported_tables(selection, board.submissions)
+    return {
+        "method": name,
+        "about": about,
+        # What is ranked now comes first, and of that the entry with the most results.
+        "entries": sorted(entries, key=lambda entry: (entry.is_other_revision, -len(entry.results))),
+        "tuning_html": tuning_html(about) if about else "",
+        "tuning_table": tuning_table(about) if about else None,
+        "published": published,
+    }
+
+
+def _suite(board: Board, name: str, group: str) -> dict[str, object]:
+    """What a suite's page shows."""
+    entries = with_runs_in(board.entries, lambda setting: (setting.suite, setting.group) == (name, group))
+    tables = accuracy_tables([entry for entry in entries if not entry.ablation_of]) + ablation_tables(entries)
+    if group == "custom":
+        return {"suite": None, "tables": tables}
+    if "reported" in board.views:
+        tables += reported_tables(replace(board.selection, suites=[name]), board.submissions)
+    suite = declared_suites()[name]
+    reason = why_no_examples(suite)
+    return {
+        "suite": suite,
+        "tables": tables,
+        "data": catalog()[suite.data],
+        "why_no_examples": reason,
+        "examples": [] if reason else example_episodes(suite, EXAMPLES_A_SUITE),
+    }
+
+
 def _suites_with_pages(board: Board) -> list[tuple[str, str]]:
-    """Each one's name and group. The many `-single` and `-and` outside the challenge need results."""
-    suites = [(name, suite.group) for name, suite in declared_suites().items() if suite.group != "kinds"]
-    suites += [(setting.suite, setting.group) for entry in board.entries for setting in entry.runs]
-    return sorted(dict.fromkeys(suites), key=lambda suite: list(GROUP_TITLES).index(suite[1]))
-
-
-def _suite_tables(board: Board, suite: str, group: str) -> list[Table]:
-    entries = with_runs_in(board.entries, lambda setting: (setting.suite, setting.group) == (suite, group))
-    tables = accuracy_tables(entries) + ablation_tables(entries)
-    if any(table.view == "reported" for table in board.tables):
-        tables += reported_tables(lambda name, shots: name == suite)
-    return tables
+    """Each one's name and group. With a filter, a page without results would mislead."""
+    declared = declared_suites()
+    suites = [(setting.suite, setting.group) for entry in board.entries for setting in entry.runs]
+    for table in board.tables:
+        if "reported" in table.sections:
+            names = [column.facts["suite"] for column in table.columns if "suite" in column.facts]
+            suites += [(name, declared[name].group) for name in names]
+    if not board.selection.filters and "reported" in board.views:
+        # The many -single and -and outside the challenge need results for a page.
+        suites += [(name, suite.group) for name, suite in declared.items() if suite.group != "kinds"]
+    suites.sort(key=lambda suite: list(GROUP_TITLES).index(suite[1]))
+    return list(dict.fromkeys(suites))

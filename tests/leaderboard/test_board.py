@@ -13,15 +13,39 @@ from fewdiv.results.result import MAX_RESULT_BYTES, Diversity
 from fewdiv.tasks.suites import group_suites
 
 
-def test_bold_is_the_best_and_those_not_told_from_it(results):
-    chances = {"best": [0.8, 0.9], "erratic": [0.85, 0.7], "steadily-worse": [0.75, 0.85]}
+def bold_overall(results, chances):
     save_all([run for name, each in chances.items() for run in make_runs(name, each)], results)
     overall = {method: cell for (method, column), cell in only_table().items() if column == "Overall"}
-    assert {name: (cell["rank"], cell["bold"]) for name, cell in overall.items()} == {
-        "best": (1, True),
-        "steadily-worse": (2, False),
-        "erratic": (3, True),
+    return {name: (cell["rank"], cell["bold"], cell["uncertain"]) for name, cell in overall.items()}
+
+
+def test_bold_is_the_best_and_those_not_told_from_it(results):
+    chances = {
+        "best": [0.8, 0.81, 0.82, 0.83],
+        "close": [0.82, 0.81, 0.8, 0.81],
+        "steadily-worse": [0.79, 0.8, 0.81, 0.82],
     }
+    assert bold_overall(results, chances) == {
+        "best": (1, True, False),
+        "close": (2, True, False),
+        "steadily-worse": (3, False, False),
+    }
+
+
+def test_noise_earns_no_bold_for_itself_or_for_others(results):
+    chances = {
+        "erratic": [0.99, 0.75],
+        "good": [0.8, 0.81, 0.8, 0.81],
+        # A paired test on its two seeds cannot tell it from `good`, but the intervals lie far apart.
+        "poor": [0.753, 0.75],
+    }
+    assert bold_overall(results, chances) == {
+        "erratic": (1, False, True),
+        "good": (2, True, False),
+        "poor": (3, False, False),
+    }
+    text = " ".join(run_cli("leaderboard").out.split())
+    assert text.count("?") == 3 + 1 and "? Too uncertain" in text
 
 
 def test_the_overall_interval_is_over_each_seeds_mean_of_suites(results):
@@ -34,9 +58,13 @@ def test_the_overall_interval_is_over_each_seeds_mean_of_suites(results):
     assert (cell["seeds"], cell["covers"], cell["status"]) == (3, "seeds and episodes", "ranked")
 
 
-def test_seeds_that_agree_by_luck_are_flagged(results):
-    save_all(make_runs("a", [0.7, 0.7]), results)
-    assert "69.8 ± 0.1* (2; ep. ± 0.6)" in run_cli("leaderboard").out
+def test_a_cell_shows_the_wider_interval(results):
+    runs = make_runs("a", [0.7, 0.7], ["room-object"])
+    save_all(runs, results)
+    (cell,) = only_table().values()
+    over_episodes = np.hypot(runs[0].ci95, runs[1].ci95) / 2
+    assert cell["margin"] < cell["margin_shown"] == pytest.approx(over_episodes, rel=0.01)
+    assert f"{cell['value']:.1f} ± {over_episodes:.1f}* " in run_cli("leaderboard").out
 
 
 @pytest.mark.parametrize(("budget", "seeds"), [("quick", [0]), ("quick", [1, 2]), ("paper", [0, 1, 2])])
@@ -61,7 +89,7 @@ def test_smoke_val_and_shortened_runs_are_never_ranked(results, change):
 
 
 def test_an_overall_score_needs_every_suite(results):
-    save_all(make_runs("whole", [0.6, 0.7]) + make_runs("half", [0.9, 0.95], ["room-object"]), results)
+    save_all(make_runs("whole", [0.6, 0.7]) + make_runs("half", [0.9, 0.9], ["room-object"]), results)
     cells = only_table()
     assert ("half", "Overall") not in cells
     assert (cells["half", "room-object"]["rank"], cells["half", "room-object"]["bold"]) == (None, True)
@@ -116,7 +144,9 @@ def test_two_suites_of_one_name_never_share_a_column(results):
     assert len(tables(view="compute")) == 2
 
 
-def test_the_challenge_is_ranked_on_its_ten_suites_and_never_takes_in_a_users_set(results):
+def test_the_challenge_is_ranked_on_its_ten_suites_and_never_takes_in_a_users_set(results, monkeypatch):
+    # The made-up results have room's episodes under every suite's name.
+    monkeypatch.setattr("fewdiv.leaderboard.audit.shipped_expectation", lambda result: None)
     for suite in group_suites("challenge"):
         on = f"room-object-{suite.task_kind}"
         fields = {} if suite.name == on else elsewhere(suite.name, suite.data, partial=False)
@@ -147,7 +177,7 @@ def test_a_method_fitted_elsewhere_says_so_and_claims_episodes_only(results):
     assert cell["margin"] == pytest.approx(np.hypot(runs[0].ci95, runs[1].ci95) / 2, rel=0.01)
     for format, mark in {"table": "a ‡", "markdown": "a ‡", "latex": r"a $^\ddagger$"}.items():
         text = " ".join(run_cli("leaderboard", "--view", "accuracy", "--format", format).out.split())
-        assert mark in text and "Fitted outside fewdiv" in text and "covers training" not in text
+        assert mark in text and "Fitted outside fewdiv" in text and "Over episodes only" in text
 
 
 def test_a_picked_seed_does_not_raise_a_ranked_score(results):
@@ -158,13 +188,45 @@ def test_a_picked_seed_does_not_raise_a_ranked_score(results):
     assert "leaves out seed(s) 3" in run_cli("leaderboard").err
 
 
-def test_a_table_says_why_it_has_no_ranks_and_how_little_bold_means(results):
-    for suite in ("celeba-hair", "celeba-primary", "celeba-random"):
-        fields = elsewhere(suite, "celeba", partial=True)
-        save_all(make_runs("a", [0.6, 0.7], ["room-object"], **fields), results)
+def test_a_part_of_a_group_gets_a_mean_that_is_named_so(results):
+    runs = []
+    for suite, chance in {"celeba-hair": 0.6, "celeba-primary": 0.7, "celeba-random": 0.9}.items():
+        runs += make_runs("a", [chance] * 2, ["room-object"], **elsewhere(suite, "celeba", partial=True))
+    save_all(runs, results)
+    cell = only_table()["a", "Mean of these 3"]
+    assert (cell["value"], cell["rank"]) == (pytest.approx(np.mean([run.accuracy for run in runs])), 1)
     text = " ".join(run_cli("leaderboard", "--view", "accuracy").out.split())
-    assert "No overall score or rank without lfwa." in text and "Rank" not in text
-    assert "With two seeds that test can miss a large gap." in text
+    assert "not the group's overall score, which needs lfwa" in text and "Overall" not in text
+
+
+def test_methods_rows_and_splits_are_selected(results, work):
+    write_submission(work / "a", format=2, revision=2)
+    runs = make_runs("a", [0.6, 0.6]) + make_runs("a", [0.7, 0.7], revision=2) + make_runs("b", [0.9, 0.9])
+    variant = make_result("b", overrides={"sizes": [1, 2], "steps": 3})
+    save_all([*runs, variant, make_result("b", split="val")], results)
+
+    def shown(*arguments):
+        found = tables(*arguments).values()
+        return {(cell["method"], cell["split"], cell["rank"]) for cells in found for cell in cells.values()}
+
+    assert shown("--method", "a") == {("a", "test", 1)}
+    assert shown("--method", "a (revision 1), b[sizes=[1,2],steps=3]") == {
+        ("a (revision 1)", "test", 1),
+        ("b[sizes=[1,2],steps=3]", "test", None),
+    }
+    assert shown("--split", "val") == {("b", "val", None)}
+    assert "with method a; split val" in run_cli("leaderboard", "--method", "a", "--split", "val").err
+
+
+def test_notes_concern_only_what_is_shown(results):
+    runs = make_runs("a", [0.6, 0.6]) + make_runs("b", [0.7, 0.7])
+    save_all([*runs, make_result("a", seed=3), make_result("a", code_sha256="d" * 64, day=-1)], results)
+    everything = run_cli("leaderboard").err
+    assert "leaves out seed(s) 3" in everything and "left out 1 result" in everything
+    for arguments in (["--method", "b"], ["--suite", "room-scene"], ["--view", "reported"]):
+        assert run_cli("leaderboard", *arguments).err == ""
+    legend = run_cli("leaderboard", "--method", "b", "--view", "accuracy").out
+    assert not any(words in legend for words in ("Provisional", "needs seeds", "uncertain", "Transductive"))
 
 
 def test_a_variant_stands_apart_and_unranked(results):
@@ -256,6 +318,11 @@ def test_a_bad_file_is_named(results, fields, named):
         (["--view", "acuracy"], "'accuracy'"),
         (["--suite", "smalnorb"], "'smallnorb'"),
         (["--budget", "fast"], "quick"),
+        (["--method", "dres"], "'dress'"),
+        (["--split", "train"], "val"),
+        (["--compact", "--format", "html"], "--compact"),
+        (["--format", "html", "--repository", "javascript:alert(1)"], "https://"),
+        (["--figures", "plots", "--view", "accuracy"], "compute"),
         (["--shots", "five"], "whole number"),
         (["--out", "."], "is a folder"),
     ],

@@ -21,7 +21,7 @@ printable = (
 
 @pytest.fixture
 def runs(results):
-    made = make_runs(AWKWARD, [0.7, 0.8], transductive=True) + make_runs("plain", [0.6])
+    made = make_runs(AWKWARD, [0.7, 0.7], transductive=True) + make_runs("plain", [0.6])
     save_all(made, results)
     return made
 
@@ -34,13 +34,13 @@ def markdown_cells(text):
 def test_terminal_keeps_names_and_marks_the_best(runs):
     (line,) = [line for line in run_cli("leaderboard").out.splitlines() if f"{AWKWARD} †" in line]
     assert line.startswith("1 ") and f"{(runs[0].accuracy + runs[1].accuracy) / 2:.1f} ±" in line
-    assert line.count("* (2)") == 3
+    assert len(re.findall(r"± \d\.\d\*", line)) == 3 and line.endswith(" 2")
 
 
 def test_markdown_renders_as_a_table(runs):
     cells = markdown_cells(run_cli("leaderboard", "--format", "markdown", "--view", "accuracy").out)
-    assert len(cells) == 3 * 5
-    assert cells[6] == f"{html.escape(AWKWARD)} †" and cells[7].startswith("<strong>")
+    assert len(cells) == 3 * 6
+    assert cells[7] == f"{html.escape(AWKWARD)} †" and cells[8].startswith("<strong>")
 
 
 @given(printable)

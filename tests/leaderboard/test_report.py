@@ -12,10 +12,10 @@ import fewdiv
 from fewdiv.data.inventory import remove_data
 from fewdiv.data.labels import Factor, Labels
 from fewdiv.data.writer import write_store
-from fewdiv.leaderboard.board import Selection
 from fewdiv.leaderboard.report.report import Report
 from fewdiv.leaderboard.report.runs import choose_runs
 from fewdiv.leaderboard.report.sheet import WRONG, class_rows
+from fewdiv.leaderboard.selection import Selection
 from fewdiv.leaderboard.sources import gather
 
 

@@ -1,0 +1,109 @@
+"""Naming the points of a plot so that no name covers another, or a point."""
+
+from collections.abc import Iterator, Sequence
+from math import cos, radians, sin
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.text import Annotation
+from matplotlib.transforms import Bbox
+
+# In typographic points.
+_MARKER_RADIUS = 4
+_DISTANCES = range(7, 200, 7)
+_NEEDS_LINE_FROM = 12
+_NEIGHBOURS_WITHIN = 30
+# Right and left first, where a name reads best.
+_ANGLES = (0, 180, 45, 135, 315, 225, 90, 270, 20, 160, 340, 200, 70, 110, 290, 250)
+# A browser may set the text in a wider font than matplotlib measured.
+_ROOM_TO_SPARE = 1.06
+_LINE_SAMPLES = 24
+
+
+def name_points(axes: Axes, points: Sequence[tuple[float, float]], names: Sequence[str]) -> list[Annotation]:
+    """Give each name the nearest free place, with a line to its point if that is not beside it.
+
+    The axes must have their final limits and size, in a figure of 72 dpi.
+    """
+    positions = axes.transData.transform(points)
+    taken = [Bbox([position - _MARKER_RADIUS, position + _MARKER_RADIUS]) for position in positions]
+    lines: list[list[tuple[float, float]]] = []
+    annotations = {}
+    for index in _most_crowded_first(positions):
+        x, y = positions[index]
+        width, height = _size(axes, names[index])
+        written = taken[len(points) :]
+        free = (
+            (box, line)
+            for box, line in _places(x, y, width, height)
+            if _is_free(box, axes.bbox, taken, lines) and not _crosses(line, written)
+        )
+        # A plot with too many points for its size still gets all its names.
+        box, line = next(free, None) or next(_places(x, y, width, height))
+        taken.append(box)
+        lines.append(line)
+        annotations[index] = _write(axes, names[index], points[index], box, with_line=bool(line))
+    return [annotations[index] for index in range(len(points))]
+
+
+def _most_crowded_first(positions: np.ndarray) -> list[int]:
+    """A point with many neighbours has few places for its name."""
+    distances = np.linalg.norm(positions[:, None] - positions[None], axis=2)
+    neighbours = (distances < _NEIGHBOURS_WITHIN).sum(axis=1)
+    return np.argsort(-neighbours, kind="stable").tolist()
+
+
+def _size(axes: Axes, name: str) -> tuple[float, float]:
+    trial = axes.text(0, 0, name)
+    box = trial.get_window_extent()
+    trial.remove()
+    return box.width * _ROOM_TO_SPARE, box.height + 3
+
+
+def _places(x: float, y: float, width: float, height: float) -> Iterator[tuple[Bbox, list]]:
+    """Boxes around (x, y), the nearest first, each with the points along any line that leads to it."""
+    for distance in _DISTANCES:
+        for angle in _ANGLES:
+            across, up = cos(radians(angle)), sin(radians(angle))
+            # The box lies on the far side of the line's end, so that the line meets its near edge.
+            left = x + distance * across - width * (1 - _side(across)) / 2
+            bottom = y + distance * up - height * (1 - _side(up)) / 2
+            line = []
+            if distance >= _NEEDS_LINE_FROM:
+                steps = [distance * step / _LINE_SAMPLES for step in range(1, _LINE_SAMPLES)]
+                line = [(x + step * across, y + step * up) for step in steps]
+            yield Bbox.from_bounds(left, bottom, width, height), line
+
+
+def _side(direction: float) -> int:
+    if abs(direction) < 0.4:
+        return 0
+    return 1 if direction > 0 else -1
+
+
+def _is_free(box: Bbox, frame: Bbox, taken: list[Bbox], lines: list[list]) -> bool:
+    is_inside = frame.contains(box.x0, box.y0) and frame.contains(box.x1, box.y1)
+    if not is_inside or box.count_overlaps(taken):
+        return False
+    return not any(_crosses(line, [box]) for line in lines)
+
+
+def _crosses(line: list, boxes: list[Bbox]) -> bool:
+    return bool(line) and any(box.count_contains(line) for box in boxes)
+
+
+def _write(axes: Axes, name: str, point: tuple[float, float], box: Bbox, with_line: bool) -> Annotation:
+    x, y = axes.transData.transform(point)
+    offset = (box.x0 + box.width / 2 - x, box.y0 + box.height / 2 - y)
+    # The line starts at the side of the name that is nearest to the point.
+    start = min(max((x - box.x0) / box.width, 0), 1), min(max((y - box.y0) / box.height, 0), 1)
+    line = {"arrowstyle": "-", "linewidth": 0.5, "color": "grey", "relpos": start, "shrinkA": 0, "shrinkB": 3}
+    return axes.annotate(
+        name,
+        point,
+        offset,
+        textcoords="offset points",
+        horizontalalignment="center",
+        verticalalignment="center",
+        arrowprops=line if with_line else None,
+    )

@@ -1,0 +1,86 @@
+"""How a submission was tuned, from the records in its folder."""
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from pydantic import BaseModel, JsonValue
+
+from fewdiv.errors import InputError
+from fewdiv.methods.submission import TUNING_FILE, TUNING_FORMAT, TUNING_NOTES, Submission
+from fewdiv.versioned import load_versioned
+
+from ..entries import assignments
+from ..tables import NO_TRACK, Cell, Column, Row, Table
+
+# The page's own headings go down to this level.
+_HEADINGS_ABOVE = 2
+
+
+class Trial(BaseModel):
+    options: dict[str, JsonValue]
+    accuracy: float | None
+    accuracy_ci95: float | None
+
+
+class TuningRecord(BaseModel):
+    """The part of `tuning.json` that the page shows."""
+
+    format: int
+    split: str
+    budget: str
+    suites: list[str]
+    partial: bool
+    seeds: list[int]
+    shots: list[int]
+    chosen: dict[str, JsonValue]
+    trials: list[Trial]
+
+
+def tuning_table(submission: Submission) -> Table | None:
+    """Of the record that `fewdiv tune --save` wrote."""
+    path = submission.folder / TUNING_FILE
+    if not path.exists():
+        return None
+    fix = "Restore the file, or delete it and run `fewdiv tune` again."
+    record = load_versioned(path, TuningRecord, newest=TUNING_FORMAT, kind="record of tuning", fix=fix)
+    rows = []
+    for trial in record.trials:
+        label = ", ".join(assignments(trial.options))
+        if trial.options == record.chosen:
+            label += " (chosen)"
+        cell = None if trial.accuracy is None else Cell(trial.accuracy, trial.accuracy_ci95)
+        rows.append(Row(label, NO_TRACK, [cell]))
+    seeds, shots = (", ".join(map(str, numbers)) for numbers in (record.seeds, record.shots))
+    notes = [
+        f"Accuracy in percent, with its 95% interval, on the {record.split} split of "
+        f"{', '.join(record.suites)}: {record.budget} budget, shots {shots}, seeds {seeds}."
+    ]
+    if record.partial:
+        notes.append("Run on a part of the data.")
+    return Table("method", f"{submission.name}: tuning", [Column("Accuracy")], rows, notes, subject="Options")
+
+
+def tuning_html(submission: Submission) -> str:
+    """Its author's `tuning.md`, without HTML or pictures of its own, and without its title."""
+    path = submission.folder / TUNING_NOTES
+    if not path.exists():
+        return ""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    markdown = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
+    tokens = markdown.parse(text)
+    if tokens and tokens[0].tag == "h1":
+        tokens = tokens[3:]  # its opening, its text and its closing
+    for token in tokens:
+        if token.type in ("heading_open", "heading_close"):
+            token.tag = f"h{min(6, max(_HEADINGS_ABOVE, int(token.tag[1:])) + 1)}"
+        _unlink_files(token.children or [])
+    return markdown.renderer.render(tokens, markdown.options, {})
+
+
+def _unlink_files(tokens: list[Token]) -> None:
+    """The files of the repository are not on the site. An `a` without an address shows as plain text."""
+    for token in tokens:
+        if token.type == "link_open" and not str(token.attrs["href"]).startswith(("http://", "https://")):
+            token.attrs.clear()
