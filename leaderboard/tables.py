@@ -248,7 +248,7 @@ class Table:
         statuses = {row.status for row in self.rows}
         legend = list(self.notes)
         if self.has_seeds:
-            legend.append("± is the wider of two 95% intervals, over seeds and over episodes.")
+            legend.append("A measured ± is the wider of two 95% intervals, over seeds and over episodes.")
         if any(cell.covers == "episodes" for cell in cells):
             legend.append(f"{EPISODES_ONLY_MARK} Over episodes only: another fit may fall outside it.")
         if any(cell.uncertain for cell in cells):

@@ -1,7 +1,7 @@
 """Naming the points of a plot so that no name covers another, or a point."""
 
 from collections.abc import Iterator, Sequence
-from math import cos, radians, sin
+from math import cos, inf, radians, sin
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,6 +19,8 @@ _ANGLES = (0, 180, 45, 135, 315, 225, 90, 270, 20, 160, 340, 200, 70, 110, 290, 
 _ROOM_TO_SPARE = 1.06
 _LINE_SAMPLES = 24
 
+Line = list[tuple[float, float]]  # points along it
+
 
 def name_points(axes: Axes, points: Sequence[tuple[float, float]], names: Sequence[str]) -> list[Annotation]:
     """Give each name the nearest free place, with a line to its point if that is not beside it.
@@ -26,21 +28,15 @@ def name_points(axes: Axes, points: Sequence[tuple[float, float]], names: Sequen
     The axes must have their final limits and size, in a figure of 72 dpi.
     """
     positions = axes.transData.transform(points)
-    taken = [Bbox([position - _MARKER_RADIUS, position + _MARKER_RADIUS]) for position in positions]
-    lines: list[list[tuple[float, float]]] = []
+    markers = [Bbox([position - _MARKER_RADIUS, position + _MARKER_RADIUS]) for position in positions]
+    names_so_far: list[Bbox] = []
+    lines: list[Line] = []
     annotations = {}
     for index in _most_crowded_first(positions):
         x, y = positions[index]
         width, height = _size(axes, names[index])
-        written = taken[len(points) :]
-        free = (
-            (box, line)
-            for box, line in _places(x, y, width, height)
-            if _is_free(box, axes.bbox, taken, lines) and not _crosses(line, written)
-        )
-        # A plot with too many points for its size still gets all its names.
-        box, line = next(free, None) or next(_places(x, y, width, height))
-        taken.append(box)
+        box, line = _best_place(_places(x, y, width, height), axes.bbox, markers, names_so_far, lines)
+        names_so_far.append(box)
         lines.append(line)
         annotations[index] = _write(axes, names[index], points[index], box, with_line=bool(line))
     return [annotations[index] for index in range(len(points))]
@@ -60,8 +56,8 @@ def _size(axes: Axes, name: str) -> tuple[float, float]:
     return box.width * _ROOM_TO_SPARE, box.height + 3
 
 
-def _places(x: float, y: float, width: float, height: float) -> Iterator[tuple[Bbox, list]]:
-    """Boxes around (x, y), the nearest first, each with the points along any line that leads to it."""
+def _places(x: float, y: float, width: float, height: float) -> Iterator[tuple[Bbox, Line]]:
+    """Boxes around (x, y), the nearest first, each with any line that leads to it."""
     for distance in _DISTANCES:
         for angle in _ANGLES:
             across, up = cos(radians(angle)), sin(radians(angle))
@@ -81,14 +77,26 @@ def _side(direction: float) -> int:
     return 1 if direction > 0 else -1
 
 
-def _is_free(box: Bbox, frame: Bbox, taken: list[Bbox], lines: list[list]) -> bool:
-    is_inside = frame.contains(box.x0, box.y0) and frame.contains(box.x1, box.y1)
-    if not is_inside or box.count_overlaps(taken):
-        return False
-    return not any(_crosses(line, [box]) for line in lines)
+def _best_place(
+    places: Iterator[tuple[Bbox, Line]],
+    frame: Bbox,
+    markers: list[Bbox],
+    names: list[Bbox],
+    lines: list[Line],
+) -> tuple[Bbox, Line]:
+    """The first free place where no line runs through a name, or else the first that covers the least."""
+    tried = []
+    for box, line in places:
+        is_inside = frame.contains(box.x0, box.y0) and frame.contains(box.x1, box.y1)
+        covered = box.count_overlaps([*markers, *names]) if is_inside else inf
+        if not covered and not _crosses(line, names) and not any(_crosses(other, [box]) for other in lines):
+            return box, line
+        tried.append((covered, box, line))
+    _, box, line = min(tried, key=lambda place: place[0])
+    return box, line
 
 
-def _crosses(line: list, boxes: list[Bbox]) -> bool:
+def _crosses(line: Line, boxes: list[Bbox]) -> bool:
     return bool(line) and any(box.count_contains(line) for box in boxes)
 
 

@@ -146,7 +146,7 @@ def test_two_suites_of_one_name_never_share_a_column(results):
 
 def test_the_challenge_is_ranked_on_its_ten_suites_and_never_takes_in_a_users_set(results, monkeypatch):
     # The made-up results have room's episodes under every suite's name.
-    monkeypatch.setattr("fewdiv.leaderboard.audit.shipped_expectation", lambda result: None)
+    monkeypatch.setattr("fewdiv.leaderboard.sources.result_problem", lambda result: None)
     for suite in group_suites("challenge"):
         on = f"room-object-{suite.task_kind}"
         fields = {} if suite.name == on else elsewhere(suite.name, suite.data, partial=False)
