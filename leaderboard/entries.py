@@ -32,11 +32,7 @@ def variant_name(result: Result) -> str:
     name = result.method
     if result.overrides:
         name += f"[{','.join(assignments(result.overrides))}]"
-    return _printable(name)
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else "\ufffd" for letter in text)
+    return "".join(letter if letter.isprintable() else "\ufffd" for letter in name)
 
 
 def eval_flags(result: Result, seeds: Iterable[int], suites: str | None = None) -> list[str]:
@@ -109,7 +105,7 @@ class Entry:
         """The label, with the submission's title in place of the method's name."""
         if self.submission is None:
             return self.label
-        return _printable(self.submission.title) + self.label[len(self.first.method) :]
+        return self.submission.shown_title + self.label[len(self.first.method) :]
 
     @property
     def is_other_revision(self) -> bool:

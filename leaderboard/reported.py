@@ -101,7 +101,7 @@ def _mean(cells: Sequence[Cell | None]) -> Cell | None:
 
 
 def _row(method: str, cells: list[Cell | None], submissions: Submissions) -> Row:
-    title = submissions[method].title if method in submissions else method
+    title = submissions[method].shown_title if method in submissions else method
     return Row(method, "reported", cells, status="reported", title=title)
 
 

@@ -45,6 +45,11 @@ class Submission(BaseModel, frozen=True, extra="forbid"):
     ablation_of: str | None = None
     folder: Annotated[Path, Field(exclude=True)]
 
+    @property
+    def shown_title(self) -> str:
+        """The title on one line, or the name if it is empty."""
+        return " ".join(self.title.split()) or self.name
+
 
 def read_submission(folder: Path) -> Submission:
     path = folder / MANIFEST

@@ -12,12 +12,12 @@ from matplotlib.transforms import Bbox
 _MARKER_RADIUS = 4
 _DISTANCES = range(7, 200, 7)
 _NEEDS_LINE_FROM = 12
+_LINE_STEP = 3
 _NEIGHBOURS_WITHIN = 30
 # Right and left first, where a name reads best.
 _ANGLES = (0, 180, 45, 135, 315, 225, 90, 270, 20, 160, 340, 200, 70, 110, 290, 250)
 # A browser may set the text in a wider font than matplotlib measured.
 _ROOM_TO_SPARE = 1.06
-_LINE_SAMPLES = 24
 
 Line = list[tuple[float, float]]  # points along it
 
@@ -66,7 +66,7 @@ def _places(x: float, y: float, width: float, height: float) -> Iterator[tuple[B
             bottom = y + distance * up - height * (1 - _side(up)) / 2
             line = []
             if distance >= _NEEDS_LINE_FROM:
-                steps = [distance * step / _LINE_SAMPLES for step in range(1, _LINE_SAMPLES)]
+                steps = range(2 * _MARKER_RADIUS, distance, _LINE_STEP)
                 line = [(x + step * across, y + step * up) for step in steps]
             yield Bbox.from_bounds(left, bottom, width, height), line
 
@@ -84,12 +84,13 @@ def _best_place(
     names: list[Bbox],
     lines: list[Line],
 ) -> tuple[Bbox, Line]:
-    """The first free place where no line runs through a name, or else the first that covers the least."""
+    """The first free place with no line through a name or a point, or else one that covers the least."""
     tried = []
     for box, line in places:
         is_inside = frame.contains(box.x0, box.y0) and frame.contains(box.x1, box.y1)
         covered = box.count_overlaps([*markers, *names]) if is_inside else inf
-        if not covered and not _crosses(line, names) and not any(_crosses(other, [box]) for other in lines):
+        is_crossed = _crosses(line, [*markers, *names]) or any(_crosses(other, [box]) for other in lines)
+        if not covered and not is_crossed:
             return box, line
         tried.append((covered, box, line))
     _, box, line = min(tried, key=lambda place: place[0])

@@ -23,13 +23,13 @@ _STYLE = {
     "pdf.fonttype": 42,  # TrueType, since many publishers refuse the default Type 3
 }
 # Okabe and Ito's colours, which readers with any colour vision tell apart.
-_MARKERS = {
+_MARKERS: dict[str, dict[str, Any]] = {
     "label-free": {"marker": "o", "color": "#3a9ad9"},
     "external-data": {"marker": "s", "color": "#e69f00"},
     "supervised": {"marker": "^", "color": "#009e73"},
     "reported": {"marker": "D", "color": "#cc79a7"},
 }
-_RING = {"marker": "o", "markersize": 11, "markerfacecolor": "none", "color": "#d55e00"}
+_RING: dict[str, Any] = {"marker": "o", "markersize": 11, "markerfacecolor": "none", "color": "#d55e00"}
 _SHORTEST_SECONDS = 0.01
 _LONGEST_NAME = 48
 

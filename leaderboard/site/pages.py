@@ -126,7 +126,7 @@ def _render(board: Board, repository: str | None) -> dict[str, str]:
 
     methods = grouped(board.entries, lambda entry: entry.first.method)
     for method, entries in methods.items():
-        title = entries[0].submission.title if entries[0].submission else method
+        title = entries[0].submission.shown_title if entries[0].submission else method
         add(page_name("method", method), "method", title, **_method(board, entries))
 
     links: dict[str, dict[str, str]] = {}  # by group's title and suite

@@ -94,6 +94,14 @@ def test_one_command_gives_one_table_that_a_paper_can_cite(faces, work):
     assert "celeba-hair" not in text
 
 
+def test_a_row_has_its_title_or_else_its_name_and_namesakes_are_told_apart(results, work):
+    for name, title in {"a": "Two\xa0words\n", "b": "", "c": "Same", "d": "Same"}.items():
+        write_submission(work / name, title=title)
+        save_all([make_result(name)], results)
+    text = run_cli("leaderboard", "--format", "latex", "--view", "accuracy").out
+    assert re.findall(r"^(.*) \(provisional\) &", text, re.M) == ["Two words", "b", "Same (c)", "Same (d)"]
+
+
 def test_every_table_has_a_label_of_its_own(results):
     save_all([make_result("a", **elsewhere(name, name)) for name in ("中", "文", AWKWARD)], results)
     text = run_cli("leaderboard", "--format", "latex", "--view", "all").out
