@@ -18,14 +18,14 @@ from fewdiv.cache.state_files import load_state
 from fewdiv.contract import checkpoints
 
 OPTIONS = {"encoder_steps": 25, "meta_steps": 25, "width": 8}
-FLAGS = [
-    "-s",
-    "toy",
-    "--budget",
-    "smoke",
-    "--json",
-    *(f"--set={key}={value}" for key, value in OPTIONS.items()),
-]
+
+
+def flags_with(options):
+    settings = [f"--set={key}={value}" for key, value in options.items()]
+    return ["-s", "toy", "--budget", "smoke", "--json", *settings]
+
+
+FLAGS = flags_with(OPTIONS)
 
 
 @pytest.fixture(autouse=True)
@@ -162,7 +162,8 @@ SLURM = ["--executor", "slurm", "--slurm-cpus", 1, "--slurm-minutes", 10]
 @needs_slurm
 @pytest.mark.parametrize("how", ["by Slurm", "by the job, when warned"])
 def test_a_requeued_slurm_job_resumes(home, tmp_path, how):
-    flags, options = [*FLAGS, "--set=meta_steps=200"], OPTIONS | {"meta_steps": 200}
+    options = OPTIONS | {"meta_steps": 200}
+    flags = flags_with(options)
     process = start("-m", f"dress,{failing_method(tmp_path)}", *SLURM, "--slurm-partition", "test", *flags)
     wait_for(checkpoint_of(home, "meta_train"), process)
     (job,) = (path.name.removesuffix("_0_log.err") for path in home.glob("logs/*/*_0_0_log.err"))
