@@ -1,7 +1,9 @@
 """Running jobs as Slurm job arrays, through submitit."""
 
 import shutil
+import signal
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,11 +44,30 @@ class SlurmOptions:
     account: str | None = None
 
 
+class _Requeued(BaseException):
+    """The job is back in the queue. submitit says so with `sys.exit`, which would be blamed on the method."""
+
+
 class _Requeueable:
     """submitit queues a pre-empted job again if it has `checkpoint`. Our checkpoints do the rest."""
 
     def __call__(self, path: Path) -> None:
-        job_files.run_job_file(path)
+        from submitit import JobEnvironment
+
+        warning = signal.Signals[f"SIG{JobEnvironment.USR_SIG}"]
+        requeue_and_exit: Any = signal.getsignal(warning)
+
+        def requeue(*arguments: object) -> None:
+            try:
+                requeue_and_exit(*arguments)
+            except SystemExit:
+                raise _Requeued from None
+
+        signal.signal(warning, requeue)
+        try:
+            job_files.run_job_file(path)
+        except _Requeued:
+            sys.exit(1)
 
     def checkpoint(self, path: Path) -> Any:
         from submitit.helpers import DelayedSubmission
