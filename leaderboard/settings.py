@@ -124,6 +124,11 @@ class Setting(NamedTuple):
         return ", ".join(parts)
 
     @property
+    def conditions_but_shots(self) -> str:
+        """For a title over several numbers of shots."""
+        return self.conditions.replace(f" {self.shots}-shot", "")
+
+    @property
     def order(self) -> tuple:
         """Sorts what can be ranked first, then by group, budget, shots and suite."""
         group_place = list(GROUP_TITLES).index(self.group)

@@ -22,7 +22,7 @@ _STYLE = {
     "axes.spines.right": False,
     "pdf.fonttype": 42,  # TrueType, since many publishers refuse the default Type 3
 }
-# Okabe and Ito's colours, which readers with any colour vision tell apart.
+# Shapes as well as colours, so that the tracks differ in grey too.
 _MARKERS: dict[str, dict[str, Any]] = {
     "label-free": {"marker": "o", "color": "#3a9ad9"},
     "external-data": {"marker": "s", "color": "#e69f00"},

@@ -92,7 +92,7 @@ def _figure(
 ) -> Figure:
     conditions = report.conditions
     if not with_conditions:
-        conditions = report.runs.setting.conditions.replace(f" {report.runs.setting.shots}-shot", "")
+        conditions = report.runs.setting.conditions_but_shots
     figure = Figure(figsize=(width, height), layout="constrained")
     figure.suptitle(f"{report.method} on {report.suite}, {subject}\n{conditions}; 95% intervals")
     return figure

@@ -8,6 +8,7 @@ import numpy as np
 from fewdiv.data import room, tabletop
 from fewdiv.data.catalog import catalog
 from fewdiv.data.labels import Labels
+from fewdiv.data.rendered import RENDERED
 from fewdiv.data.store import Store, info_path
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import Suite
@@ -16,7 +17,6 @@ from .embedded import strip_url
 
 # Their licences let a site show them, and they are of no person.
 PICTURED = (room.NAME, tabletop.NAME, "cards", "sprites", "shapes3d", "causal3d", "mpi3d")
-_RENDERED = (room.NAME, tabletop.NAME)
 
 
 class Strip(NamedTuple):
@@ -39,7 +39,7 @@ def why_no_examples(suite: Suite) -> str:
         return "The site never shows faces, which are of real people."
     if suite.data not in PICTURED:
         return f"The site does not pass on the images of {data.title} (licence: {data.licence})."
-    if suite.data not in _RENDERED and (not info_path(suite.data).exists() or suite.name_clash()):
+    if suite.data not in RENDERED and (not info_path(suite.data).exists() or suite.name_clash()):
         return f"{data.title} was not on the machine that built this site."
     return ""
 

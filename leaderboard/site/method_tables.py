@@ -57,8 +57,7 @@ def _part_of(setting: Setting) -> tuple:
 
 
 def _title(setting: Setting) -> str:
-    conditions = setting.conditions.replace(f" {setting.shots}-shot", "")
-    return f"{setting.heading}, {conditions}"
+    return f"{setting.heading}, {setting.conditions_but_shots}"
 
 
 def _by_suite(settings: Sequence[Setting]) -> dict[str, dict[int, Setting]]:
