@@ -22,12 +22,16 @@ from fewdiv.tasks.suites import declared_suites
 from .episode_hashes import GRIDS, HASHES_FORMAT, HASHES_PATH, WHOLE, Expected, hash_key, shipped_hashes
 from .settings import RANKED_SEEDS, STANDARD_SHOTS
 
+SHOTS = (1, *STANDARD_SHOTS)  # the backbones are shipped at one shot too
+
 
 def compute_hashes(data: str, copy: str, labels: Labels) -> dict[str, str]:
-    """Of every suite on one copy of a data set, at the standard shots and seeds."""
+    """Of every suite on one copy of a data set, at these shots and the ranked seeds."""
     suites = [suite for suite in declared_suites().values() if suite.data == data]
     hashes = {}
-    for suite, shots, seed in product(suites, STANDARD_SHOTS, RANKED_SEEDS["paper"]):
+    for suite, shots, seed in product(suites, SHOTS, RANKED_SEEDS["paper"]):
+        if shots < suite.fewest_shots:
+            continue
         episodes = suite_episodes(suite, labels, seed=seed, shots=shots)
         hashes[hash_key(suite.name, suite.version, copy, shots, seed)] = " ".join(Expected.of(episodes))
     return hashes

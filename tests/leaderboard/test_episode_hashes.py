@@ -1,8 +1,16 @@
 import pytest
 
 from fewdiv.data.official_labels import labels_without_images
-from fewdiv.leaderboard.episode_hashes import WHOLE, Expected, hash_key, shipped_fingerprint, shipped_hashes
+from fewdiv.leaderboard.episode_hashes import (
+    WHOLE,
+    Expected,
+    hash_key,
+    shipped_expectation,
+    shipped_fingerprint,
+    shipped_hashes,
+)
 from fewdiv.leaderboard.make_episode_hashes import compute_hashes
+from fewdiv.leaderboard.sources import gather
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import group_suites
 
@@ -27,9 +35,15 @@ def test_every_challenge_suite_has_hashes_for_the_standard_runs():
         assert keys <= shipped_hashes()["episodes"].keys()
 
 
+def test_every_shipped_result_can_be_checked_without_its_data():
+    results = gather().shipped
+    without_hash = {(each.suite, each.shots, each.seed) for each in results if not shipped_expectation(each)}
+    assert results and without_hash == set()
+
+
 def test_the_shipped_hashes_are_current(room, monkeypatch):
     assert shipped_fingerprint("room") == room.info.fingerprint
-    monkeypatch.setattr("fewdiv.leaderboard.make_episode_hashes.STANDARD_SHOTS", [10])
+    monkeypatch.setattr("fewdiv.leaderboard.make_episode_hashes.SHOTS", [10])
     monkeypatch.setattr("fewdiv.leaderboard.make_episode_hashes.RANKED_SEEDS", {"paper": [3]})
     hashes = compute_hashes("shapes3d", WHOLE, labels_without_images("shapes3d"))
     assert len(hashes) == 3 and hashes.items() <= shipped_hashes()["episodes"].items()
