@@ -43,7 +43,7 @@ def _side_by_side(tables: list[Table]) -> Table:
         rows.append(replace(row, cells=cells))
     _, title = _apart_from_shots(tables[0])
     notes = list(dict.fromkeys(note for table in tables for note in table.notes))
-    return Table(tables[0].view, title, columns, rows, notes)
+    return replace(tables[0], title=title, columns=columns, rows=rows, notes=notes)
 
 
 def _identity(row: Row) -> tuple[str, str]:

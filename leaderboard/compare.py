@@ -158,7 +158,7 @@ def compare_sides(
     for title, settings in like_settings([*entries_a, *entries_b]).items():
         for column, scope in scopes(settings):
             if pair := _best_pair(entries_a, entries_b, scope, with_itself=a == b):
-                differences.append(_difference(title, column.title, scope, *pair, (names[0], names[1])))
+                differences.append(_difference(str(title), column.title, scope, *pair, (names[0], names[1])))
     if not differences:
         reason = _why_nothing_is_shared(names[0], entries_a, names[1], entries_b)
         raise InputError(f"{names[0]} and {names[1]} share no episodes. {reason}")

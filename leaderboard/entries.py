@@ -74,7 +74,7 @@ class Entry:
     label: str
     runs: dict[Setting, dict[int, Result]]  # by seed
     submission: Submission | None
-    remarks: Sequence[str] = ()  # what the label has in parentheses
+    is_other_revision: bool = False  # the method now has another revision than these results
     # The user's own among its results. Results cannot be hashed, so these are their `run_key`s.
     own_runs: frozenset[tuple[Setting, int]] = frozenset()
 
@@ -82,14 +82,17 @@ class Entry:
     def of(
         cls, results: Sequence[Result], submission: Submission | None, remarks: Sequence[str] = ()
     ) -> "Entry":
-        """`results` share their version. Of two runs of one seed, the last used counts."""
+        """`results` share their version. Of two runs of one seed, the last used counts.
+
+        The label has the `remarks` in parentheses.
+        """
         runs: dict[Setting, dict[int, Result]] = defaultdict(dict)
         for result in sorted(results, key=lambda result: (result.seed, last_used(result))):
             runs[Setting.of(result)][result.seed] = result
         label = variant_name(results[0])
         if remarks:
             label += f" ({', '.join(remarks)})"
-        return cls(label, dict(runs), submission, remarks)
+        return cls(label, dict(runs), submission)
 
     @property
     def results(self) -> list[Result]:
@@ -106,11 +109,6 @@ class Entry:
         if self.submission is None:
             return self.label
         return self.submission.shown_title + self.label[len(self.first.method) :]
-
-    @property
-    def is_other_revision(self) -> bool:
-        """Whether the method now has another revision than these results."""
-        return f"revision {self.first.revision}" in self.remarks
 
     def owner(self, settings: Iterable[Setting]) -> str:
         """`yours` or `partly yours`, or empty if its results in these settings all came with fewdiv."""
@@ -197,12 +195,13 @@ def build_entries(
         own_versions = versions_to_show(own[key]) if key in own else []
         rows = _rows(shipped_version, own_versions)
         own_ids = set(map(id, own.get(key, ())))
+        is_other_revision = key.revision != revisions[method]
         for version, remarks in rows:
-            if key.revision != revisions[method]:
+            if is_other_revision:
                 remarks = [f"revision {key.revision}", *remarks]
             entry = Entry.of(version.results, sources.submissions.get(method), remarks)
             own_runs = frozenset(run_key(result) for result in entry.results if id(result) in own_ids)
-            entries.append(replace(entry, own_runs=own_runs))
+            entries.append(replace(entry, is_other_revision=is_other_revision, own_runs=own_runs))
 
         about = f"{key.variant}, {key.budget} budget"
         shown = sum(map(is_shown, results))

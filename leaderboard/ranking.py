@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from fewdiv.results.statistics import Estimate, estimate
 
@@ -15,7 +16,17 @@ OVERALL = "Overall"
 _STATUS_ORDER = ("ranked", "provisional", "variant", "unranked")
 
 
-def like_settings(entries: Sequence[Entry]) -> dict[str, list[Setting]]:
+class Title(NamedTuple):
+    """Of a table of accuracies."""
+
+    suites: str
+    conditions: str
+
+    def __str__(self) -> str:
+        return f"{self.suites}: {self.conditions}"
+
+
+def like_settings(entries: Sequence[Entry]) -> dict[Title, list[Setting]]:
     """By title, the settings that can stand side by side in one table, a suite each."""
     uses = Counter(setting for entry in entries for setting in entry.runs)
     ordered = sorted(uses, key=lambda setting: setting.order)
@@ -23,13 +34,15 @@ def like_settings(entries: Sequence[Entry]) -> dict[str, list[Setting]]:
     for title, settings in grouped(ordered, lambda setting: _title(setting, ordered)).items():
         parts = _split_clashes(sorted(settings, key=lambda setting: -uses[setting]))
         for number, part in enumerate(parts, 1):
-            name = title if len(parts) == 1 else f"{title}, data or suite version {number} of {len(parts)}"
-            tables[name] = sorted(part, key=lambda setting: setting.order)
+            conditions = title.conditions
+            if len(parts) > 1:
+                conditions += f", data or suite version {number} of {len(parts)}"
+            tables[Title(title.suites, conditions)] = sorted(part, key=lambda setting: setting.order)
     return tables
 
 
-def _title(setting: Setting, settings: Sequence[Setting]) -> str:
-    return f"{setting.heading}{factor_remark(setting, settings)}: {setting.conditions}"
+def _title(setting: Setting, settings: Sequence[Setting]) -> Title:
+    return Title(setting.heading + factor_remark(setting, settings), setting.conditions)
 
 
 def factor_remark(setting: Setting, settings: Sequence[Setting]) -> str:
@@ -133,7 +146,7 @@ def data_notes(settings: Sequence[Setting]) -> list[str]:
     return notes
 
 
-def accuracy_table(view: str, title: str, settings: list[Setting], entries: Sequence[Entry]) -> Table:
+def accuracy_table(view: str, title: Title, settings: list[Setting], entries: Sequence[Entry]) -> Table:
     """Of the entries that have results in any of `settings`."""
     columns = scopes(settings)
     rows = {}
@@ -153,7 +166,8 @@ def accuracy_table(view: str, title: str, settings: list[Setting], entries: Sequ
                     ahead = [other for other in means.values() if other > mean]
                     rows[entry] = replace(rows[entry], rank=len(ahead) + 1)
     notes = ["Accuracy in percent.", *_ranking_notes(settings, rows.values()), *data_notes(settings)]
-    return Table(view, title, [column for column, _ in columns], sorted(rows.values(), key=_row_order), notes)
+    ordered = sorted(rows.values(), key=_row_order)
+    return Table(view, str(title), [column for column, _ in columns], ordered, notes, suites=title.suites)
 
 
 def _ranked_cells(cells: dict[Entry, Cell | None]) -> dict[Entry, Cell]:
@@ -221,5 +235,6 @@ def ablation_tables(entries: Sequence[Entry]) -> list[Table]:
             continue
         family = [entry for entry in entries if entry.first.method == parent or entry in ablations]
         for title, settings in like_settings(ablations).items():
-            tables.append(accuracy_table("ablations", f"Ablations of {parent}. {title}", settings, family))
+            of_parent = Title(f"Ablations of {parent}. {title.suites}", title.conditions)
+            tables.append(accuracy_table("ablations", of_parent, settings, family))
     return tables

@@ -194,6 +194,7 @@ class Table:
     scatter: Scatter | None = None
     correlation: Correlation | None = None
     subject: str = "Method"  # what a row is
+    suites: str = ""  # the words of the title that name them, in a table of measured accuracies
 
     @property
     def facts(self) -> dict[str, Any]:

@@ -107,11 +107,10 @@ def _by_setting(entries: Sequence[Entry]) -> Iterator[tuple[str, Setting, list[E
     """Each setting with a title, and the entries that were run in it."""
     all_settings = [setting for entry in entries for setting in entry.runs]
     for title, settings in like_settings(entries).items():
-        conditions = title.rpartition(": ")[2]
         for setting in settings:
             suite = setting.distinct_name + factor_remark(setting, all_settings)
             present = [entry for entry in entries if setting in entry.runs]
-            yield f"{suite}: {conditions}", setting, present
+            yield f"{suite}: {title.conditions}", setting, present
 
 
 def correlation_table(

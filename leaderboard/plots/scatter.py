@@ -13,15 +13,8 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from ..tables import TRACKS, Row, Scatter, Table
 from .labels import name_points
+from .style import STYLE
 
-_STYLE = {
-    "text.parse_math": False,  # a $ in a user's name is a $
-    "text.usetex": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "pdf.fonttype": 42,  # TrueType, since many publishers refuse the default Type 3
-}
 # Shapes as well as colours, so that the tracks differ in grey too.
 _MARKERS: dict[str, dict[str, Any]] = {
     "label-free": {"marker": "o", "color": "#3a9ad9"},
@@ -37,7 +30,7 @@ _LONGEST_NAME = 48
 @contextmanager
 def plot_style(changes: dict[str, Any] | None = None) -> Iterator[None]:
     """A figure is made and saved inside this."""
-    style: Any = _STYLE | (changes or {})
+    style: Any = STYLE | {"font.size": 9} | (changes or {})
     with matplotlib.rc_context(style), warnings.catch_warnings():
         # A letter that the font lacks shows as a box in a file, and as itself in a browser.
         warnings.filterwarnings("ignore", "Glyph .* missing")

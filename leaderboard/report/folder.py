@@ -14,18 +14,12 @@ from fewdiv.errors import InputError
 from fewdiv.files import safe_name, write_atomically
 from fewdiv.progress import note
 
+from ..plots.style import STYLE
 from .charts import factor_chart, pair_chart, shots_chart
 from .report import Report, reports_json
 from .sheet import episode_sheet
 
-_STYLE: Any = {
-    "text.parse_math": False,  # a $ in a user's label is a $
-    "text.usetex": False,
-    "font.size": 10,
-    "axes.titlesize": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
+_STYLE: Any = STYLE | {"font.size": 10, "axes.titlesize": 10}
 
 
 def write_folder(reports: list[Report], folder: Path) -> None:

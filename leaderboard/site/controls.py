@@ -46,13 +46,12 @@ def choices(table: Table) -> dict[str, str]:
 
 
 def _suites(table: Table) -> str:
-    name = table.title.rpartition(": ")[0]
     remarks = []
     if table.facts.get("partial"):
         remarks.append("partial data")
     if table.facts.get("split") == "val":
         remarks.append("val split")
-    return ", ".join([name, *remarks])
+    return ", ".join([table.suites, *remarks])
 
 
 def terms(table: Table) -> dict[str, str]:
