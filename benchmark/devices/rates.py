@@ -63,7 +63,7 @@ def card_rates(card: str) -> Rates:
 
 
 def measured_rates(device: torch.device) -> Rates:
-    """Time a convolution, a sum of large tensors and a sum of tiny ones on `device`."""
+    """Time a convolution, the layers that follow one, and calls on tiny tensors on `device`."""
     prepare(device)
     precision = encoder_precision(device)
     # A GPU needs larger tensors to be kept busy.
@@ -79,7 +79,7 @@ def measured_rates(device: torch.device) -> Rates:
     per_second = Work(
         float32_operations=float32,
         bfloat16_operations=bfloat16,
-        bytes=_rate(lambda: images + images.relu(), device).bytes,
+        bytes=_rate(lambda: _normalise_and_pool(images), device).bytes,
         calls=_rate(lambda: torch.autograd.grad(tiny.sin().sum(), tiny), device).calls,
     )
     return Rates(device.type, describe_device(device), True, precision, per_second)
@@ -89,6 +89,13 @@ def _convolve(images: Tensor, filters: Tensor) -> None:
     """Forward and backward, as in training."""
     inputs = images.detach().requires_grad_(), filters.detach().requires_grad_()
     output = F.conv2d(*inputs, padding=1)
+    torch.autograd.grad(output, inputs, output)
+
+
+def _normalise_and_pool(images: Tensor) -> None:
+    """Forward and backward. Such layers move bytes several times more slowly than a plain sum does."""
+    inputs = images.detach().requires_grad_()
+    output = F.max_pool2d(F.batch_norm(inputs, None, None, training=True).relu(), 2)
     torch.autograd.grad(output, inputs, output)
 
 
