@@ -1,1 +1,1 @@
-"""Stored work, and the keys that say whether it can be reused."""
+"""Stored work, seeding, and torch's settings."""
