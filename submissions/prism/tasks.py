@@ -1,11 +1,13 @@
 """`dress-prism`: DRESS's learner on the factors that Prism finds."""
 
+from dataclasses import replace
+
 from torch import Tensor
 
 from fewdiv import NotApplicable, Run, TrainingData
 from fewdiv.dress import DressLearner
 
-from .method import Prism
+from .method import DESCRIBED_SIZE, Prism, label_all
 
 
 class DressPrism(DressLearner):
@@ -17,10 +19,15 @@ class DressPrism(DressLearner):
         return Prism(Prism.Options(**preset), self.device)
 
     def partition(self, data: TrainingData, run: Run) -> list[Tensor]:
-        partitions = self.prism().partition(data, run)
-        if not partitions:
+        """Prism's whole pool. Its few independent partitions give so few tasks that they teach less."""
+        prism = self.prism()
+        prism.find(data, run)
+        pool = list(range(len(prism.discovery.factors.prior)))
+        if not pool:
             raise NotApplicable("Prism found no factor in these images, so there are no tasks to learn from.")
-        return partitions
+        discovery = replace(prism.discovery, chosen=pool)
+        labels = run.stage(label_all, data.unlabelled(), prism.describe, discovery, DESCRIBED_SIZE)
+        return list(labels.long().T)
 
     def inspect_codes(self, data: TrainingData, run: Run) -> Tensor | None:
         return self.prism().inspect_codes(data, run)

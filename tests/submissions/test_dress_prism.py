@@ -19,11 +19,12 @@ def test_its_learner_is_that_of_dress(budget, kind):
     assert built("dress-prism", budget).learner_options(data) == built("dress", budget).learner_options(data)
 
 
-def test_its_partitions_are_those_of_prism(tmp_path):
+def test_its_partitions_include_those_of_prism_from_one_search(tmp_path):
     data = sample_data("curated", labelled=False)
     ours, prisms = (
         torch.stack(built(name, "smoke").partition(data, fewdiv.Run(cache=tmp_path)))
         for name in ("dress-prism", "prism")
     )
-    assert torch.equal(ours, prisms)
+    assert len(ours) > len(prisms) > 0
+    assert all(partition in ours.tolist() for partition in prisms.tolist())
     assert len(list(tmp_path.glob("find_factors-*.safetensors"))) == 1
