@@ -149,6 +149,7 @@ def lsd_training(run: Run, data: TrainingData, model: Lsd, moments: np.ndarray |
         schedule=recipe.schedule,
         batch=batch,
         loss=loss,
+        micro_batch_bytes=8 * 2**30,
         clip=1.0,
         divergence_advice="Try a larger encoder_batch.",
     )

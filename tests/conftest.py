@@ -7,6 +7,9 @@ from hypothesis import settings
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
+# The tests' answers are the CPU's. `fewdiv bench --only gpu` checks a GPU.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
 # A shell starts background jobs with Ctrl-C ignored, which the tests' own processes would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

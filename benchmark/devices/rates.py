@@ -11,21 +11,25 @@ from torch.nn import functional as F
 from ..errors import unknown
 from .choice import describe_device, prepare
 from .precision import Precision, encoder_precision
+from .transfer import free_gpu_bytes
 from .work import CountWork, Work
 
 # NVIDIA's peaks without sparsity: TFLOP/s in float32 (TF32 where the card has it) and in bfloat16, and GB/s.
+# Then the GiB that a process finds free.
 CARDS = {
-    "t4": (8.1, None, 320),
-    "v100": (15.7, None, 900),
-    "rtx3090": (35.6, 71, 936),
-    "rtx4090": (82.6, 165, 1008),
-    "a100": (156, 312, 1555),
-    "h100": (495, 989, 3350),
+    "t4": (8.1, None, 320, 14),
+    "v100": (15.7, None, 900, 15),
+    "rtx3090": (35.6, 71, 936, 23),
+    "rtx4090": (82.6, 165, 1008, 23),
+    "a100": (156, 312, 1555, 39),
+    "h100": (495, 989, 3350, 78),
 }
-# The shares of those peaks that training is assumed to reach, and the assumed time of a call from Python.
+# Fitted to the `paper` presets' steps on an H100: the shares of those peaks that training reaches, the time
+# of a call from Python, and how many times as fast a CUDA graph makes its calls.
 SHARE_OF_OPERATIONS = 0.4
-SHARE_OF_BANDWIDTH = 0.7
-CALL_SECONDS = 8e-6
+SHARE_OF_BANDWIDTH = 0.35
+CALL_SECONDS = 27e-6
+GRAPH_GAIN = 3
 
 MEASURED_SECONDS = 0.25  # for each rate
 
@@ -39,11 +43,12 @@ class Rates:
     is_measured: bool
     precision: Precision  # that encoders train in
     per_second: Work
+    gpu_bytes: int  # that are free
 
-    def seconds(self, work: Work) -> float:
+    def seconds(self, work: Work, graphed: bool = False) -> float:
         *computing, calling = (amount / rate for amount, rate in zip(work, self.per_second, strict=True))
         if self.device_kind == "cuda":  # the host makes the next calls while the GPU computes
-            return max(sum(computing), calling)
+            return max(sum(computing), calling / GRAPH_GAIN if graphed else calling)
         return sum(computing) + calling
 
 
@@ -52,14 +57,15 @@ def card_rates(card: str) -> Rates:
     name = card.lower().replace(" ", "")
     if name not in CARDS:
         raise unknown("card", card, CARDS)
-    float32, bfloat16, gigabytes = CARDS[name]
+    float32, bfloat16, gigabytes, free = CARDS[name]
     per_second = Work(
         float32_operations=SHARE_OF_OPERATIONS * 1e12 * float32,
         bfloat16_operations=SHARE_OF_OPERATIONS * 1e12 * (bfloat16 or float32),
         bytes=SHARE_OF_BANDWIDTH * 1e9 * gigabytes,
         calls=1 / CALL_SECONDS,
     )
-    return Rates("cuda", name.upper(), False, "bfloat16" if bfloat16 else "float32", per_second)
+    precision: Precision = "bfloat16" if bfloat16 else "float32"
+    return Rates("cuda", name.upper(), False, precision, per_second, free * 2**30)
 
 
 def measured_rates(device: torch.device) -> Rates:
@@ -82,7 +88,7 @@ def measured_rates(device: torch.device) -> Rates:
         bytes=_rate(lambda: _normalise_and_pool(images), device).bytes,
         calls=_rate(lambda: torch.autograd.grad(tiny.sin().sum(), tiny), device).calls,
     )
-    return Rates(device.type, describe_device(device), True, precision, per_second)
+    return Rates(device.type, describe_device(device), True, precision, per_second, free_gpu_bytes(device))
 
 
 def _convolve(images: Tensor, filters: Tensor) -> None:

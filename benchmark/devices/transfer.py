@@ -10,11 +10,14 @@ STEP_BYTES = 12 * 2**30
 ROOM_FOR_TRAINING = STEP_BYTES + 2 * 2**30
 
 
+def free_gpu_bytes(device: torch.device) -> int:
+    """The memory that a GPU has free, and 0 for any other device."""
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+
+
 def keeps_images(device: torch.device, size: int) -> bool:
     """Whether a GPU should hold `size` bytes of images: if they are few, or leave room for any step."""
-    if device.type != "cuda":
-        return False
-    free, _ = torch.cuda.mem_get_info(device)
+    free = free_gpu_bytes(device)
     if size < 0.02 * free:
         return True
     return size < min(0.4 * free, free - ROOM_FOR_TRAINING)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from ..contract.faults import memory_advice
+from ..devices.transfer import free_gpu_bytes
 from ..errors import Diverged
 
 if TYPE_CHECKING:
@@ -62,6 +63,8 @@ class Training:
         schedule: The number of steps, their learning rates, and the size of a micro-batch.
         batch: From a step's index to its input: a tensor, or a tuple of tensors of one length.
         loss: From those tensors to their mean loss. Use `mixed_precision` inside it.
+        micro_batch_bytes: The GPU memory to allow for each micro-batch. A GPU with several times as much
+            free passes that many at once, since small ones leave it waiting for Python.
         clip: The largest norm of the gradient.
         other_parts: Whatever else the steps change, by name, so that it resumes too.
         memory_options: The options that a user should lower if a step runs out of memory.
@@ -86,6 +89,7 @@ class Training:
     schedule: Schedule
     batch: Callable[[int], Tensor | tuple[Tensor, ...]]
     loss: Callable[..., Tensor]
+    micro_batch_bytes: int | None = None
     clip: float | None = None
     other_parts: dict[str, Any] = field(default_factory=dict)
     memory_options: Sequence[str] = ("encoder_batch",)
@@ -94,6 +98,13 @@ class Training:
     def parameters(self) -> list[Tensor]:
         """The tensors that the optimiser changes."""
         return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    def within(self, free_bytes: int) -> "Training":
+        """This training, with the micro-batches that a GPU with `free_bytes` has room for."""
+        if not (self.schedule.micro_batch and self.micro_batch_bytes):
+            return self
+        at_once = self.schedule.micro_batch * max(1, free_bytes // self.micro_batch_bytes)
+        return replace(self, schedule=replace(self.schedule, micro_batch=at_once), micro_batch_bytes=None)
 
     def step(self, index: int) -> None:
         """One optimiser step. It reads no value on the host, so a GPU is never waited for."""
@@ -132,6 +143,7 @@ def train(run: "Run", training: Training) -> None:
         ...     train(run, training)
         ...     return training.model.state_dict()
     """
+    training = training.within(free_gpu_bytes(run.device))
     parts = {"model": training.model, "optimizer": training.optimizer, **training.other_parts}
     try:
         with memory_advice(*training.memory_options):

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from fewdiv.devices.precision import encoder_precision
-from fewdiv.devices.transfer import ROOM_FOR_TRAINING
+from fewdiv.devices.transfer import ROOM_FOR_TRAINING, free_gpu_bytes
 from fewdiv.progress import note
 
 from .gpu_checks import check_gradient, check_graph, check_resuming, first_training
@@ -86,8 +86,8 @@ def _attempt(name: str, action: Callable[[], dict[str, Any]]) -> dict[str, Any]:
 def _as_small_card(device: torch.device) -> Iterator[None]:
     """Hold all the memory that a 16 GB card would not have, so that a preset which needs more fails."""
     _free_memory()
-    free, _ = torch.cuda.mem_get_info(device)
-    ballast = torch.empty(max(0, free - ROOM_FOR_TRAINING), dtype=torch.uint8, device=device)
+    surplus = max(0, free_gpu_bytes(device) - ROOM_FOR_TRAINING)
+    ballast = torch.empty(surplus, dtype=torch.uint8, device=device)
     yield
     del ballast
     _free_memory()
@@ -102,7 +102,7 @@ def _measure(fit: TrialFit, budget: str, device: torch.device, rounds: int) -> d
     """A step's seconds, with the reading of its images, and the most memory that torch holds for it."""
     _free_memory()
     held_before = torch.cuda.memory_reserved(device)
-    training = first_training(fit, budget, fit.stand_in.noise(device))
+    training = first_training(fit, budget, fit.stand_in.noise(device)).within(free_gpu_bytes(device))
     indices = iter(range(WARM_UP_STEPS + rounds * STEPS_A_ROUND))
 
     def run_steps(count: int) -> None:

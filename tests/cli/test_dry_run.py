@@ -56,8 +56,9 @@ def test_time_follows_the_steps_the_episodes_and_the_card():
 
 def test_a_cards_time_has_its_closed_form():
     rates = card_rates("a100")
-    assert rates.seconds(Work(bfloat16_operations=312e12, bytes=1555e9)) == pytest.approx(1 / 0.4 + 1 / 0.7)
-    assert rates.seconds(Work(bytes=1, calls=1e6)) == pytest.approx(8)
+    assert rates.seconds(Work(bfloat16_operations=312e12, bytes=1555e9)) == pytest.approx(1 / 0.4 + 1 / 0.35)
+    assert rates.seconds(Work(bytes=1, calls=1e6)) == pytest.approx(27)
+    assert rates.seconds(Work(bytes=1, calls=1e6), graphed=True) == pytest.approx(9)
 
 
 def test_an_ablation_shares_its_encoder_within_a_seed():

@@ -45,12 +45,17 @@ class TrainingCost:
         """Whether it trains on the method's own partitions, so that no other method can share it."""
         return self.name in LEARNERS_TRAININGS
 
+    @property
+    def is_graphed(self) -> bool:
+        return self.name == META_TRAINING
+
 
 class Costs:
-    """Counts for a device whose encoders train in `precision`. That takes seconds, so it remembers."""
+    """Counts for a device with `gpu_bytes` free whose encoders train in `precision`, and remembers."""
 
-    def __init__(self, precision: Precision) -> None:
+    def __init__(self, precision: Precision, gpu_bytes: int = 0) -> None:
         self._precision = precision
+        self._gpu_bytes = gpu_bytes
         self._shapes = KnownShapes()
         self._trainings: dict[Hashable, TrainingCost] = {}
         self._episodes: dict[Hashable, Work] = {}
@@ -78,7 +83,7 @@ class Costs:
                 shapes = tuple(parameter.shape for parameter in training.parameters())
                 key = owner, ways, training.name, training.schedule, shapes
                 if key not in self._trainings:
-                    self._trainings[key] = _cost(training, meter)
+                    self._trainings[key] = _cost(training.within(self._gpu_bytes), meter)
             yield self._trainings[key]
 
     def of_episode(self, method: Method, ways: int, shots: int, queries: int) -> Work | None:

@@ -75,7 +75,7 @@ class _Forecaster:
     def __init__(self, plan: Plan, rates: Rates) -> None:
         self.plan = plan
         self.rates = rates
-        self.costs = Costs(rates.precision)
+        self.costs = Costs(rates.precision, rates.gpu_bytes)
         self.data: dict[Hashable, TrainingData] = {}
         self.fits: dict[Hashable, _FitCost] = {}
         self.earlier: dict[str, list[Result]] = {}
@@ -134,7 +134,7 @@ class _Forecaster:
         for training in fit.trainings or []:
             key = fit.family, job.suites[0].train_data, job.seed, training
             if training.is_learners or fit.method.supervised or key not in self.trained:
-                seconds += self.rates.seconds(training.work)
+                seconds += self.rates.seconds(training.work, training.is_graphed)
             self.trained.add(key)
         return seconds
 

@@ -152,6 +152,23 @@ def test_a_whole_evaluation_that_is_interrupted_and_resumed(monkeypatch, capsys,
     assert (result.fit_device, result.precision) == ("cuda (pretend)", precision)
 
 
+def test_a_fit_that_cannot_be_cached_is_on_the_gpu_too(tmp_path):
+    def offsets(run):
+        return torch.zeros(2, device=run.device)
+
+    class Uncached(Centroid):
+        def fit(self, data, run):
+            self.offsets = run.stage(offsets)
+            self.shift = lambda scores: scores + self.offsets
+
+        def predict(self, support, labels, query):
+            return self.shift(super().predict(support, labels, query))
+
+    with pretend_cuda():
+        fit, _ = smoke_run(Uncached, GPU, tmp_path)
+        assert fit.record.why_not_stored and fit.method.offsets.is_cuda
+
+
 def test_a_method_with_a_tensor_left_on_the_host_fails(tmp_path):
     class Forgetful(Centroid):
         def predict(self, support, labels, query):
