@@ -1,12 +1,14 @@
 """A shipped method behaves as its revision did, and only such code joins that revision's row."""
 
 import json
+import math
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import run_cli
 from toy import make_toy
 
@@ -59,6 +61,14 @@ def test_a_trial_repeats_with_other_instructions_and_threads():
     other = {"ATEN_CPU_CAPABILITY": "default", "ONEDNN_MAX_CPU_ISA": "SSE41", "MKL_CBWR": "COMPATIBLE"}
     threads = {"OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}
     subprocess.run([sys.executable, "-Pc", script], env=os.environ | other | threads, check=True)
+
+
+def test_in_a_trial_rounding_does_not_break_a_tie():
+    values = torch.tensor([0.3, 0.1 + 0.2], dtype=torch.float64)
+    assert values.argmax() == 1
+    with InFloat64(math.inf):
+        assert values.argmax() == 0 and float(values[0]) == float(values[1])
+        assert torch.tensor([0.3, 0.3001]).argmax() == 1
 
 
 def shipped_version(name):

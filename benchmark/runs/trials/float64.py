@@ -10,6 +10,8 @@ from torch.overrides import TorchFunctionMode
 
 _NARROW = (torch.float16, torch.bfloat16, torch.float32)
 _CASTS = (Tensor.half, Tensor.bfloat16, Tensor.float)
+# Their results decide among values, in torch or in Python.
+_DECIDING = (Tensor.argmax, Tensor.argmin, torch.argmax, torch.argmin, Tensor.__float__)
 
 
 class TooSlow(BaseException):
@@ -30,6 +32,9 @@ class InFloat64(TorchFunctionMode):
             raise TooSlow
         if func in _CASTS:
             func = Tensor.double
+        if func in _DECIDING and args and args[0].is_floating_point():
+            # Equal values differ in their last bits, by the processor. Rounded, they tie, and the first wins.
+            return func(args[0].float(), *args[1:], **(kwargs or {}))
         # A tensor that is changed in place, or asked for an attribute, must stay the same tensor.
         kept = 1 if getattr(func, "__name__", "").endswith("_") else 0
         wide_kwargs = {name: _widened(value) for name, value in (kwargs or {}).items()}
