@@ -17,6 +17,7 @@ from fewdiv.methods.registry import find_method
 from fewdiv.methods.submission import MANIFEST, shipped_folder
 from fewdiv.runs import smoke_outputs
 from fewdiv.runs.plan.jobs import harness_code, row_key
+from fewdiv.runs.trials.float64 import InFloat64
 from fewdiv.runs.trials.revision_guard import (
     _source_sha256,
     confirm_revision,
