@@ -72,6 +72,18 @@ def test_in_a_trial_rounding_does_not_break_a_tie():
         assert torch.tensor([0.3, 0.3001]).argmax() == 1
 
 
+def test_in_a_trial_rounding_does_not_choose_among_equal_eigenvalues():
+    generator = torch.Generator().manual_seed(0)
+    points = torch.randn(2, 5, dtype=torch.float64, generator=generator)
+    noise = torch.randn(5, 5, dtype=torch.float64, generator=generator)
+    matrices = points.T @ points, points.T @ points + 1e-15 * (noise + noise.T)
+    assert not torch.allclose(*(torch.linalg.eigh(each).eigenvectors for each in matrices), atol=0.01)
+    with InFloat64(math.inf):
+        first, second = map(torch.linalg.eigh, matrices)
+    torch.testing.assert_close(first.eigenvectors, second.eigenvectors, rtol=0, atol=1e-4)
+    torch.testing.assert_close(first.eigenvectors * first.eigenvalues @ first.eigenvectors.T, matrices[0])
+
+
 def shipped_version(name):
     return fewdiv.load_result(next((shipped_folder() / name).glob("results/**/*.json"))).version_sha256
 

@@ -12,6 +12,8 @@ _NARROW = (torch.float16, torch.bfloat16, torch.float32)
 _CASTS = (Tensor.half, Tensor.bfloat16, Tensor.float)
 # Their results decide among values, in torch or in Python.
 _DECIDING = (Tensor.argmax, Tensor.argmin, torch.argmax, torch.argmin, Tensor.__float__)
+# As a share of a matrix: far above rounding, and far below what a trial tolerates.
+NUDGE = 1e-9
 
 
 class TooSlow(BaseException):
@@ -38,14 +40,16 @@ class InFloat64(TorchFunctionMode):
         # A tensor that is changed in place, or asked for an attribute, must stay the same tensor.
         kept = 1 if getattr(func, "__name__", "").endswith("_") else 0
         wide_kwargs = {name: _widened(value) for name, value in (kwargs or {}).items()}
-        result = func(*args[:kept], *_widened(args[kept:]), **wide_kwargs)
-        return _with_fixed_signs(result) if func is torch.linalg.eigh else result
+        if func is torch.linalg.eigh:
+            func = _settled_eigh
+        return func(*args[:kept], *_widened(args[kept:]), **wide_kwargs)
 
 
-def _with_fixed_signs(found: Any) -> Any:
-    """Each library chooses the signs of eigenvectors. Here they lean towards one arbitrary direction."""
-    values, vectors = found
-    direction = torch.arange(1, vectors.shape[-1] + 1, dtype=vectors.dtype).sqrt().sin()
+def _settled_eigh(matrix: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Rounding chooses eigenvectors' signs, and the basis of equal eigenvalues. Here one direction does."""
+    direction = torch.arange(1, matrix.shape[-1] + 1, dtype=matrix.dtype).sqrt().sin()
+    size = matrix.abs().amax((-2, -1), keepdim=True)
+    values, vectors = found = torch.linalg.eigh(matrix + NUDGE * size * direction.diag(), *args, **kwargs)
     signs = torch.where(direction @ vectors < 0, -1, 1)
     return type(found)((values, vectors * signs.unsqueeze(-2)))
 
