@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import pytest
-import torch
 from helpers import run_cli
 from PIL import Image
 from toy import make_toy
@@ -76,7 +75,6 @@ def test_bad_input_exits_with_2_before_any_training(home, arguments, message):
     assert not (home / "fits").exists()
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_absent_cuda():
     outcome = run_cli("eval", "-m", "fsda", "--device", "cuda")
     assert outcome.code == 2 and "--device cpu" in outcome.err

@@ -30,7 +30,6 @@ def small(monkeypatch):
     monkeypatch.setattr(races, "check_agreement", lambda device: 0.0)  # it has tests of its own
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_it_refuses_without_a_gpu():
     outcome = run_cli("bench", "--only", "gpu")
     assert outcome.code == 2 and "checks a CUDA GPU, and torch finds none" in outcome.err

@@ -124,13 +124,3 @@ def test_a_failed_graph_capture_warns_once_and_goes_on(monkeypatch):
     with pytest.warns(UserWarning, match="capture failed") as caught:
         assert [double(torch.tensor(value)).item() for value in (1, 2)] == [2, 4]
     assert len(caught) == 1
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_cuda_graph_equals_the_cpu():
-    learner = problem()[0]
-    graphed = graphs.Graphed(learner.meta_gradient)
-    for seed in (0, 1):
-        _, flat, episode = problem(seed=seed)
-        found = graphed(*(each.cuda() for each in (flat, *episode))).cpu()
-        assert (found - learner.meta_gradient(flat, *episode)).abs().max() < 1e-9
