@@ -75,7 +75,7 @@ class Method:
         return {name: value for name, value in vars(self).items() if name not in ("options", "device")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Take up a fit, whose tensors are on `self.device`."""
+        """Take up a fit, whose tensors are on `self.device`, in place of any that the instance has."""
         vars(self).update(state)
 
     def diversity(self) -> "Diversity | None":

@@ -12,6 +12,7 @@ from fewdiv.devices.rates import card_rates
 from fewdiv.devices.work import Work
 from fewdiv.runs.plan.forecast import forecast
 from fewdiv.runs.plan.planning import make_plan
+from fewdiv.tasks.suites import get_suite
 
 
 def planned(*flags):
@@ -108,3 +109,15 @@ def test_there_is_an_estimate_where_there_can_be_one(capsys):
         row = estimate(method, "paper")
         assert (row.gpu_bytes, row.counted, row.guessed) == (None, False, True)
     assert "ReadsAValue cannot be estimated" in capsys.readouterr().err
+
+
+def test_suites_that_share_a_fit_are_each_tested_at_their_own_size():
+    make_toy()
+    small = get_suite("toy").model_copy(update={"name": "small", "episodes": 100, "queries": 2})
+
+    def testing_seconds(*suites):
+        plan = make_plan("random-partitions", suites, options={"meta_steps": 0, "warm_start_steps": 0})
+        (row,) = forecast(plan, card_rates("a100"))
+        return row.seconds
+
+    assert testing_seconds(small, "toy") == pytest.approx(testing_seconds(small) + testing_seconds("toy"))

@@ -63,8 +63,9 @@ def fit_method(setup: Setup) -> Fit:
             if record.why_not_stored:
                 if not source.doubt:  # planning has said that
                     note(f"The fit of {source.name} is not cached: {record.why_not_stored}.")
-                # Its stages' values came back on the CPU.
-                _restore(setup.method, source.name, record.value)
+                if setup.device.type != "cpu":
+                    # Its stages' values came back on the CPU.
+                    _restore(setup.method, source.name, record.value)
                 return Fit(setup, setup.method, record, _files(reads), key_with(stem, reads))
             # Always from the stored state, so that a fresh fit and a cached one cannot differ.
             with recording() as read_to_load:

@@ -18,6 +18,7 @@ from ...methods.episode_method import EpisodeMethod
 from ...methods.registry import reloaded
 from ...progress import note
 from ...results.result import Result
+from ...tasks.suites import Suite
 from ..fit.fitting import is_fitted
 from ..predict.answering import calls_left
 from ..record.result_files import ResultFile
@@ -86,7 +87,7 @@ class _Forecaster:
     def of_job(self, job: Job, fit: _FitCost) -> Forecast:
         settings, absent = job.settings, self.plan.absent
         results = len(job.suites) * len(settings.shots)
-        shots_left = list(settings.shots) * len(job.suites)
+        results_left = list(product(job.suites, settings.shots))
         fit_cached = False
         requests = images = None
         if job.suites[0].train_data not in absent:
@@ -99,7 +100,7 @@ class _Forecaster:
                 if file.stored_path() is None:
                     to_do.append(file)
                 else:
-                    shots_left.remove(shots)
+                    results_left.remove((suite, shots))
             if isinstance(setup.method, EpisodeMethod):
                 requests, images = _requests_left(job, setup.method, to_do)
 
@@ -108,15 +109,16 @@ class _Forecaster:
         earlier = earlier_times(job, self.earlier[job.method], self.rates.device_kind)
         fit_seconds = earlier.fit_seconds if fit.trainings is None else self.training_seconds(job, fit)
         test_seconds = sum(
-            self.test_seconds(job, fit, shots) or earlier.result_seconds for shots in shots_left
+            self.test_seconds(job, fit, suite, shots) or earlier.result_seconds
+            for suite, shots in results_left
         )
-        must_fit = bool(shots_left) and not fit_cached
+        must_fit = bool(results_left) and not fit_cached
         trainings = fit.trainings or []
         needs_gpu = self.rates.device_kind == "cuda" or settings.budget == "paper"
         return Forecast(
             job=job,
             fit_cached=fit_cached,
-            results_cached=results - len(shots_left),
+            results_cached=results - len(results_left),
             results=results,
             seconds=float(test_seconds + must_fit * fit_seconds),
             counted=fit.trainings is not None,
@@ -138,8 +140,7 @@ class _Forecaster:
             self.trained.add(key)
         return seconds
 
-    def test_seconds(self, job: Job, fit: _FitCost, shots: int) -> float | None:
-        suite = job.suites[0]
+    def test_seconds(self, job: Job, fit: _FitCost, suite: Suite, shots: int) -> float | None:
         episode = self.costs.of_episode(fit.method, job.ways, shots, job.settings.queries or suite.queries)
         return self.rates.seconds(episode) * job.settings.episode_count(suite) if episode else None
 

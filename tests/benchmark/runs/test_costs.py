@@ -138,3 +138,11 @@ def test_adapting_to_a_batch_of_test_episodes_fits_16_gb():
         support, query = torch.empty(2, EPISODES_AT_ONCE, 10, 3, 84, 84)
         learner.predict(learner.network.initial(), support, torch.zeros(EPISODES_AT_ONCE, 10), query)
     assert 2**30 < memory.peak <= STEP_BYTES
+
+
+@pytest.mark.parametrize(("learner", "graphed"), [("maml", True), ("ridge", False)])
+def test_only_steps_that_run_in_a_graph_are_counted_as_such(learner, graphed):
+    source = find_method("random-partitions")
+    method = source.build(source.options("smoke", {"learner": learner}))
+    *earlier, last = Costs("float32").of_trainings(method, SMALL.noise(META), 2)
+    assert last.is_graphed == graphed and not any(each.is_graphed for each in earlier)

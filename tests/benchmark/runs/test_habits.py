@@ -1,5 +1,6 @@
 """Ordinary PyTorch habits in a method's file give the right number, or a message that names the habit."""
 
+import collections
 import errno
 import os
 import shutil
@@ -229,6 +230,20 @@ def test_a_cached_module_is_rebuilt_with_the_class_of_the_running_copy(capsys):
 def test_a_stage_that_cannot_be_stored_still_gives_its_value(capsys):
     assert fewdiv.Run().stage(lambda run: abs)(-2) == 2
     assert "is not cached" in capsys.readouterr().err
+
+
+def test_a_fit_that_cannot_be_stored_predicts_as_fit_left_it():
+    class Counting(Centroid):
+        def fit(self, data, run):
+            self.counts = collections.defaultdict(lambda: 0, step=abs)
+
+        def load_state_dict(self, state):
+            self.counts["loads"] += 1
+
+        def predict(self, support, labels, query):
+            return super().predict(support, labels, query) * (-1) ** self.counts["loads"]
+
+    assert predictions(Counting) == predictions(Centroid)
 
 
 def test_a_copied_or_hidden_submission_is_pointed_out():
