@@ -216,7 +216,8 @@ class Result(StoredModel):
         """The class given to each query, or -1 for none: [episodes, ways * queries]."""
         count = self.episodes * self.ways * self.queries
         codes = unpack(self.predictions, count, _code_count(self.ways, self.unanswered))
-        return np.where(codes == self.ways, UNANSWERED, codes).reshape(self.episodes, -1)
+        codes[codes == self.ways] = UNANSWERED
+        return codes.reshape(self.episodes, -1)
 
     def query_labels(self) -> np.ndarray:
         """The true class of each query: [episodes, ways * queries]."""
@@ -228,7 +229,7 @@ class Result(StoredModel):
 
     def task_codes(self) -> np.ndarray:
         """Each episode's task as integers, which `fewdiv.tasks.codes` describes."""
-        return self._task_coding.unpack(self.tasks, self.episodes)
+        return _task_codes(self._task_coding, self.tasks, self.episodes).copy()
 
     def task_factors(self) -> list[tuple[str, ...]]:
         """The factors that each episode's classes differ in."""
@@ -285,8 +286,7 @@ class Result(StoredModel):
         return TaskCoding(self.task_kind, tuple(size for _, size in self.factors), self.ways)
 
     def _decoded_tasks(self) -> list[Task]:
-        levels = tuple(size for _, size in self.factors)
-        return _decode_tasks(self.task_kind, levels, self.ways, self.tasks, self.episodes)
+        return _decode_tasks(self._task_coding, self.tasks, self.episodes)
 
     def _named_factors(self) -> list[Factor]:
         if info_path(self.data).exists():
@@ -297,20 +297,25 @@ class Result(StoredModel):
         return [Factor(name, tuple(f"#{level}" for level in range(size))) for name, size in self.factors]
 
 
-# All methods meet the same episodes, and drawing the labels takes longer than reading a file.
+# All methods meet the same episodes, whose labels and tasks take longer to find than a file does to read.
 _query_labels = lru_cache(maxsize=512)(EpisodeKey.query_labels)
+_task_codes = lru_cache(maxsize=512)(TaskCoding.unpack)
 
 
 @lru_cache(maxsize=256)
-def _decode_tasks(kind: TaskKind, levels: tuple[int, ...], ways: int, packed: str, count: int) -> list[Task]:
-    coding = TaskCoding(kind, levels, ways)
+def _decode_tasks(coding: TaskCoding, packed: str, count: int) -> list[Task]:
     return coding.tasks(coding.unpack(packed, count))
 
 
 def episode_accuracies(predicted: np.ndarray, key: EpisodeKey) -> np.ndarray:
     """Percent for each row of `predicted`, [episodes, ways * queries]."""
-    correct = predicted == _query_labels(key, len(predicted))
-    return 100 * correct.mean(axis=1)
+    return row_percents(predicted == _query_labels(key, len(predicted)))
+
+
+def row_percents(mask: np.ndarray) -> np.ndarray:
+    """How much of each row is true, in percent. A product is much quicker than the mean of short rows."""
+    columns = mask.shape[1]
+    return 100 * (mask @ np.ones(columns) / columns)
 
 
 def score_fields(predicted: np.ndarray, key: EpisodeKey) -> dict[str, Any]:

@@ -33,6 +33,12 @@ class TaskCoding(NamedTuple):
             return [Task((0,), ())] * len(codes)
         return [_pair_codes(self.levels, self.ways).task(code) for code in codes.tolist()]
 
+    def factors(self, codes: np.ndarray) -> np.ndarray:
+        """The places of each task's factors, [episodes, factors of a task]."""
+        if self.kind != "pair":
+            return codes[:, : DERIVED_KINDS[self.kind].factor_count]
+        return np.array([task.factors for task in self.tasks(codes)])
+
     @property
     def bound(self) -> int:
         """Every number in a code is below this."""

@@ -54,13 +54,14 @@ class EpisodeKey:
 
     def query_labels(self, episodes: int) -> np.ndarray:
         """Draw the true labels [episodes, ways * queries]. They need no data, so anyone can rescore."""
-        return np.stack([_query_labels(self, index) for index in range(episodes)])
+        return _query_labels(self, range(episodes))
 
 
-def _query_labels(key: EpisodeKey, index: int) -> np.ndarray:
+def _query_labels(key: EpisodeKey, indices: Iterable[int]) -> np.ndarray:
     if key.task_kind == "pair":
-        return _shuffle(key, index, "query") // key.queries
-    numbers = draws(key.ways * key.queries, *key.stream(index), "query labels")
+        return np.array([_shuffle(key, index, "query") for index in indices]) // key.queries
+    count = key.ways * key.queries
+    numbers = np.array([draws(count, *key.stream(index), "query labels") for index in indices])
     return (numbers % np.uint64(key.ways)).astype(np.int64)
 
 
@@ -111,7 +112,7 @@ def _unbalanced_episode(partitions: Partitions, key: EpisodeKey, index: int) -> 
     """Like `_balanced_episode`, but each query's class is drawn by itself."""
     ways, shots, stream = key.ways, key.shots, key.stream(index)
     partition, classes = _choose_classes(partitions, draws(1 + ways, *stream, "task").tolist())
-    query_labels = _query_labels(key, index)
+    (query_labels,) = _query_labels(key, [index])
     query_order = _shuffle(key, index, "query")
 
     support = np.empty((ways, shots), np.int64)

@@ -1,6 +1,6 @@
 """Checks of one result that need neither data nor the method."""
 
-from fewdiv.results.result import UNANSWERED, Result
+from fewdiv.results.result import UNANSWERED, Result, episode_accuracies
 from fewdiv.results.statistics import mean_and_ci95
 
 from .episode_hashes import Expected, shipped_expectation, shipped_fingerprint, tasks_digest
@@ -34,12 +34,13 @@ def episodes_problem(result: Result, expected: Expected) -> str | None:
 
 
 def _score_problem(result: Result) -> str | None:
-    accuracy, ci95 = mean_and_ci95(result.episode_accuracies())
+    predicted = result.predicted()
+    accuracy, ci95 = mean_and_ci95(episode_accuracies(predicted, result.episode_key))
     for field, stated, rescored in (("accuracy", result.accuracy, accuracy), ("ci95", result.ci95, ci95)):
         if not _same_figure(stated, rescored):
             shown = None if rescored is None else round(rescored, 6)
             return f"field '{field}' is {stated}, but the stored predictions give {shown}"
-    counted = (result.predicted() == UNANSWERED).sum()
+    counted = (predicted == UNANSWERED).sum()
     if counted != result.unanswered:
         return f"field 'unanswered' is {result.unanswered}, but the stored predictions give {counted}"
     return None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewdiv.results.result import UNANSWERED, Result
+from fewdiv.results.result import UNANSWERED, Result, row_percents
 from fewdiv.results.statistics import episode_ci95, mean_and_ci95
 from fewdiv.tasks.codes import TaskCoding
 
@@ -65,12 +65,12 @@ class EpisodeScores:
         results = runs.results
         self._answers = _Answers.of(results)
         self._against = _Answers.of(runs.against_results) if runs.against else None
-        self._seeds = np.repeat(runs.seeds, runs.setting.episodes)
+        self._seed_places = np.repeat(np.arange(len(runs.seeds)), runs.setting.episodes)
         self._factors = results[0].factors
         self._about = np.concatenate([_factors_of_episodes(result) for result in results])
 
     def overall(self) -> Score:
-        return self._score(np.arange(len(self._seeds)))
+        return self._score(np.arange(len(self._seed_places)))
 
     def by_factor(self) -> dict[str, Score]:
         """Score the episodes that are about each factor, alone or with another. The worst is first."""
@@ -102,7 +102,7 @@ class EpisodeScores:
 
         def percent(happened: np.ndarray) -> np.ndarray:
             if queries is None:
-                return 100 * happened[episodes].mean(axis=1)
+                return row_percents(happened[episodes])
             return 100 * _pooled_shares((happened[episodes] & queries).sum(axis=1), queries.sum(axis=1))
 
         ours = percent(self._answers.right)
@@ -118,8 +118,9 @@ class EpisodeScores:
         )
 
     def _mean(self, values: np.ndarray, episodes: np.ndarray) -> Mean:
-        seeds = self._seeds[episodes]
-        seed_means = np.array([values[seeds == seed].mean() for seed in np.unique(seeds)])
+        counts = np.bincount(self._seed_places[episodes])
+        sums = np.bincount(self._seed_places[episodes], values)
+        seed_means = sums[counts > 0] / counts[counts > 0]
         # Seeds that tie exactly give no interval.
         ci95_seeds = mean_and_ci95(seed_means)[1] if np.ptp(seed_means) > 1e-9 else None
         return Mean(float(values.mean()), episode_ci95(values), ci95_seeds)
@@ -134,8 +135,7 @@ def _factors_of_episodes(result: Result) -> np.ndarray:
 @lru_cache(maxsize=512)  # all methods meet the same tasks
 def _decoded_factors(coding: TaskCoding, packed: str, episodes: int) -> np.ndarray:
     mask = np.zeros((episodes, len(coding.levels)), bool)
-    factors = [task.factors for task in coding.tasks(coding.unpack(packed, episodes))]
-    np.put_along_axis(mask, np.array(factors), True, axis=1)
+    np.put_along_axis(mask, coding.factors(coding.unpack(packed, episodes)), True, axis=1)
     return mask
 
 

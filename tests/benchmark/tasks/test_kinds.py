@@ -188,6 +188,7 @@ def test_a_thousand_long_tailed_levels(kind):
     coding = TaskCoding(kind, (1000, 1000), 2)
     codes = coding.unpack(episodes.result_fields()["tasks"], 50)
     for index, task in enumerate(coding.tasks(codes)):
+        assert tuple(coding.factors(codes)[index]) == task.factors
         for rows, combinations in zip(episodes.support_by_class(index), task.classes, strict=True):
             assert set(map(tuple, values[rows][:, task.factors])) == set(combinations)
 
