@@ -5,6 +5,7 @@ sources of variance. Suites are averaged within a seed first, because they may s
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -20,11 +21,16 @@ Covers = Literal["seeds and episodes", "episodes"]
 
 def student_ci95(standard_error: float, degrees_of_freedom: int) -> float | None:
     """Half the width of Student's 95% interval; None with no degree of freedom."""
-    from scipy.special import stdtrit
-
     if degrees_of_freedom < 1:
         return None
-    return float(stdtrit(degrees_of_freedom, 1 - SIGNIFICANCE / 2) * standard_error)
+    return float(_critical_t(degrees_of_freedom) * standard_error)
+
+
+@cache
+def _critical_t(degrees_of_freedom: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees_of_freedom, 1 - SIGNIFICANCE / 2))
 
 
 def _p_value(mean: float, standard_error: float, degrees_of_freedom: int) -> float | None:

@@ -37,7 +37,10 @@ class TaskCoding(NamedTuple):
         """The places of each task's factors, [episodes, factors of a task]."""
         if self.kind != "pair":
             return codes[:, : DERIVED_KINDS[self.kind].factor_count]
-        return np.array([task.factors for task in self.tasks(codes)])
+        if len(self.levels) == 1:
+            return np.zeros((len(codes), 1), np.int64)
+        numbering = _pair_codes(self.levels, self.ways)
+        return np.array(numbering.pairs)[np.searchsorted(numbering.first_codes, codes, side="right") - 1]
 
     @property
     def bound(self) -> int:

@@ -31,10 +31,10 @@ def unpack(text: str, count: int, bound: int) -> np.ndarray:
     if len(packed) != (bit_count + 7) // 8:
         raise ValueError(f"does not hold {count:,} values")
     bits = np.unpackbits(np.frombuffer(packed, np.uint8), count=bit_count)
-    values = np.zeros(count, np.int64)
-    for column in bits.reshape(count, len(places)).T:  # numpy's product of integer matrices is slow
-        values <<= 1
-        values |= column
+    highest, *lower = bits.reshape(count, len(places)).T
+    values = highest.astype(np.int64)
+    for bit in lower:  # numpy's product of integer matrices is slow
+        values = 2 * values + bit
     if values.max() >= bound:
         raise ValueError(f"holds {values.max()}, but the largest possible value is {bound - 1}")
     return values

@@ -1,6 +1,6 @@
 """The tables of a method's page: by shots, by factor, its cost, and each run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fewdiv.grouping import grouped
@@ -39,10 +39,11 @@ def method_parts(entry: Entry) -> list[Part]:
     for settings in grouped(ordered, _part_of).values():
         title = _title(settings[0])
         named = f"{entry.title} on {title}"
+        accuracies = {setting: accuracy_cell(entry, [setting]) for setting in settings}
         part = Part(
             title,
-            accuracy=_by_shots(entry, settings, f"{named}: accuracy by shots"),
-            by_factor=_by_factor(entry, settings, f"{named}: accuracy by factor"),
+            accuracy=_by_shots(entry, accuracies, f"{named}: accuracy by shots"),
+            by_factor=_by_factor(entry, accuracies, f"{named}: accuracy by factor"),
             cost=_cost(entry, settings, f"{named}: cost"),
             runs=_runs(entry, settings, f"{named}: each run"),
             recipe=recipe(entry, settings),
@@ -74,7 +75,8 @@ def _shots_columns(settings: Sequence[Setting]) -> dict[int, Column]:
     return {shots: Column(f"{shots}-shot", {"shots": shots}) for shots in counts}
 
 
-def _by_shots(entry: Entry, settings: Sequence[Setting], title: str) -> Table:
+def _by_shots(entry: Entry, accuracies: Mapping[Setting, Cell | None], title: str) -> Table:
+    settings = list(accuracies)
     by_shots = _shots_columns(settings)
     published = {
         (setting.suite, setting.shots): cell
@@ -84,7 +86,7 @@ def _by_shots(entry: Entry, settings: Sequence[Setting], title: str) -> Table:
     published_shots = sorted({shots for _, shots in published})
     rows = []
     for suite, of_suite in _by_suite(settings).items():
-        cells = [accuracy_cell(entry, [of_suite[shots]]) if shots in of_suite else None for shots in by_shots]
+        cells = [accuracies[of_suite[shots]] if shots in of_suite else None for shots in by_shots]
         cells += [published.get((suite, shots)) for shots in published_shots]
         rows.append(Row(suite, NO_TRACK, cells, setting=next(iter(of_suite.values()))))
     columns = [*by_shots.values(), *(Column(f"Reported, {shots}-shot") for shots in published_shots)]
@@ -94,14 +96,15 @@ def _by_shots(entry: Entry, settings: Sequence[Setting], title: str) -> Table:
     return Table(VIEW, title, columns, rows, notes, subject="Suite")
 
 
-def _by_factor(entry: Entry, settings: Sequence[Setting], title: str) -> Table:
+def _by_factor(entry: Entry, accuracies: Mapping[Setting, Cell | None], title: str) -> Table:
+    settings = list(accuracies)
     by_shots = _shots_columns(settings)
     rows = []
     for suite, of_suite in _by_suite(settings).items():
         cells: dict[str, dict[int, Cell]] = {}  # by factor, the worst first, and by shots
         for shots, setting in of_suite.items():
             runs = Runs(entry, None, setting)
-            whole = accuracy_cell(entry, [setting])
+            whole = accuracies[setting]
             assert whole
             for factor, score in EpisodeScores(runs).by_factor().items():
                 cells.setdefault(factor, {})[shots] = _factor_cell(score, whole)

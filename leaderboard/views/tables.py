@@ -90,7 +90,7 @@ class Cell:
             return False
         return self.margin_shown is None or round(self.margin_shown, self.digits) > WIDEST_USEFUL_MARGIN
 
-    @property
+    @cached_property
     def value_text(self) -> str:
         if isinstance(self.value, str):
             return self.value
@@ -110,7 +110,7 @@ class Cell:
             return self.value_text
         return f"{self.value_text} {self.margin_text}"
 
-    @property
+    @cached_property
     def marks(self) -> str:
         """What follows the figure."""
         marks = ""

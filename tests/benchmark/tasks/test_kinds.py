@@ -193,6 +193,13 @@ def test_a_thousand_long_tailed_levels(kind):
             assert set(map(tuple, values[rows][:, task.factors])) == set(combinations)
 
 
+@pytest.mark.parametrize("levels", [(5,), (3, 3), (4, 2, 3, 5), (2, 2, 3, 1)])
+def test_the_factors_of_every_pair_code(levels):
+    coding = TaskCoding("pair", levels, 3)
+    codes = np.arange(coding.bound)
+    assert coding.factors(codes).tolist() == [list(task.factors) for task in coding.tasks(codes)]
+
+
 def test_tasks_are_counted():
     counts = {
         kind: count_tasks(ROOM, ROOM.test, ["scale", "shape"], kind) for kind in ("pair", "single", "and")
