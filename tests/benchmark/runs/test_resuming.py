@@ -175,9 +175,9 @@ def test_a_requeued_slurm_job_resumes(home, tmp_path, how):
     def state():
         return subprocess.run(["squeue", "-h", "-j", job, "-o", "%T"], capture_output=True, text=True).stdout
 
-    # Slurm holds a requeued job for two minutes unless it is told otherwise.
+    # Slurm holds a requeued job for two minutes unless told otherwise, and kills one that restarts at once.
     wait_for(lambda: state().strip() == "PENDING", process)
-    subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], check=True)
+    subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now+2"], check=True)
     out, err = process.communicate(timeout=300)
     assert process.returncode == 1 and "1 of 2 jobs failed" in err
     assert "Meta-training: resuming" in next(home.glob(f"logs/*/{job}_0_log.err")).read_text()
