@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -129,13 +128,8 @@ class EpisodeScores:
 def _factors_of_episodes(result: Result) -> np.ndarray:
     """Which factors each episode's classes differ in, as a mask [episodes, factors]."""
     coding = TaskCoding(result.task_kind, tuple(size for _, size in result.factors), result.ways)
-    return _decoded_factors(coding, result.tasks, result.episodes)
-
-
-@lru_cache(maxsize=512)  # all methods meet the same tasks
-def _decoded_factors(coding: TaskCoding, packed: str, episodes: int) -> np.ndarray:
-    mask = np.zeros((episodes, len(coding.levels)), bool)
-    np.put_along_axis(mask, coding.factors(coding.unpack(packed, episodes)), True, axis=1)
+    mask = np.zeros((result.episodes, len(result.factors)), bool)
+    np.put_along_axis(mask, coding.factors(result.task_codes()), True, axis=1)
     return mask
 
 

@@ -35,7 +35,7 @@ class TrainingCost:
     peak_bytes: int
     weight_bytes: int
     checkpoint_bytes: int
-    is_graphed: bool  # its steps replay a CUDA graph, and so spare Python's calls
+    is_graphed: bool
 
     @property
     def work(self) -> Work:
@@ -75,15 +75,12 @@ class Costs:
                 if training is None:
                     return
                 owner: Hashable = family or id(method), data.image_size
-                is_graphed = training.name == META_TRAINING
                 if isinstance(method, PartitionMethod) and training.name in LEARNERS_TRAININGS:
-                    options = method.learner_options(data)
-                    owner = repr(options)
-                    is_graphed &= options.learner != "ridge"
+                    owner = repr(method.learner_options(data))
                 shapes = tuple(parameter.shape for parameter in training.parameters())
                 key = owner, ways, training.name, training.schedule, shapes
                 if key not in self._trainings:
-                    self._trainings[key] = _cost(training.within(self._gpu_bytes), meter, is_graphed)
+                    self._trainings[key] = _cost(training.within(self._gpu_bytes), meter)
             yield self._trainings[key]
 
     def of_episode(self, method: Method, ways: int, shots: int, queries: int) -> Work | None:
@@ -98,7 +95,7 @@ class Costs:
         return self._episodes[key]
 
 
-def _cost(training: Training, meter: Meter, is_graphed: bool) -> TrainingCost:
+def _cost(training: Training, meter: Meter) -> TrainingCost:
     """Take a step, inside `meter`."""
     schedule, parameters = training.schedule, training.parameters()
     weight_bytes = sum(parameter.nbytes for parameter in parameters)
@@ -119,7 +116,7 @@ def _cost(training: Training, meter: Meter, is_graphed: bool) -> TrainingCost:
         peak_bytes=meter.peak,
         weight_bytes=weight_bytes,
         checkpoint_bytes=weight_bytes + state.nbytes,
-        is_graphed=is_graphed,
+        is_graphed=training.is_graphed,
     )
 
 

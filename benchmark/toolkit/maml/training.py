@@ -77,8 +77,8 @@ def meta_training(
     key = options.training_key(run.ways, run.seed)
     start = learner.network.initial() if body is None else learner.network.with_zero_head(body)
     flat = start.to(run.device).requires_grad_()
-    # Not every CUDA solver can be captured in a graph.
-    meta_gradient = learner.meta_gradient if options.learner == "ridge" else Graphed(learner.meta_gradient)
+    is_graphed = options.learner != "ridge"  # not every CUDA solver can be captured in a graph
+    meta_gradient = Graphed(learner.meta_gradient) if is_graphed else learner.meta_gradient
 
     def tasks(step: int) -> tuple[Tensor, ...]:
         first = step * options.meta_batch
@@ -102,6 +102,7 @@ def meta_training(
         loss=surrogate_loss,
         memory_options=("meta_batch", "image_size"),
         divergence_advice="Lower meta_lr or inner_lr with --set.",
+        is_graphed=is_graphed,
     )
 
 
