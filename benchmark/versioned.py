@@ -1,18 +1,28 @@
 """Reading stored files that carry a `format` number, so that each kind is refused in the same words."""
 
 import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from .errors import InputError, NewerFormat, first_problem
 
 Model = TypeVar("Model", bound=BaseModel)
+# By format: the function that turns a file's fields into those of the next format.
+Upgrades = Mapping[int, Callable[[dict[str, Any]], dict[str, Any]]]
 
 
 def load_versioned(
-    path: Path, model: type[Model], *, newest: int, kind: str, fix: str, max_bytes: int = 100_000_000
+    path: Path,
+    model: type[Model],
+    *,
+    newest: int,
+    kind: str,
+    fix: str,
+    upgrades: Upgrades | None = None,
+    max_bytes: int = 100_000_000,
 ) -> Model:
     """The JSON file at `path` as a `model`.
 
@@ -20,6 +30,7 @@ def load_versioned(
         newest: the last format that this release knows. A later one raises `NewerFormat`.
         kind: what the file should be, for messages, as in "result file".
         fix: a sentence that says what to do about a damaged file.
+        upgrades: this kind's table in `migrations.py`, if it has had several formats.
         max_bytes: a larger file is refused unread.
     """
     try:
@@ -38,6 +49,8 @@ def load_versioned(
         raise InputError(f"{path} is not a {kind}: field 'format' is missing or wrong. {fix}")
     if version > newest:
         raise NewerFormat(path, version)
+    while upgrades and fields["format"] < newest:
+        fields = upgrades[fields["format"]](fields) | {"format": fields["format"] + 1}
     try:
         # As JSON, since strict models take dates and tuples only in that form.
         return model.model_validate_json(json.dumps(fields))
