@@ -82,13 +82,12 @@ def submit(
         write_submission,
     )
     from fewdiv.methods.registry import find_method
-    from fewdiv.runs.trials.revision_guard import confirmed_row_key, record_revision
+    from fewdiv.runs.plan.jobs import row_key
 
     submission = find_submission(method)
     source = find_method(submission.folder)
     presets = {budget: plain_options(source.options(budget)) for budget in RANKED_SEEDS}
-    row = confirmed_row_key(source)
-    code = CurrentCode(row.version_sha256, presets)
+    code = CurrentCode(row_key(source).code_sha256, presets)
     choice = choose_results(submission, code, results or (), out)
     if failures := _run_checks(submission.name, submission.folder, {}, show_all=False):
         raise RunError(
@@ -97,10 +96,6 @@ def submit(
             "".join(each.trace for each in failures),
         )
     displaced = write_submission(choice)
-    # The stored outputs vouch for the results, so they are only ever those of the code that made them.
-    # More seeds of the same version leave them alone, or small changes could add up from one to the next.
-    if choice.version_sha256 and (displaced or row.revision_sha256 != choice.version_sha256):
-        record_revision(choice.folder, choice.version_sha256)
 
     folder = os.path.relpath(choice.folder)
     print(f"{folder} holds {len(choice.results)} result(s) of revision {submission.revision}.")

@@ -19,7 +19,6 @@ from fewdiv.data.catalog import open_store
 from fewdiv.diversity.records import Measurement
 from fewdiv.errors import NewerFormat
 from fewdiv.methods.submission import read_submission
-from fewdiv.runs import smoke_outputs
 
 
 @pytest.fixture(autouse=True)
@@ -75,16 +74,6 @@ def test_a_fit_of_format_2_opens_and_is_said_to_be_computed_again(formats_2, hom
     (new,) = fewdiv.evaluate("kept", "tints", seeds=old.seed)
     assert (new.predictions, new.inputs) == (old.predictions, old.inputs)
     assert "before 0.3 cannot be reused, so kept is computed again" in capsys.readouterr().err
-
-
-def test_smoke_outputs_of_format_1_keep_their_row_and_are_upgraded(formats_2):
-    assert run_cli("verify", "submissions/kept").code == 0
-    fewdiv.evaluate("kept", "tints", seeds=2)
-    assert seeds_by_row() == {"kept": 3}
-    smoke_outputs.main(["kept"])
-    assert json.loads(Path("submissions/kept/smoke.json").read_text())["format"] == 2
-    fewdiv.evaluate("kept", "tints", seeds=3)
-    assert seeds_by_row() == {"kept": 4}
 
 
 def test_unsubmitted_results_of_format_2_stay_beside_new_ones(formats_2):

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fewdiv import __version__
 from fewdiv.data.catalog import catalog
 from fewdiv.data.rendered import RENDERED
 from fewdiv.grouping import grouped
@@ -45,6 +46,13 @@ def recipe(entry: Entry, settings: Sequence[Setting]) -> Recipe:
     if any(setting.data not in RENDERED for setting in settings):
         evaluations = [f"{command} --download" for command in evaluations]
     return Recipe("In a checkout of fewdiv:", [*installs, *evaluations])
+
+
+def release_warning(entry: Entry, settings: Sequence[Setting]) -> str:
+    """Name the other releases of fewdiv that made these results, if there are any."""
+    results = [result for setting in settings for result in entry.runs[setting].values()]
+    others = {result.versions.get("fewdiv", __version__) for result in results} - {__version__}
+    return f"These runs used fewdiv {', '.join(sorted(others))}." if others else ""
 
 
 def _why_no_command(entry: Entry, setting: Setting) -> str:

@@ -14,8 +14,7 @@ from ..views.ranking import accuracy_cell, data_notes
 from ..views.reported import ACCURACY_NOTES, published_accuracy
 from ..views.tables import NO_TRACK, Cell, Column, Row, Table
 from ..views.tradeoffs import COST_COLUMNS, COST_NOTE, cost_cells, hardware
-from .changes import code_change
-from .commands import Recipe, recipe
+from .commands import Recipe, recipe, release_warning
 
 VIEW = "method"
 _RUN_COLUMNS = "Shots", "Seed", "Accuracy", "Fit on", "Precision", "Date", "Episode hash", "Versions"
@@ -47,7 +46,7 @@ def method_parts(entry: Entry) -> list[Part]:
             cost=_cost(entry, settings, f"{named}: cost"),
             runs=_runs(entry, settings, f"{named}: each run"),
             recipe=recipe(entry, settings),
-            change=code_change(entry, settings),
+            change=release_warning(entry, settings),
         )
         parts.append(part)
     return parts

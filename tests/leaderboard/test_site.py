@@ -1,11 +1,9 @@
 """What the site's pages say. `test_browser.py` has how they behave."""
 
-import json
 import os
 import re
 import shlex
 import subprocess
-from datetime import timedelta
 from itertools import product
 from types import SimpleNamespace
 
@@ -240,26 +238,13 @@ def test_code_manual_and_tuning_records_are_links(results, work, repository):
             assert pages[addresses[text]].pre.text == (REPOSITORY / name).read_text(encoding="utf-8")
 
 
-def test_reproduce_it_says_when_the_code_has_changed(results, shipped, work):
-    hashes = {"same": ("c", "c"), "reworded": ("c", "d"), "other": ("d", "d")}
-    for name, (revision, confirmed) in hashes.items():
-        smoke = {"revision_sha256": revision * 64, "confirmed_sha256": confirmed * 64}
-        (write_submission(shipped / name) / "smoke.json").write_text(json.dumps(smoke))
-    write_submission(shipped / "older")
-    for name, days in {"edited": 1, "untouched": -1}.items():
-        saved = (make_result(name).created + timedelta(days)).timestamp()
-        os.utime(write_submission(work / name) / "method.py", (saved, saved))
-    runs = [make_result(name) for name in (*hashes, "edited", "untouched")]
-    save_all([*runs, make_result("older", versions={"fewdiv": "0.0.1"})], results)
+def test_reproduce_it_names_an_earlier_release(results, work):
+    for name, version in {"older": "0.0.1", "current": fewdiv.__version__}.items():
+        write_submission(work / name)
+        save_all([make_result(name, versions={"fewdiv": version})], results)
     pages = build(work, "--view", "accuracy")
-    warned = {
-        page.select_one("dd code").text: text.text
-        for page in pages.values()
-        for text in page.select(".changed")
-    }
-    expected = {"reworded": "same scores", "other": "is not that", "edited": "saved after", "older": "0.0.1"}
-    assert warned.keys() == expected.keys()
-    assert all(words in warned[name] for name, words in expected.items())
+    assert "fewdiv 0.0.1" in pages["method-older.html"].select_one(".changed").text
+    assert not pages["method-current.html"].select(".changed")
 
 
 def test_every_level_that_is_tested_has_words_of_its_own():

@@ -1,15 +1,13 @@
-import json
 import re
 
 import pytest
 from helpers import run_cli
-from leaderboard_cells import seeds_by_row
 from synthetic_results import edit, elsewhere, make_result, make_runs, save_all
 
 from fewdiv.methods.registry import find_method
 from fewdiv.methods.scaffold import scaffold
 from fewdiv.results.result import load_result
-from fewdiv.runs.trials.revision_guard import confirmed_row_key
+from fewdiv.runs.plan.jobs import row_key
 
 
 @pytest.fixture
@@ -20,7 +18,7 @@ def idea(work, results, monkeypatch):
 
 
 def current_code():
-    return {"code_sha256": confirmed_row_key(find_method("idea")).version_sha256}
+    return {"code_sha256": row_key(find_method("idea")).code_sha256}
 
 
 def held(folder):
@@ -98,35 +96,6 @@ def test_a_new_revision_leaves_the_earlier_results_as_they_are(idea, results):
     assert "holds 1 result(s) of revision 2" in run_cli("submit", "idea").out
     assert held(idea)[0] == earlier and held(idea)[1].revision == 2
     assert run_cli("verify", idea).code == 0
-
-
-def test_format_1_results_that_a_new_run_repeats_are_submitted_with_it(idea, results):
-    save_all(make_runs("idea", [0.7, 0.8], ["room-object"], format=1), idea / "results")
-    save_all([make_result("idea", seed=2, day=1, **current_code())], results)
-    assert "--seeds 0`: if that repeats" in run_cli("submit", "idea").out
-    assert seeds_by_row() == {"idea": 1, "idea (earlier fewdiv)": 2}
-    assert run_cli("verify", idea).code == 0
-    code = current_code()["code_sha256"]
-    save_all([make_result("idea", seed=0, day=2, code_sha256=code, revision_sha256=code)], results)
-    assert "Warning" not in run_cli("submit", "idea").out
-    assert [(result.seed, result.format) for result in held(idea)] == [(0, 2), (1, 1), (2, 2)]
-    assert run_cli("verify", idea).code == 0
-    assert seeds_by_row() == {"idea": 3}
-    assert current_code() == {"code_sha256": held(idea)[1].code_sha256}
-
-
-def test_smoke_outputs_are_recorded_only_for_the_code_that_made_the_results(idea, results):
-    save_all([make_result("idea")], results)
-    run_cli("submit", "idea")
-    assert not (idea / "smoke.json").exists()
-    for day in (1, 2):
-        with (idea / "method.py").open("a") as file:
-            file.write(f"Idea.edit = {day}\n")
-        current = current_code()
-        save_all([make_result("idea", day=day, **current)], results)
-        assert run_cli("submit", "idea").code == 0
-        assert json.loads((idea / "smoke.json").read_text())["revision_sha256"] == current["code_sha256"]
-        assert [result.created.day for result in held(idea)] == [1 + day]
 
 
 def test_results_of_an_edited_preset_are_not_taken_for_current(idea, results):
