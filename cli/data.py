@@ -109,7 +109,7 @@ def check(
             raise InputError(f"--split-by and --labels are for data that you added, and {name} is fewdiv's.")
         return
     print(describe_sharing(store, split_by, labels))
-    if not info.val_is_tested and len(info.factors) > len(info.test_factors):
+    if not info.val_factors and len(info.factors) > len(info.test_factors):
         print(f"Its `val` asks about untested factors too. `fewdiv data set-val {name} tested` changes that.")
 
 

@@ -109,11 +109,11 @@ def set_val(
     factors: Annotated[str, typer.Argument(metavar="tested|all", help="The factors that `val` asks about.")],
 ) -> None:
     """Choose what `val` of your suite asks about. Its test episodes, fits and results stay."""
-    from fewdiv.data.writer import set_val_is_tested
+    from fewdiv.data.writer import set_val_factors
 
     if factors not in ("tested", "all"):
         raise unknown("choice of factors", factors, ("tested", "all"))
-    set_val_is_tested(name, factors == "tested")
+    set_val_factors(name, factors == "tested")
     print(f"`val` of {name} now asks about {'the tested' if factors == 'tested' else 'all'} factors.")
 
 

@@ -1,7 +1,6 @@
 """Streaming large arrays out of raw, NumPy and HDF5 files, a few rows at a time."""
 
 import math
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO, Any
@@ -11,7 +10,6 @@ import numpy as np
 from ..errors import InputError
 from .bad_files import damaged, explain_damage
 from .entries import SourceFile, archive_entries
-from .parallel import parallel_map
 
 ROWS_A_SLAB = 500
 
@@ -79,39 +77,6 @@ def _npy_header(entry: SourceFile, file: IO[bytes]) -> tuple[int, ...]:
 def hdf5_slabs(entry: SourceFile, images: Any) -> Iterator[np.ndarray]:
     """The rows of an HDF5 array of images. Each chunk is inflated once."""
     step = images.chunks[0] if images.chunks else ROWS_A_SLAB
-    tiled = _is_tiled(images)
     with explain_damage(entry, OSError, RuntimeError, ValueError):
         for start in range(0, len(images), step):
-            block = _inflate(images, start) if tiled else images[start : start + step]
-            yield from in_slabs(block)
-
-
-def _is_tiled(images: Any) -> bool:
-    """Whether the chunks are plainly gzipped, and fill each image exactly."""
-    if images.compression != "gzip" or images.id.get_create_plist().get_nfilters() != 1:
-        return False
-    return not any(np.mod(images.shape[1:], images.chunks[1:]))
-
-
-def _inflate(images: Any, start: int) -> np.ndarray:
-    """The rows of the chunks at `start`. HDF5 itself would inflate them on one core."""
-    rows, height, width, depth = images.chunks
-    block = np.empty((rows, *images.shape[1:]), np.uint8)
-
-    def fill(top: int) -> None:
-        for channel in range(0, block.shape[3], depth):
-            # A whole band is joined first, because small writes all over the block miss the cache.
-            tiles = [_tile(images, (start, top, left, channel)) for left in range(0, block.shape[2], width)]
-            band = np.concatenate(tiles, axis=2).view(np.uint8).reshape(rows, height, -1, depth)
-            block[:, top : top + height, :, channel : channel + depth] = band
-
-    list(parallel_map(fill, range(0, block.shape[1], height)))
-    return block[: len(images) - start]
-
-
-def _tile(images: Any, corner: tuple[int, ...]) -> np.ndarray:
-    """One chunk, as [rows, height, 1] runs of bytes, which NumPy copies far faster than single ones."""
-    rows, height, width, depth = images.chunks
-    unfiltered, content = images.id.read_direct_chunk(corner)
-    pixels = content if unfiltered else zlib.decompress(content, bufsize=math.prod(images.chunks))
-    return np.frombuffer(pixels, f"V{width * depth}").reshape(rows, height, 1)
+            yield from in_slabs(images[start : start + step])

@@ -1,4 +1,4 @@
-"""Saying what is wrong with a file that is not what its name promises."""
+"""Saying what is wrong with a file that is not what its name promises, or with a damaged store."""
 
 import gzip
 import pickle
@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from ..errors import InputError
 
@@ -56,3 +57,17 @@ def explain_damage(name: object, *also: type[Exception]) -> Iterator[None]:
         raise
     except _DAMAGE + also as error:
         raise damaged(name, str(error).splitlines()[0] if str(error) else "it ends early") from None
+
+
+class DamagedStore(InputError):
+    """A stored data set has to be removed and got again."""
+
+
+def repair(name: str) -> str:
+    return f"Run `fewdiv data remove {name}`, and then get, import or add it again."
+
+
+def damaged_store(path: Path, problem: str) -> DamagedStore:
+    """The error for a store's file, `NAME/pixels-…/FILE`."""
+    name = path.parent.parent.name
+    return DamagedStore(f"The store of '{name}' is damaged: {path} {problem}. {repair(name)}")

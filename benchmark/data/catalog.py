@@ -43,7 +43,6 @@ class DataSet(BaseModel, frozen=True, extra="forbid"):
     grid: bool = False  # whether its labels need no files: it is rendered, or its reader has `whole_labels()`
     credit: str = ""  # its makers, for the card of an export
     fingerprint: str | None = None  # of a whole copy, where it is known; any other is refused
-    once_free: bool = False  # an earlier release let users give this name to their own data
     download_gb: float = 0
     store_gb: float = 0
     files: tuple[Download, ...] = ()
@@ -83,10 +82,9 @@ def name_taken(name: str) -> str:
 
 def protect_own_data(name: str) -> None:
     """Raise if writing fewdiv's data set `name` could overwrite one that the user added."""
-    if catalog()[name].once_free and info_path(name).exists():
-        info = read_info(name)  # raises if it is too damaged to tell whose it is
-        if info.test_factors:
-            raise InputError(name_taken(name))
+    # `read_info` raises if the store is too damaged to tell whose it is.
+    if info_path(name).exists() and read_info(name).test_factors:
+        raise InputError(name_taken(name))
 
 
 def how_to_get(name: str) -> str:

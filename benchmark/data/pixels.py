@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from .damage import damaged_store
+from .bad_files import damaged_store
 
 CHECKSUM_TYPE = np.dtype("<u8")
 
@@ -20,6 +20,13 @@ _paths: WeakKeyDictionary["Pixels", Path] = WeakKeyDictionary()
 def pixel_checksums(images: np.ndarray) -> np.ndarray:
     """The XXH3 hash of each of some uint8 images [n, size, size, 3]."""
     return np.fromiter(map(xxh3_64_intdigest, np.ascontiguousarray(images)), CHECKSUM_TYPE, len(images))
+
+
+def file_checksums(path: Path, size: int) -> bytes:
+    """The checksums of all images in a file, which is read an image at a time."""
+    with path.open("rb") as file:
+        images = iter(lambda: file.read(size * size * 3), b"")
+        return np.fromiter(map(xxh3_64_intdigest, images), CHECKSUM_TYPE).tobytes()
 
 
 def _map_images(path: Path, count: int, size: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..progress import note
 from . import room, tabletop
-from .damage import DamagedStore
+from .bad_files import DamagedStore
 from .labels import Labels
 from .store import Store, info_path
 from .writer import Block, write_store

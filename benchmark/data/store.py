@@ -8,6 +8,8 @@ map of just those.
 
 import hashlib
 import json
+import os
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -17,14 +19,16 @@ from pydantic import BaseModel
 
 from ..counter import permutation
 from ..errors import InputError, MissingData, NewerFormat, RunError
-from ..home import data_folder
+from ..files import write_atomically
+from ..home import cache_home, data_folder
+from ..progress import note
 from ..versioned import load_versioned
-from .damage import DamagedStore, damaged_store, repair
-from .first_read import first_read_checksums
+from .bad_files import DamagedStore, damaged_store, repair
 from .labels import Factor, Labels, Split
-from .pixels import CHECKSUM_TYPE, Pixels
+from .pixels import CHECKSUM_TYPE, Pixels, file_checksums
+from .upgrades import STORE_UPGRADES
 
-STORE_FORMAT = 2  # with groups or `val_is_tested`. A store with neither is written as format 1.
+STORE_FORMAT = 3
 LABELS_FILE, CHECKSUMS_FILE = "labels.npz", "pixels.checksums"
 TRAIN_FILE, TEST_FILE = "train.pixels", "test.pixels"
 
@@ -35,7 +39,7 @@ Kind = Literal["curated", "faces", "other"]
 class StoreInfo(BaseModel, frozen=True):
     """The content of `store.json`."""
 
-    format: int = 1
+    format: int = STORE_FORMAT
     name: str
     folder: str
     fingerprint: str  # of the source; the same on every machine
@@ -49,7 +53,7 @@ class StoreInfo(BaseModel, frozen=True):
     test_images: int
     factors: tuple[Factor, ...]
     test_factors: tuple[str, ...] = ()  # set for a user's own data, which is a suite too
-    val_is_tested: bool = False  # whether that suite's `val` asks about `test_factors`, and not about all
+    val_factors: tuple[str, ...] = ()  # those that its `val` asks about; none means all
     terms: str | None = None  # those of the export that it was restored from, to be passed on with it
 
     def summary(self) -> str:
@@ -92,9 +96,10 @@ def read_info(name: str) -> StoreInfo:
     path = info_path(name)
     if not path.exists():
         raise MissingData(f"The data set '{name}' is not here. `fewdiv data status` lists those that are.")
+    kind, fix = "store's description", repair(name)
     try:
         return load_versioned(
-            path, StoreInfo, newest=STORE_FORMAT, kind="store's description", fix=repair(name)
+            path, StoreInfo, newest=STORE_FORMAT, kind=kind, fix=fix, upgrades=STORE_UPGRADES
         )
     except NewerFormat:
         raise
@@ -148,17 +153,14 @@ class Store:
     @cached_property
     def content_key(self) -> str:
         """Names the labels and the very pixels that are served, for cache keys. It reads no image."""
-        pixels_digest = self.info.pixels_digest
-        if pixels_digest is None:
-            pixels_digest = hashlib.sha256(self.checksums).hexdigest()
-        return self.info.content_key(pixels_digest)
+        return self.info.content_key(self.info.pixels_digest or hashlib.sha256(self.checksums).hexdigest())
 
     @cached_property
     def checksums(self) -> bytes:
         """The checksums of the pixels, eight bytes for each stored image."""
         self._require_in_place()
         if self.info.pixels_digest is None:
-            return first_read_checksums(self._counts, self.info.image_size)
+            return self._checksums_at_first_use()
         path = self.folder / CHECKSUMS_FILE
         checksums = path.read_bytes() if path.exists() else b""
         if hashlib.sha256(checksums).hexdigest() != self.info.pixels_digest:
@@ -202,6 +204,19 @@ class Store:
         self._require_in_place()
         checksums = np.frombuffer(self.checksums, CHECKSUM_TYPE)[first_place : first_place + count]
         return Pixels(self.folder / file, self.info.image_size, checksums.tobytes())
+
+    def _checksums_at_first_use(self) -> bytes:
+        """Take the checksums that a store lacks, and keep them in it, or in the cache if it is read-only."""
+        path = self.folder / CHECKSUMS_FILE
+        if not path.exists() and not os.access(self.folder, os.W_OK):
+            path = cache_home() / "checksums" / self.info.folder
+        if path.exists() and path.stat().st_size == sum(self._counts.values()) * CHECKSUM_TYPE.itemsize:
+            return path.read_bytes()
+        note(f"Taking checksums of {self.info.name}")
+        checksums = b"".join(file_checksums(file, self.info.image_size) for file in self._counts)
+        with suppress(OSError, RunError):  # if nothing can be written, the next process takes them again
+            write_atomically(path, checksums)
+        return checksums
 
     def _require_in_place(self) -> None:
         if not self.folder.exists():

@@ -19,7 +19,6 @@ from .pixels import CHECKSUM_TYPE, pixel_checksums
 from .store import (
     CHECKSUMS_FILE,
     LABELS_FILE,
-    STORE_FORMAT,
     TEST_FILE,
     TRAIN_FILE,
     Kind,
@@ -46,7 +45,7 @@ def write_store(
     concepts: int | None = None,
     partial: bool = False,
     test_factors: tuple[str, ...] = (),
-    val_is_tested: bool = False,
+    val_factors: tuple[str, ...] = (),
     replace: bool = True,
     required_fingerprint: str | None = None,
     exported_as: tuple[str, str] | None = None,
@@ -58,7 +57,7 @@ def write_store(
         kind, concepts: what methods are told about the images.
         partial: whether this is only a part of the data set.
         test_factors: for a user's own data, the factors that its suite tests.
-        val_is_tested: whether its `val` asks about those, and not about all factors.
+        val_factors: those that its `val` asks about, if not all.
         replace: if false, a store that is there already is returned as it is.
         required_fingerprint: content with any other fingerprint is refused.
         exported_as: the `fingerprint` and `content_key` of the store that the images come from. The new
@@ -82,7 +81,6 @@ def write_store(
             content = f"{labels_digest} {image_size} {kind} {concepts}".encode() + source_checksums
             pixels_digest = hashlib.sha256(checksums).hexdigest()
             info = StoreInfo(
-                format=STORE_FORMAT if val_is_tested or labels.groups is not None else 1,
                 name=name,
                 folder=folder.name,
                 fingerprint=hashlib.sha256(content).hexdigest(),
@@ -96,7 +94,7 @@ def write_store(
                 test_images=len(labels.test),
                 factors=labels.factors,
                 test_factors=test_factors,
-                val_is_tested=val_is_tested,
+                val_factors=val_factors,
                 terms=terms,
             )
             if exported_as is not None:
@@ -104,7 +102,12 @@ def write_store(
                 restored = info.model_copy(update={"fingerprint": fingerprint})
                 if restored.content_key(pixels_digest) == content_key:
                     info = restored
-            _check_fingerprint(info, required_fingerprint)
+            if required_fingerprint not in (None, info.fingerprint):
+                raise InputError(
+                    f"These are not the original files of {name}: their fingerprint is "
+                    f"{info.fingerprint[:12]}, not {required_fingerprint:.12}. An image is damaged, edited "
+                    f"or saved anew. Get the original files, or run `fewdiv data get {name}`."
+                )
             write_atomically(info_path(name), info.model_dump_json())
         except BaseException:
             shutil.rmtree(folder if info_path(name).exists() else root, ignore_errors=True)
@@ -113,22 +116,14 @@ def write_store(
         return Store(name)
 
 
-def _check_fingerprint(info: StoreInfo, required: str | None) -> None:
-    if required is not None and info.fingerprint != required:
-        raise InputError(
-            f"These are not the original files of {info.name}: their fingerprint is {info.fingerprint[:12]}, "
-            f"not {required[:12]}. An image is damaged, edited or saved anew. Get the original files, or "
-            f"run `fewdiv data get {info.name}`."
-        )
-
-
-def set_val_is_tested(name: str, val_is_tested: bool) -> None:
+def set_val_factors(name: str, only_tested: bool) -> None:
     """Choose what `val` of a user's suite asks about. Its fingerprint, fits and test episodes stay."""
     if not is_own(name):
         raise InputError(f"'{name}' is no data set that you added. `fewdiv data status` lists them.")
     with _store_lock(name):
-        changes = {"format": STORE_FORMAT, "val_is_tested": val_is_tested}
-        write_atomically(info_path(name), read_info(name).model_copy(update=changes).model_dump_json())
+        info = read_info(name)
+        info = info.model_copy(update={"val_factors": info.test_factors if only_tested else ()})
+        write_atomically(info_path(name), info.model_dump_json())
 
 
 def remove_store(name: str) -> None:
@@ -206,10 +201,7 @@ def _write_pixels(
 
 
 def _write_labels(path: Path, labels: Labels) -> None:
-    arrays = {"values": labels.values, "train": labels.train, "val": labels.val, "test": labels.test}
-    if labels.names is not None:
-        arrays["names"] = np.asarray(labels.names, dtype=str)
-    if labels.groups is not None:
-        arrays["groups"] = labels.groups
+    # The factors are in store.json.
+    arrays = {name: array for name, array in vars(labels).items() if isinstance(array, np.ndarray)}
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez_compressed(file, **arrays)  # type: ignore[arg-type]

@@ -171,10 +171,10 @@ def _add(
     size = int(image_size or natural_size(map(pictures.picture, sample)))
     if drop_duplicates:
         labels = _without_leaks(labelling, size)
-    tasks = task_counts(labels, tested, val_is_tested=True)
+    tasks = task_counts(labels, tested, val_factors=tested)
     blocks = pictures.blocks(size)
     store = write_store(
-        name, labels, blocks, image_size=size, kind=kind, test_factors=tested, val_is_tested=True, terms=terms
+        name, labels, blocks, image_size=size, kind=kind, test_factors=tested, val_factors=tested, terms=terms
     )
     if not drop_duplicates:
         _report_leaks(labelling, store)

@@ -13,10 +13,12 @@ _FEW_TASKS = 10
 _LEVELS_SHOWN = 10
 
 
-def task_counts(labels: Labels, test_factors: tuple[str, ...], val_is_tested: bool) -> dict[str, int]:
+def task_counts(
+    labels: Labels, test_factors: tuple[str, ...], val_factors: tuple[str, ...]
+) -> dict[str, int]:
     """Two-way tasks by where they are drawn. Refuses labels that leave nothing to test or to train on."""
-    all_factors = [factor.name for factor in labels.factors]
-    val_factors = test_factors if val_is_tested else all_factors
+    all_factors = tuple(factor.name for factor in labels.factors)
+    val_factors = val_factors or all_factors
     counts = {
         "test": count_tasks(labels, labels.test, test_factors),
         "test at 10 shots": count_tasks(labels, labels.test, test_factors, shots=10),

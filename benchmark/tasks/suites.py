@@ -144,7 +144,7 @@ def custom_suite(name: str) -> Suite:
         data=name,
         train_data=name,
         test_factors=info.test_factors,
-        val_factors=info.test_factors if info.val_is_tested else (),
+        val_factors=info.val_factors,
     )
 
 

@@ -88,7 +88,7 @@ def _manifest(suite: Suite, store: Store, added_terms: str | None) -> Manifest:
         terms = f"{terms or ''} {added_terms}".strip()
     has_groups = store.labels.groups is not None
     return Manifest(
-        format=EXPORT_FORMAT if has_groups or info.val_is_tested else 1,
+        format=EXPORT_FORMAT,
         suite=suite.name,
         data=suite.data,
         from_catalog=not suite.is_custom,
@@ -100,7 +100,7 @@ def _manifest(suite: Suite, store: Store, added_terms: str | None) -> Manifest:
         partial=info.partial,
         factors=info.factors,
         test_factors=suite.test_factors,
-        val_is_tested=info.val_is_tested,
+        val_factors=info.val_factors,
         has_file_names=store.labels.names is not None,
         has_groups=has_groups,
         terms=terms,

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from ...data.labels import Factor
 from ...data.store import Kind
 
-EXPORT_FORMAT = 2  # with groups or `val_is_tested`. An export with neither is written as format 1.
+EXPORT_FORMAT = 3
 MANIFEST_FILE = "fewdiv.json"
 UNUSED_ROWS_FILE = "rows-in-no-split.parquet"
 SPLITS = ("train", "validation", "test")  # here train is without validation, as is usual on the Hub
@@ -35,7 +35,7 @@ class Manifest(BaseModel, frozen=True):
     partial: bool
     factors: tuple[Factor, ...] = Field(min_length=1)
     test_factors: tuple[str, ...] = Field(min_length=1)
-    val_is_tested: bool = False
+    val_factors: tuple[str, ...]
     has_file_names: bool
     has_groups: bool = False
     terms: str | None

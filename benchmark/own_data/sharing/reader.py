@@ -14,6 +14,7 @@ from ...data.entries import file_entry
 from ...data.labels import Labels
 from ...data.parallel import parallel_map
 from ...data.pictures import as_rgb, open_picture, resized
+from ...data.upgrades import EXPORT_UPGRADES
 from ...data.writer import Block
 from ...errors import InputError, RunError
 from ...versioned import load_versioned
@@ -124,7 +125,9 @@ def local_export(folder: Folder, stack: ExitStack) -> Export | None:
 
 def _export_in(folder: Path) -> Export:
     path, fix = folder / MANIFEST_FILE, "Get the export again."
-    manifest = load_versioned(path, Manifest, newest=EXPORT_FORMAT, kind="export's manifest", fix=fix)
+    manifest = load_versioned(
+        path, Manifest, newest=EXPORT_FORMAT, kind="export's manifest", fix=fix, upgrades=EXPORT_UPGRADES
+    )
     return Export(folder, manifest)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...data import catalog
+from ...data.store import info_path
 from ...data.writer import write_store
 from ...progress import note
 from ..names import check_name_is_free
@@ -34,9 +35,11 @@ def restore(name: str, export: Export, asked: Sequence[str]) -> AddedSuite | Non
     )
     if as_catalog:
         catalog.protect_own_data(manifest.data)
-    else:
+    elif manifest.from_catalog or name != manifest.suite or info_path(name).exists():
+        # A user's suite needs its name for its episodes, so it keeps one that fewdiv has taken since.
         check_name_is_free(name)
-    tasks = task_counts(labels, tested, manifest.val_is_tested)
+    val_factors = tested if manifest.val_factors else ()
+    tasks = task_counts(labels, tested, val_factors)
     store = write_store(
         manifest.data if as_catalog else name,
         labels,
@@ -46,7 +49,7 @@ def restore(name: str, export: Export, asked: Sequence[str]) -> AddedSuite | Non
         concepts=manifest.concepts,
         partial=manifest.partial,
         test_factors=() if as_catalog else tested,
-        val_is_tested=manifest.val_is_tested,
+        val_factors=val_factors,
         required_fingerprint=manifest.fingerprint if as_catalog else None,
         exported_as=(manifest.fingerprint, manifest.content_key),
         terms=manifest.terms,

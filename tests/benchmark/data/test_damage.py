@@ -9,9 +9,8 @@ import pytest
 from helpers import run_cli
 from toy import make_toy
 
-from fewdiv.data import first_read
+from fewdiv.data.bad_files import DamagedStore
 from fewdiv.data.blocks import array_blocks
-from fewdiv.data.damage import DamagedStore
 from fewdiv.data.store import Store, info_path, pixel_order
 from fewdiv.data.writer import write_store
 from fewdiv.errors import RunError
@@ -30,7 +29,7 @@ def flip(path, offset):
 
 def without_checksums(store):
     """The store as the first release wrote it."""
-    fields = store.info.model_dump(exclude={"pixels_digest"})
+    fields = store.info.model_dump(exclude={"pixels_digest", "val_factors"}) | {"format": 1}
     info_path("toy").write_text(json.dumps(fields))
     (store.folder / "pixels.checksums").unlink()
     return Store("toy")
@@ -98,25 +97,23 @@ def test_a_store_without_checksums_has_the_same_key_unless_its_pixels_differ():
     assert damaged.content_key != sound.content_key
 
 
-def test_a_store_without_checksums_is_read_through_once_and_then_watched(monkeypatch):
+@pytest.mark.parametrize("writable", [True, False])
+def test_a_store_without_checksums_is_read_through_once_and_then_watched(monkeypatch, capsys, writable):
+    monkeypatch.setattr(os, "access", lambda *_: writable)
     store = without_checksums(make_toy())
     key = store.content_key
-    with monkeypatch.context() as patch:
-        patch.setattr(first_read, "_read_through", None)
-        assert Store("toy").content_key == key
-    os.utime(store.folder / "test.pixels", (0, 0))
-    assert Store("toy").content_key == key
+    assert (store.folder / "pixels.checksums").exists() == writable
     flip(store.folder / "test.pixels", 0)
+    assert Store("toy").content_key == key
     with pytest.raises(DamagedStore, match="has changed"):
-        store.images(store.labels.test)
-    os.utime(store.folder / "test.pixels", (1, 1))
-    with pytest.raises(DamagedStore, match="since fewdiv first read them"):
-        _ = Store("toy").content_key
+        Store("toy").images(store.labels.test)
+    assert capsys.readouterr().err.count("Taking checksums of toy") == 1
 
 
-def test_a_store_without_checksums_opens_where_nothing_can_be_written(home):
+def test_a_store_without_checksums_opens_where_nothing_can_be_written(home, monkeypatch):
     sound = make_toy()
     store = without_checksums(sound)
+    monkeypatch.setattr(os, "access", lambda *_: False)
     (home / "checksums").write_text("not a folder")
     before = sorted(home.rglob("*"))
     assert store.content_key == sound.content_key

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from toy import make_toy
 
 import fewdiv
 from fewdiv.data import pictures
@@ -265,12 +266,13 @@ def test_a_set_with_tasks_of_one_factor_alone_points_to_them():
         fewdiv.add_data("mine-single", IMAGES, FRAME, **OPTIONS)
 
 
-def test_a_name_that_the_first_release_left_free_can_still_be_used(capsys):
-    fewdiv.add_data("cards", IMAGES, FRAME, **OPTIONS)
-    assert get_suite("cards").is_custom
-    assert "fewdiv has a data set called cards too" in capsys.readouterr().err
-    fewdiv.add_data("photos", IMAGES, FRAME, **OPTIONS)
-    assert get_suite("photos-single").is_custom
+@pytest.mark.parametrize("name", ["cards", "photos"])
+def test_one_of_our_names_is_only_for_replacing_a_stored_set_of_the_users(name):
+    with pytest.raises(InputError, match=f"one of fewdiv's.*Try 'my-{name}'"):
+        fewdiv.add_data(name, IMAGES, FRAME, **OPTIONS)
+    make_toy(name, copies=1)
+    fewdiv.add_data(name, IMAGES, FRAME, **OPTIONS)
+    assert get_suite(f"{name}-single").test_factors == ("pose", "eyes")
 
 
 def test_overlong_column_names_fit_in_a_result(capsys):

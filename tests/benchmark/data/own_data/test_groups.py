@@ -210,7 +210,7 @@ def test_a_random_split_is_as_it_was(tmp_path):
 def test_check_counts_the_shared_queries_of_an_earlier_suite(earlier, tmp_path):
     expected = f": {shared(THINGS.object, episodes('things', 1000)):.1f}% in things, "
     printed = run_cli("data", "check", "things").out
-    assert f"such as 'thing00'{expected}" in printed and "data set-val things tested" in printed
+    assert "things does not store groups" in printed and "data set-val things tested" in printed
     THINGS.sample(frac=1, random_state=0).to_csv(tmp_path / "labels.csv", index=False)
     named = run_cli("data", "check", "things", "--split-by", "object", "--labels", tmp_path / "labels.csv")
     assert f"going by 'object'{expected}" in named.out

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import REPOSITORY
+from toy import make_toy
 from typer.testing import CliRunner
 
 import fewdiv
@@ -69,6 +70,20 @@ def test_a_set_of_the_first_release_is_restored(home, move_house, tmp_path):
     fewdiv.add_data("tints", dataset=tmp_path / "out")
     assert identity("tints") == expected
     assert expected[0].startswith("a087fa12c85cdeb9")
+
+
+def test_a_suite_whose_name_fewdiv_has_taken_since_is_restored_under_it(move_house, tmp_path):
+    make_toy("cards")
+    expected = identity("cards")
+    export_data("cards", tmp_path / "out")
+    move_house()
+    with pytest.raises(InputError, match="one of fewdiv's"):
+        fewdiv.add_data("sprites", dataset=tmp_path / "out")
+    fewdiv.add_data("cards", dataset=tmp_path / "out")
+    assert identity("cards") == expected
+    make_toy("cards", test_factors=())
+    with pytest.raises(InputError, match="one of fewdiv's"):
+        fewdiv.add_data("cards", dataset=tmp_path / "out")
 
 
 def test_plain_load_dataset_reads_an_export(out, datasets):
@@ -141,7 +156,7 @@ def test_damaged_and_newer_exports_are_refused(out):
     (out / TEST_FILE).write_bytes((out / TEST_FILE).read_bytes()[:-20])
     with pytest.raises(InputError, match=r"test-00000-of-00001\.parquet is cut off or damaged"):
         fewdiv.add_data("mine", dataset=out)
-    edit_manifest(format=3)(out)
+    edit_manifest(format=4)(out)
     with pytest.raises(NewerFormat):
         fewdiv.add_data("mine", dataset=out)
 

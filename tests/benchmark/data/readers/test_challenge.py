@@ -10,8 +10,8 @@ from PIL import Image
 from scipy.io import savemat
 from toy import make_toy
 
+from fewdiv.data.bad_files import DamagedStore
 from fewdiv.data.catalog import catalog, open_store
-from fewdiv.data.damage import DamagedStore
 from fewdiv.data.importer import import_data
 from fewdiv.data.inventory import inventory
 from fewdiv.data.official_labels import labels_without_images
