@@ -1,24 +1,20 @@
 """Decoding image files into upright 8-bit RGB."""
 
 import io
+from contextlib import suppress
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image, ImageOps
 
 from ..errors import InputError
-from .image_metadata import split_metadata
 
 MAX_PIXELS = 150_000_000
-# By EXIF orientation.
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+_JPEG_START = b"\xff\xd8"
+_JPEG_METADATA = range(0xFFE0, 0xFFF0)  # the markers APP0 to APP15
+_JPEG_TABLES = (0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE)  # and comments, which may stand among those
+_ADOBE_BYTES = 12  # of the segment that says how colours are coded
+_PNG_START = b"\x89PNG\r\n\x1a\n"
+_PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 
 
 def open_picture(content: bytes, name: object) -> Image.Image:
@@ -26,7 +22,11 @@ def open_picture(content: bytes, name: object) -> Image.Image:
     try:
         image = _decoded(content, name)
     except InputError:  # Pillow refuses a whole file over one odd field
-        without_metadata, exif = split_metadata(content)
+        if not content.startswith((_JPEG_START, _PNG_START)):
+            raise
+        without_metadata, exif = (
+            _split_png(content) if content.startswith(_PNG_START) else _split_jpeg(content)
+        )
         image = _decoded(without_metadata, name)
         image.info["exif"] = exif
     return upright(image)
@@ -47,14 +47,39 @@ def _decoded(content: bytes, name: object) -> Image.Image:
     return image
 
 
+def _split_jpeg(content: bytes) -> tuple[bytes, bytes]:
+    """Part a file into what its pixels need and its EXIF block."""
+    kept, exif, start = [_JPEG_START], b"", len(_JPEG_START)
+    while (marker := int.from_bytes(content[start : start + 2])) in (*_JPEG_METADATA, *_JPEG_TABLES):
+        end = start + 2 + int.from_bytes(content[start + 2 : start + 4])
+        data = content[start + 4 : end]
+        if marker in _JPEG_TABLES or (data.startswith(b"Adobe") and len(data) >= _ADOBE_BYTES):
+            kept.append(content[start:end])
+        elif data.startswith(b"Exif"):
+            exif = exif or data
+        start = end
+    return b"".join([*kept, content[start:]]), exif
+
+
+def _split_png(content: bytes) -> tuple[bytes, bytes]:
+    kept, exif, start = [_PNG_START], b"", len(_PNG_START)
+    while start < len(content):
+        # A chunk is its length, its kind, its data and a checksum.
+        end = start + 12 + int.from_bytes(content[start : start + 4])
+        kind = content[start + 4 : start + 8]
+        if kind in _PNG_PIXELS:
+            kept.append(content[start:end])
+        elif kind == b"eXIf":
+            exif = content[start + 8 : end - 4]
+        start = end
+    return b"".join(kept), exif
+
+
 def upright(image: Image.Image) -> Image.Image:
-    """Turn an image as its EXIF tag says. `exif_transpose` rewrites the other tags, and fails on some."""
-    image.load()  # which turns a TIFF by itself
-    try:
-        turn = _TURNS[image.getexif()[ExifTags.Base.Orientation]]
-    except Exception:  # it is upright, or its block is unreadable; a viewer shows both as they are
-        return image
-    return image.transpose(turn)
+    """Turn an image in place as its EXIF tag says. An unreadable tag turns nothing, as in a viewer."""
+    with suppress(Exception):  # it turns the pixels before it rewrites the other tags, which may fail
+        ImageOps.exif_transpose(image, in_place=True)
+    return image
 
 
 def as_rgb(image: Image.Image, name: object) -> Image.Image:

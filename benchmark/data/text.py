@@ -3,15 +3,11 @@
 import re
 
 
-def decode(content: bytes, encoding: str | None = None) -> tuple[str, str]:
-    """The text, and the encoding that it was read in. `encoding` is tried first."""
+def decode(content: bytes) -> tuple[str, str]:
+    """The text, and the encoding that it was read in."""
     from bs4 import UnicodeDammit
 
-    decoded = UnicodeDammit(
-        content,
-        known_definite_encodings=[encoding] if encoding else [],
-        user_encodings=["utf-8", "windows-1252"],
-    )
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     return decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
 
 

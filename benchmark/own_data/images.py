@@ -124,7 +124,7 @@ def as_picture(image: Any, name: str) -> Image.Image:
     """Turn an array, a tensor or a Pillow image into an upright RGB picture."""
     if isinstance(image, Image.Image):
         check_size(image.width, image.height, name)
-        return as_rgb(upright(image), name)
+        return as_rgb(upright(image.copy()), name)
     pixels = _channels_last(image, name)
     height, width = pixels.shape[:2]
     check_size(width, height, name)

@@ -18,7 +18,7 @@ from ..tasks.suites import custom_suites
 from .matching import ImageIndex, match_rows
 from .splits import group_numbers
 from .table import column_key
-from .table_files.read import read_table
+from .table_files import read_table
 
 
 def describe_sharing(store: Store, split_by: str | None = None, table: Path | None = None) -> str:

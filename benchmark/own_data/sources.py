@@ -15,7 +15,7 @@ from .folders import Folder, label_by_class_folders, label_by_metadata, label_by
 from .hub import holds_dataset, read_dataset
 from .images import ArrayPictures, LabelledPictures
 from .table import LabelTable, table_of
-from .table_files.read import FORMATS, read_table
+from .table_files import FORMATS, read_table
 
 
 def is_path(value: object) -> bool:

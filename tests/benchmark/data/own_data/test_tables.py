@@ -11,12 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fewdiv.data.entries import file_entry
+from fewdiv.data.entries import SourceFile, file_entry, in_memory
 from fewdiv.errors import InputError
 from fewdiv.own_data.factors import factor_of
 from fewdiv.own_data.table import LabelTable, table_of
-from fewdiv.own_data.table_files.delimited import read_delimited
-from fewdiv.own_data.table_files.read import read_table
+from fewdiv.own_data.table_files import read_table
 
 CLEAN = "file,pose,size\na.png,côté,1.5\nb.png,up,\nc.png,côté,0.25\n"
 EXPECTED = {"pose": (("côté", "up"), [0, 1, 0]), "size": (("0.25", "1.5"), [1, -1, 0])}
@@ -113,7 +112,7 @@ def test_any_written_table_reads_back(rows, delimiter):
     csv.writer(text := io.StringIO(), delimiter=delimiter, lineterminator="\n").writerows(
         [("file", "pose"), *rows]
     )
-    columns = read_delimited(text.getvalue(), "table", ["pose"]).columns
+    columns = read_table(SourceFile("table", lambda: in_memory(text.getvalue().encode())), ["pose"]).columns
     assert list(zip(columns["file"], columns["pose"], strict=True)) == rows
 
 

@@ -1,1 +1,0 @@
-"""Label tables in the files that people save them as."""
