@@ -12,7 +12,7 @@ from ..contract.faults import blaming
 from ..contract.method import Method
 from ..contract.options import build_options
 from ..errors import unknown
-from ..identity.cache_key import of_fresh_import, trusted
+from ..identity.cache_key import of_fresh_import, stem_of, trusted
 from ..identity.fingerprint import Fingerprint
 from ..identity.reads import Reads
 from ..results.result import BUDGETS
@@ -45,6 +45,10 @@ class MethodSource:
         return cls(
             name, method, code, of_fresh_import(code, files) if files else trusted(code), address, **how
         )
+
+    @property
+    def code_sha256(self) -> str:
+        return stem_of(self.code_key, sorted(self.fixed_options.items()))
 
     @property
     def files(self) -> dict[str, str]:

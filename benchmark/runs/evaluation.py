@@ -1,11 +1,9 @@
 """`fewdiv.evaluate`: plan the fits, run them, and gather the results."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..cache.entries import Cache, Label
 from ..contract.method import Method
 from ..devices.choice import choose_device
 from ..errors import InputError, RunError, unknown
@@ -22,7 +20,6 @@ from .plan.arguments import parse_names
 from .plan.jobs import Job, Outcome
 from .plan.planning import Plan, make_plan
 from .record.collection import Results
-from .trials.revision_guard import confirmed_row_key
 
 
 def evaluate(
@@ -157,7 +154,7 @@ def _execute(plan: Plan, jobs: int, executor: str, slurm: SlurmOptions) -> list[
         advice = "Add `--slurm-gpus 1`" if executor == "slurm" else "Try `--budget long`, or `--dry-run`"
         warn(f"this is the `paper` budget with no GPU, where most fits take days or more. {advice}.")
     if executor == "local" and jobs == 1:
-        queue = [job for wave in _with_rows(plan).waves() for job in wave]
+        queue = [job for wave in plan.waves() for job in wave]
         return [(job, job.announce(run_job(job, plan.sources[job.method]), len(queue))) for job in queue]
     for job in plan.jobs:
         if job.address is None:
@@ -166,19 +163,8 @@ def _execute(plan: Plan, jobs: int, executor: str, slurm: SlurmOptions) -> list[
                 "FILE.py:Class, or run one job at a time."
             )
     if executor == "slurm":
-        return run_on_slurm(_with_rows(plan).waves(), jobs, slurm)
-    return run_locally(_with_rows(plan).waves(), jobs)
-
-
-def _with_rows(plan: Plan) -> Plan:
-    """The plan with each method's revision confirmed. That may take a trial, so planning leaves it open."""
-    settings, jobs = plan.jobs[0].settings, []
-    for name, own in grouped(plan.jobs, lambda job: job.method).items():
-        cache = Cache(settings.cache, Label(method=name, data="sample", fresh=settings.fresh))
-        confirmed = confirmed_row_key(plan.sources[name], settings.budget, cache).revision_sha256
-        row = own[0].row.model_copy(update={"revision_sha256": confirmed})
-        jobs += [job.model_copy(update={"row": row}) for job in own]
-    return replace(plan, jobs=jobs)
+        return run_on_slurm(plan.waves(), jobs, slurm)
+    return run_locally(plan.waves(), jobs)
 
 
 def _error(failures: list[tuple[Job, Outcome]], total: int) -> Exception:

@@ -26,7 +26,6 @@ from ..tasks.partitions import Partitions, class_size
 from ..tasks.suites import Suite
 from .fit.fitting import as_in_fit
 from .plan.setup import Setup
-from .trials.revision_guard import confirmed_row_key
 
 SHOTS = 5  # of the episodes that learnability is measured on
 
@@ -110,7 +109,7 @@ def trainer(setup: Setup, reads: Reads) -> Trainer:
         "method": setup.source.name,
         "budget": setup.budget,
         "supervised": bool(setup.method.supervised),
-        "code_sha256": confirmed_row_key(setup.source, setup.budget, setup.cache).version_sha256,
+        "code_sha256": setup.source.code_sha256,
         "options": plain_options(setup.options),
         "overrides": setup.overrides,
         "inputs": named_inputs(setup.reads | reads, setup.source.folder),

@@ -13,7 +13,6 @@ from ...data.catalog import open_store
 from ...data.store import Store
 from ...devices.choice import choose_device
 from ...errors import RunError
-from ...identity.cache_key import stem_of
 from ...identity.fingerprint import Fingerprint
 from ...identity.reads import Reads, files_named, path_digest
 from ...identity.row import RowKey
@@ -148,8 +147,7 @@ def harness_code() -> Fingerprint:
 
 def row_key(source: MethodSource) -> RowKey:
     """The key of `source` as it is loaded, before any trial has shown it to be its revision."""
-    code_sha256 = stem_of(source.code_key, sorted(source.fixed_options.items()), harness_code().hexdigest)
-    return RowKey(revision=source.revision, code_sha256=code_sha256)
+    return RowKey(revision=source.revision, code_sha256=source.code_sha256)
 
 
 def data_version(store: Store) -> str:

@@ -84,11 +84,8 @@ class ResultFile:
             warn(f"the result file {path} is damaged; it will be computed again.")
             return None
         # Of several versions of work in progress, the leaderboard shows the one used last.
-        confirmed = self.job.row.revision_sha256
-        if result.inputs or not confirmed or result.revision_sha256 != confirmed:
-            reused = result.model_copy(update={"reused": datetime.now(UTC), "revision_sha256": confirmed})
-            with suppress(OSError, RunError):  # the folder may be read-only, or full
-                reused.save(path)
+        with suppress(OSError, RunError):  # the folder may be read-only, or full
+            result.model_copy(update={"reused": datetime.now(UTC)}).save(path)
         return path
 
     def write(self, fit: Fit, episodes: Episodes, predictions: Predictions) -> Path:

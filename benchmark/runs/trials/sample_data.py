@@ -1,4 +1,4 @@
-"""The small data sets of `fewdiv check` and the trials, made in memory with some of `room`'s factors."""
+"""The small data set of `fewdiv check`, made in memory with some of `room`'s factors."""
 
 from functools import cache
 from typing import Any, NamedTuple
@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ...contract.images import to_images
 from ...contract.training_data import TrainingData, training_data
-from ...counter import draws
 from ...data import room
 from ...data.labels import Factor, Labels, Split, grid_labels
 from ...data.store import Store, StoreInfo
@@ -55,25 +54,11 @@ def _rendered() -> np.ndarray:
     return room.render(np.stack(values, axis=1))
 
 
-@cache
-def _drawn() -> np.ndarray:
-    """Rooms of rectangles, in whole numbers so that every processor draws the same. Noise breaks all ties."""
-    values, side = _labels().values, room.IMAGE_SIZE
-    colours = draws(5 * 3, "sample colours").reshape(5, 3) % 192
-    images = np.empty((len(values), side, side, 3), np.uint8)
-    for image, (floor, wall, hue, scale, shape, orientation) in zip(images, values.tolist(), strict=True):
-        image[:] = colours[floor]
-        image[: 24 + 8 * orientation] = colours[wall] // 2
-        height, width = 10 + 6 * scale, (10 + 6 * scale) // (1 + shape)
-        image[36 - height : 36 + height, 32 - width : 32 + width] = 191 - colours[hue]
-    return images + np.random.RandomState(0).randint(64, size=images.shape, dtype=np.uint8)
-
-
 class SampleStore(Store):
     """The sample in a store's shape. `kind` is what methods are told that its images show."""
 
-    def __init__(self, kind: str, rendered: bool = True) -> None:
-        self.labels, self._images = _labels(), _rendered() if rendered else _drawn()
+    def __init__(self, kind: str) -> None:
+        self.labels, self._images = _labels(), _rendered()
         self.content_key = f"sample of {kind} images"
         self.info = StoreInfo.model_validate(
             {
