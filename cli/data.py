@@ -1,5 +1,6 @@
 """`fewdiv data`: getting, importing, adding, checking and removing data sets."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 from fewdiv.errors import InputError, RunError, unknown
 from fewdiv.progress import note
 
-from . import flags, own_data
+from . import flags
 from .output import print_json, print_table
 
 app = typer.Typer(no_args_is_help=True, help="Get, import, add, check and remove data sets.")
@@ -47,7 +48,7 @@ def get(
         list[str], typer.Argument(metavar="NAME...", help="Data sets, as `fewdiv data status` lists them.")
     ],
 ) -> None:
-    """Download, verify and import data sets. An interrupted download goes on."""
+    """Download, verify and import data sets. An interrupted download resumes."""
     from fewdiv.data import download
     from fewdiv.data.catalog import catalog
 
@@ -85,18 +86,124 @@ def import_(
     print(import_data(name, path, partial=partial, only=only).info.summary())
 
 
-app.registered_commands += own_data.app.registered_commands
+@app.command()
+def add(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="A name for the new data set and its suite.")],
+    test_factors: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B", help="The columns that the suite tests. Class folders and exports need none."
+        ),
+    ] = None,
+    images: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder, zip or tar of images.")
+    ] = None,
+    labels: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A table, one row an image. Default: metadata.csv, or class folders.",
+        ),
+    ] = None,
+    dataset: Annotated[
+        str | None, typer.Option(metavar="ID|DIR", help="A Hugging Face data set, an export, or any folder.")
+    ] = None,
+    config: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The configuration of --dataset.")
+    ] = None,
+    split_by: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Keep each of its values on one side of splits and episodes."),
+    ] = None,
+    shared_groups: Annotated[
+        bool, typer.Option("--shared-groups", help="Let queries share a --split-by value with their support.")
+    ] = False,
+    test_fraction: Annotated[float, typer.Option(help="The share of the images that is tested.")] = 0.25,
+    factors: Annotated[
+        str | None, typer.Option(metavar="C,D", help="The untested factors. Default: every other column.")
+    ] = None,
+    bins: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=N", help="Cut a column of numbers into N bins.")
+    ] = None,
+    file_column: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column of images, if several could be.")
+    ] = None,
+    keep_case: Annotated[
+        bool, typer.Option("--keep-case", help="Treat A and a as different labels.")
+    ] = False,
+    as_text: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Columns to read as written, so that 01 and 1 differ.")
+    ] = None,
+    encoding: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The table's text encoding, if it is not UTF-8, such as cp1252."),
+    ] = None,
+    drop_duplicates: Annotated[
+        bool, typer.Option("--drop-duplicates", help="Leave out copies across the splits and within a class.")
+    ] = False,
+    image_size: Annotated[
+        int | None, typer.Option(help="The stored side in pixels. Default: the images' own, up to 128.")
+    ] = None,
+    kind: Annotated[str, typer.Option(help="What methods are told: faces, curated or other.")] = "other",
+) -> None:
+    """Make a suite from your own images and labels."""
+    from fewdiv.own_data.add import add_data
+
+    # Each flag is a keyword of `add_data`.
+    added = add_data(**context.params | {"bins": dict(map(_bins, bins or []))})
+    print(f"{added}\nRun it with `fewdiv eval --method dress --suite {added.runnable_suite}`.")
+
+
+def _bins(setting: str) -> tuple[str, int]:
+    column, _, count = setting.rpartition("=")
+    if not column or not count.strip().isdecimal():
+        raise InputError(f"--bins takes a column and a number, such as age=5, not {setting!r}.")
+    return column, int(count)
+
+
+@app.command("set-val")
+def set_val(
+    name: Annotated[str, typer.Argument(help="A data set that you added.")],
+    factors: Annotated[str, typer.Argument(metavar="tested|all", help="The factors that `val` asks about.")],
+) -> None:
+    """Choose what `val` of your suite asks about. Its test episodes, fits and results stay."""
+    from fewdiv.data.writer import set_val_factors
+
+    if factors not in ("tested", "all"):
+        raise unknown("choice of factors", factors, ("tested", "all"))
+    set_val_factors(name, factors == "tested")
+    print(f"`val` of {name} now asks about {'the tested' if factors == 'tested' else 'all'} factors.")
+
+
+@app.command()
+def export(
+    name: Annotated[str, typer.Argument(help="The suite, or its data set.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    terms: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="For the card: the licence, and whom to credit.")
+    ] = None,
+) -> None:
+    """Write a suite as a Hugging Face data set, from which others get the same episodes."""
+    from fewdiv.own_data.sharing.export import export_data
+
+    manifest = export_data(name, out, terms)
+    print(f"Exported {manifest.suite} to {out}, fingerprint {manifest.fingerprint[:12]}.")
+    print(f"Others add it with `fewdiv data add {manifest.suite} --dataset {shlex.quote(str(out))}`.")
 
 
 @app.command()
 def check(
     name: Name,
     split_by: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The groups of your own data, if it stores none.")
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="The factor or column that holds the groups, if the suite stores none."
+        ),
     ] = None,
     labels: Annotated[Path | None, typer.Option(metavar="FILE", help="The table with that column.")] = None,
 ) -> None:
-    """Read all of a stored data set, to find damage. Of your own, count the queries that share a group."""
+    """Check a stored data set for damage. For your own data, also count the queries that share a group."""
     from fewdiv.data.inventory import check_data
     from fewdiv.own_data.shared_groups import describe_sharing
 

@@ -1,6 +1,7 @@
 """Turning image files and arrays into the blocks that a store is written from."""
 
 import hashlib
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -24,43 +25,49 @@ def checksums(sources: Iterable[Any]) -> np.ndarray:
 def file_blocks(
     entries: Mapping[int, SourceFile],
     size: int,
-    original: tuple[int, int],
+    original: tuple[int, int] | None,
     crop: tuple[int, int, int, int] | None = None,
 ) -> Iterator[Block]:
     """Blocks from the image file of each row. `original` is their width and height, `crop` a Pillow box."""
 
-    def prepare(content: bytes, entry: SourceFile) -> np.ndarray:
+    def prepare(content: bytes, entry: SourceFile) -> tuple[np.ndarray, bytes]:
         image = open_picture(content, entry)
-        if image.size != original:
+        if original and image.size != original:
             raise InputError(
                 f"{entry} is {image.width} × {image.height} pixels, where this data set's images are "
                 f"{original[0]} × {original[1]}. Use the original files, not cropped or resized copies."
             )
         if crop:
             image = image.crop(crop)
-        return resized(image.convert("RGB"), size)
+        return resized(image.convert("RGB"), size), content
 
     return decoded_blocks(entries, prepare)
 
 
-def decoded_blocks(
-    entries: Mapping[int, SourceFile], prepare: Callable[[bytes, SourceFile], np.ndarray]
-) -> Iterator[Block]:
-    """Read the files in their archive's order, and decode them on every core."""
+def decoded_blocks(entries: Mapping[int, Any], prepare: Callable[[Any, Any], tuple]) -> Iterator[Block]:
+    """Read images on this thread, in their archive's order, and decode them on every core.
 
-    def batches() -> Iterator[dict[int, bytes]]:
-        batch: dict[int, bytes] = {}
+    `prepare` takes an image's content and its entry. It returns the pixels, and the bytes that stand for
+    them in the fingerprint.
+    """
+
+    def batches() -> Iterator[dict[int, Any]]:
+        batch = {}
         for row in sorted(entries, key=lambda row: entries[row].offset):
             batch[row] = entries[row].read()
-            if len(batch) == FILES_A_BLOCK or sum(map(len, batch.values())) > _BYTES_A_BLOCK:
+            if len(batch) == FILES_A_BLOCK or sum(map(sys.getsizeof, batch.values())) > _BYTES_A_BLOCK:
                 yield batch
                 batch = {}
         if batch:
             yield batch
 
-    def convert(batch: dict[int, bytes]) -> Block:
-        images = np.stack([prepare(content, entries[row]) for row, content in batch.items()])
-        return np.array(list(batch)), images, checksums(batch.values())
+    def convert(batch: dict[int, Any]) -> Block:
+        images, sums = [], []
+        for row, content in batch.items():
+            pixels, source = prepare(content, entries[row])
+            images.append(pixels)
+            sums.append(checksums([source]))
+        return np.array(list(batch)), np.stack(images), np.concatenate(sums)
 
     return parallel_map(convert, batches())
 

@@ -2,28 +2,29 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
-from ..data.labels import Labels
-from ..data.store import Kind, Store, info_path, read_info
+from ..data.catalog import catalog, protect_own_data
+from ..data.store import Kind, info_path, read_info
 from ..data.writer import write_store
 from ..errors import InputError
 from ..progress import note
-from .copy_search import find_copies
-from .images import IMAGES_SAMPLED_FOR_SIZE, check_description, natural_size
+from ..tasks.suites import SUFFIXES, is_reserved
+from .copies import check_copies
+from .images import IMAGES_SAMPLED_FOR_SIZE, as_picture, check_description, natural_size
 from .labelling import DEFAULT_TEST_FRACTION, Labelling, LabelOptions, make_labels
-from .leaks import find_leaks
-from .names import check_name_is_free, check_name_is_safe
 from .sharing.reader import Export, hub_export, local_export
-from .sharing.restore import restore
 from .sources import Source
-from .summary import AddedSuite, single_task_count, task_counts
+from .summary import AddedSuite, task_counts
+from .table import column_key
 
+_SAFE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}")  # Windows keeps those
 _IMAGES_AT_ONCE = 64
 _DARK = 16  # the most that 12 bits come to in a 16-bit image
 
@@ -70,7 +71,7 @@ def add_data(
         file_column: the column that names or holds the images, if several could.
         keep_case: whether `A` and `a` are different labels.
         as_text: columns to read as they are written, so that `1.1` and `1.10` differ.
-        encoding: that of a table which is not UTF-8, such as "cp1251".
+        encoding: the table's text encoding, if it is not UTF-8, such as "cp1251".
         drop_duplicates: whether to leave out copies across the splits and within a class.
         image_size: the stored side in pixels; by default the images' own, up to 128.
         kind: what methods are told about the images: "faces", "curated" or "other".
@@ -83,7 +84,11 @@ def add_data(
         images = np.random.default_rng(0).integers(0, 256, (200, 32, 32, 3), np.uint8)
         print(fewdiv.add_data("mine", images, {"pose": ["left", "right"] * 100}, test_factors="pose"))
     """
-    check_name_is_safe(name)
+    if not _SAFE_NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} cannot name a data set. Use up to 64 lower-case letters, digits, - and _, starting "
+            "with a letter or digit, as in my-faces."
+        )
     check_description(image_size, kind)
     tested = _names(test_factors)
     options = LabelOptions(
@@ -96,12 +101,17 @@ def add_data(
         as_text=_names(as_text),
         shared_groups=shared_groups,
     )
-    earlier_fingerprint = _stored_fingerprint(name)
+    earlier_fingerprint = None
+    with suppress(InputError):  # it is missing, or damaged and about to be replaced
+        earlier_fingerprint = read_info(name).fingerprint
 
     with ExitStack() as stack:
         source = Source(images, labels, dataset, config, file_column, encoding, tested, stack)
         added = terms = None
-        if export := _find_export(source, tested):
+        export = (
+            hub_export(source.hub_id, not tested) if source.hub_id else local_export(source.folder, stack)
+        )
+        if export:
             manifest = export.manifest
             as_exported = (
                 options == LabelOptions(tested)
@@ -111,7 +121,7 @@ def add_data(
                 and kind in ("other", manifest.kind)
             )
             if as_exported:
-                added = restore(name, export, tested)
+                added = _restore(name, export, tested)
             else:
                 note("These options change the export, so it gets a fingerprint of its own.")
             source = replace(source, images=None, dataset=export.folder)
@@ -121,8 +131,9 @@ def add_data(
             )
             terms = manifest.terms
         if added is None:
-            check_name_is_free(name)
-            added = _add(name, source, options, image_size, cast(Kind, kind), drop_duplicates, terms)
+            _check_name_is_free(name)
+            labelling = make_labels(source.read(), options)
+            added = _add(name, labelling, image_size, cast(Kind, kind), drop_duplicates, terms)
 
     if earlier_fingerprint == added.info.fingerprint:
         note(f"This replaces the earlier {name}, with the same fingerprint.")
@@ -139,72 +150,33 @@ def _names(given: Sequence[str] | str | None) -> list[str]:
     return [name.strip() for name in names if name.strip()]
 
 
-def _stored_fingerprint(name: str) -> str | None:
-    if not info_path(name).exists():
-        return None
-    try:
-        return read_info(name).fingerprint
-    except InputError:  # damaged, and about to be replaced
-        return None
-
-
-def _find_export(source: Source, tested: Sequence[str]) -> Export | None:
-    if source.hub_id:
-        return hub_export(source.hub_id, required=not tested)
-    if source.folder:
-        return local_export(source.folder, source.stack)
-    return None
+def _check_name_is_free(name: str) -> None:
+    """Refuse a name that stands for something else. A stored set of the user's may be replaced."""
+    if is_reserved(name):
+        raise InputError(
+            f"'{name}' is one of fewdiv's data sets, suites or groups, or the {SUFFIXES} of a suite. "
+            f"Try 'my-{name}'."
+        )
 
 
 def _add(
-    name: str,
-    source: Source,
-    options: LabelOptions,
-    image_size: int | None,
-    kind: Kind,
-    drop_duplicates: bool,
-    terms: str | None,
+    name: str, labelling: Labelling, size: int | None, kind: Kind, drop_duplicates: bool, terms: str | None
 ) -> AddedSuite:
-    labelling = make_labels(source.read(), options)
-    labels, tested, pictures = labelling.labels, labelling.test_factors, labelling.images.pictures
-    sample = range(0, len(labels.values), math.ceil(len(labels.values) / IMAGES_SAMPLED_FOR_SIZE))
-    size = int(image_size or natural_size(map(pictures.picture, sample)))
-    if drop_duplicates:
-        labels = _without_leaks(labelling, size)
+    labels, tested, images = labelling.labels, labelling.test_factors, labelling.images
+    count = len(labels.values)
+    sample = images.sources[:: math.ceil(count / IMAGES_SAMPLED_FOR_SIZE)]
+    size = int(size or natural_size(as_picture(source.read(), source) for source in sample))
+    if drop_duplicates:  # the images are decoded twice, since their places in the store depend on this
+        labels = check_copies(labelling, images.blocks(size), drop=True)
     tasks = task_counts(labels, tested, val_factors=tested)
-    blocks = pictures.blocks(size)
+    blocks = images.blocks(size)
     store = write_store(
         name, labels, blocks, image_size=size, kind=kind, test_factors=tested, val_factors=tested, terms=terms
     )
     if not drop_duplicates:
-        _report_leaks(labelling, store)
-    _note_darkness(store)
-    return AddedSuite(store.info, tasks, single_task_count(labels, tested), name, tested)
+        batches = np.array_split(np.arange(count), math.ceil(count / _IMAGES_AT_ONCE))
+        check_copies(labelling, ((rows, store.images(rows)) for rows in batches), drop=False)
 
-
-def _without_leaks(labelling: Labelling, size: int) -> Labels:
-    """Leave out the copies that inflate scores.
-
-    This decodes the images once more than storing them does, since their places depend on it.
-    """
-    blocks = ((rows, images) for rows, images, _ in labelling.images.pictures.blocks(size))
-    leaks = find_leaks(find_copies(blocks, len(labelling.labels.values)), labelling)
-    leaks.report(labelling.images.describe, dropped=True)
-    return leaks.removed_from(labelling.labels)
-
-
-def _report_leaks(labelling: Labelling, store: Store) -> None:
-    count = len(labelling.labels.values)
-
-    def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for rows in np.array_split(np.arange(count), math.ceil(count / _IMAGES_AT_ONCE)):
-            yield rows, store.images(rows)
-
-    leaks = find_leaks(find_copies(blocks(), count), labelling)
-    leaks.report(labelling.images.describe, dropped=False)
-
-
-def _note_darkness(store: Store) -> None:
     pixels, _ = store.training_pixels("test")
     brightest = pixels[:_IMAGES_AT_ONCE].max()  # they are stored in a random order
     if brightest <= _DARK:
@@ -212,3 +184,59 @@ def _note_darkness(store: Store) -> None:
             f"The images are nearly black: the brightest pixel of a sample is {brightest} of 255. If they "
             "hold 0 and 1, or 12 bits in 16, scale them to their type's full range and add them again."
         )
+    return AddedSuite(store.info, *tasks, name, tested)
+
+
+def _restore(name: str, export: Export, asked: Sequence[str]) -> AddedSuite | None:
+    """Store an export as it stands. None if its columns or rows have changed, so that it is ordinary data."""
+    manifest = export.manifest
+    edited = (
+        f"{export.folder} was edited after its export, or is not whole, so it gets a fingerprint of its own."
+    )
+    labels = export.labels()
+    if labels is None:
+        note(edited)
+        return None
+    factor_of = {column_key(factor.name): factor.name for factor in manifest.factors}
+    tested = tuple(
+        dict.fromkeys(factor_of.get(column_key(each), each) for each in asked or manifest.test_factors)
+    )
+    # Under its own name, a data set of the catalog is restored as that, with all of its suites.
+    as_catalog = (
+        manifest.from_catalog
+        and manifest.data in catalog()
+        and name in (manifest.suite, manifest.data)
+        and set(tested) == set(manifest.test_factors)
+    )
+    if as_catalog:
+        protect_own_data(manifest.data)
+    elif manifest.from_catalog or name != manifest.suite or info_path(name).exists():
+        # A user's suite needs its name for its episodes, so it keeps one that fewdiv has taken since.
+        _check_name_is_free(name)
+    val_factors = tested if manifest.val_factors else ()
+    tasks = task_counts(labels, tested, val_factors)
+    store = write_store(
+        manifest.data if as_catalog else name,
+        labels,
+        export.blocks(),
+        image_size=manifest.image_size,
+        kind=manifest.kind,
+        concepts=manifest.concepts,
+        partial=manifest.partial,
+        test_factors=() if as_catalog else tested,
+        val_factors=val_factors,
+        required_fingerprint=manifest.fingerprint if as_catalog else None,
+        exported_as=(manifest.fingerprint, manifest.content_key),
+        terms=manifest.terms,
+    )
+    suite = manifest.suite if as_catalog else name
+    if store.info.fingerprint != manifest.fingerprint:
+        note(edited)
+    elif suite != manifest.suite:
+        note(
+            f"This was exported as {manifest.suite}. A suite's name is part of what fixes its episodes, so "
+            f"add it as {manifest.suite} to compare results with its author."
+        )
+    elif set(tested) != set(manifest.test_factors):
+        note(f"The export tests {', '.join(manifest.test_factors)}, so its author's episodes are other ones.")
+    return AddedSuite(store.info, *tasks, suite, tested)

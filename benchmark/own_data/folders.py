@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 
 from PIL import Image
@@ -18,8 +19,8 @@ from ..errors import InputError
 from ..files import draft_folder, explain_full_disk, safe_name
 from ..home import cache_home
 from ..progress import note
-from .images import FilePictures, LabelledPictures
-from .matching import ImageIndex, match_rows, relative_names
+from .images import LabelledPictures
+from .matching import match_rows, relative_names
 from .splits import SPLIT_COLUMN, SPLIT_WORDS, usual_splits
 from .table import LabelTable, concatenate
 
@@ -97,22 +98,20 @@ def list_folder(path: Path | str, stack: ExitStack) -> Folder:
 
 def label_by_table(folder: Folder, table: LabelTable, file_column: str | None) -> LabelledPictures:
     """The images that `table` names. It alone decides the split, unless the user asks for the folders'."""
-    _require_images(folder)
-    images, table = match_rows(ImageIndex(folder.images, folder.path), table, file_column)
+    images, table = match_rows(folder.images, folder.path, table, file_column)
     _note_unlisted(folder, images, table.source)
-    layout = _Layout.of(folder)
-    splits = [layout.split(image) for image in images]
+    layout = _Layout(folder)
+    splits = [layout.splits[image.path] for image in images]
     if SPLIT_COLUMN not in table.columns and all(splits) and usual_splits(set(splits)):
-        table = _with_column(table, SPLIT_COLUMN, splits)
+        table = table.with_column(SPLIT_COLUMN, splits)
         table = replace(table, optional_columns=table.optional_columns | {SPLIT_COLUMN})
     return _in_order_of_names(images, table)
 
 
 def label_by_metadata(
     folder: Folder, read_table: Callable[[SourceFile], LabelTable], file_column: str | None
-) -> LabelledPictures:
-    """The images that the folder's metadata files name. Each file describes the images below it."""
-    _require_images(folder)
+) -> LabelledPictures | None:
+    """The images that the folder's metadata files name, if it has any. Each describes the images below it."""
     images, tables = [], []
     for file in folder.metadata_files:
         parent = posixpath.dirname(file.path)
@@ -120,40 +119,36 @@ def label_by_metadata(
         if not below:
             note(f"{file} is passed over, since there are no images beside it or below.")
             continue
-        matched, table = match_rows(ImageIndex(below, parent), read_table(file), file_column)
+        matched, table = match_rows(below, parent, read_table(file), file_column)
         images += matched
         tables.append(table)
     if not tables:
-        return label_by_class_folders(folder)
+        return None
     source = tables[0].source if len(tables) == 1 else f"the metadata files in {folder.path}"
     table = concatenate(tables, source)
     _note_unlisted(folder, images, source)
     if SPLIT_COLUMN not in table.columns:
-        images, table = _split_by_folders(_Layout.of(folder), images, table)
+        images, table = _split_by_folders(_Layout(folder), images, table)
     return _in_order_of_names(images, table)
 
 
 def label_by_class_folders(folder: Folder) -> LabelledPictures:
     """Each image with its folder as `label`. Nested folders are also offered as `folder1`, `folder2`, …"""
-    _require_images(folder)
-    _note_unread_tables(folder)
-    note_unknown_formats(folder)
-    layout = _Layout.of(folder)
+    note_unread_files(folder, tables_too=True)
+    layout = _Layout(folder)
     table = LabelTable(f"the folders of {folder.path}", {}, [image.path for image in folder.images])
     images, table = _split_by_folders(layout, folder.images, table)
 
     # The whole path, since `Greek/character01` and `Latin/character01` are two classes.
-    paths = [layout.class_folders(image) for image in images]
+    paths = [layout.classes[image.path] for image in images]
     depth = max(map(len, paths))
     if depth == 0:
         raise InputError(
             f"{folder.path} has no class folders and no metadata.csv, so its images have no labels. Give a "
             "table as --labels, or put each class in a folder of its own."
         )
-    nested = {}
-    if depth > 1:
-        for level in range(depth):
-            nested[f"folder{level + 1}"] = [path[level] if level < len(path) else "" for path in paths]
+    levels = enumerate(zip_longest(*paths, fillvalue=""), start=1)
+    nested = {f"folder{level}": list(names) for level, names in levels if depth > 1}
     classes = {CLASS_COLUMN: ["/".join(path) for path in paths], **nested}
     table = replace(
         table,
@@ -164,32 +159,20 @@ def label_by_class_folders(folder: Folder) -> LabelledPictures:
     return _in_order_of_names(images, table)
 
 
-def _require_images(folder: Folder) -> None:
-    if not folder.images:
-        raise InputError(f"Found no images (PNG, JPEG, TIFF and the like) in {folder.path}. Check the path.")
-
-
 def _note_unlisted(folder: Folder, listed: Sequence[SourceFile], source: str) -> None:
     paths = {image.path for image in listed}
     if unlisted := [image for image in folder.images if image.path not in paths]:
         note(f"Images with no row in {source} are left out: {len(unlisted):,}, such as {unlisted[0]}")
 
 
-def note_unknown_formats(folder: Folder) -> None:
+def note_unread_files(folder: Folder, tables_too: bool = False) -> None:
     """Note the files of no known image format, which no table would miss."""
     others = [file for file in folder.other_files if not _NEVER_IMAGES.fullmatch(file.name)]
+    tables = [file for file in others if file.name.lower().endswith(_TABLE_SUFFIXES)]
+    if tables and tables_too:
+        note(f"{tables[0]} is not read. If it holds the labels, give it as --labels.")
     if files := [file for file in others if not file.name.lower().endswith(_TABLE_SUFFIXES)]:
         note(f"Files of no known image format are left out: {len(files):,}, such as {files[0]}")
-
-
-def _note_unread_tables(folder: Folder) -> None:
-    others = [file for file in folder.other_files if not _NEVER_IMAGES.fullmatch(file.name)]
-    if tables := [file for file in others if file.name.lower().endswith(_TABLE_SUFFIXES)]:
-        note(f"{tables[0]} is not read. If it holds the labels, give it as --labels.")
-
-
-def _with_column(table: LabelTable, name: str, cells: list[str]) -> LabelTable:
-    return replace(table, columns={**table.columns, name: cells})
 
 
 def _in_order_of_names(images: list[SourceFile], table: LabelTable) -> LabelledPictures:
@@ -204,25 +187,17 @@ def _in_order_of_names(images: list[SourceFile], table: LabelTable) -> LabelledP
                 "row an image."
             )
     order = sorted(range(len(images)), key=names.__getitem__)
-    return LabelledPictures(FilePictures(images), table, names).take(order)
+    return LabelledPictures(images, table, names).take(order)
 
 
-@dataclass(frozen=True)
 class _Layout:
     """Which depth of folders names splits, and which depths name classes. File names never count."""
 
-    folders: dict[str, list[str]]  # by each image's path: those between the shared folder and the image
-    split_depth: int | None
-    split_words: dict[str, str]  # by folder name
-    class_depths: list[int]
-
-    @classmethod
-    def of(cls, folder: Folder) -> "_Layout":
-        names = relative_names(folder.images)
-        folders = {image.path: name.split("/")[:-1] for image, name in zip(folder.images, names, strict=True)}
-        paths = set(map(tuple, folders.values()))
+    def __init__(self, folder: Folder) -> None:
+        paths = [tuple(name.split("/")[:-1]) for name in relative_names(folder.images)]
         described = {posixpath.basename(posixpath.dirname(file.path)) for file in folder.metadata_files}
-        split_depth, split_words, class_depths = None, {}, []
+        self.split_folders: dict[str, str] = {}  # the word for train, val or test in each one's name
+        split_depth, class_depths = 0, []
         for depth in range(max(map(len, paths))):
             here = {path[depth] for path in paths if len(path) > depth}
             parents = {path[depth] for path in paths if len(path) > depth + 1}
@@ -231,22 +206,17 @@ class _Layout:
             # they are the most and hold labels of their own.
             hold_labels = bool(words.keys() & (parents | described))
             are_splits = len(words) == len(here) or (hold_labels and 2 * len(words) > len(here))
-            if are_splits and split_depth is None:
-                split_depth, split_words = depth, words
+            if are_splits and not self.split_folders:
+                split_depth, self.split_folders = depth, words
             elif len(here) > 1 and len(words) < len(here):
                 class_depths.append(depth)
-        return cls(folders, split_depth, split_words, class_depths)
 
-    def split(self, image: SourceFile) -> str:
-        """A word for train, val or test, or "" for an image in none of their folders."""
-        folders = self.folders[image.path]
-        if self.split_depth is None or self.split_depth >= len(folders):
-            return ""
-        return self.split_words.get(folders[self.split_depth], "")
-
-    def class_folders(self, image: SourceFile) -> list[str]:
-        folders = self.folders[image.path]
-        return [folders[depth] for depth in self.class_depths if depth < len(folders)]
+        # By each image's path: its word for a split, or "" outside their folders, and its class folders.
+        self.splits, self.classes = {}, {}
+        for image, path in zip(folder.images, paths, strict=True):
+            name = path[split_depth] if split_depth < len(path) else ""
+            self.splits[image.path] = self.split_folders.get(name, "")
+            self.classes[image.path] = [path[depth] for depth in class_depths if depth < len(path)]
 
 
 def _split_words(folders: set[str]) -> dict[str, str]:
@@ -271,16 +241,16 @@ def _split_by_folders(
     layout: _Layout, images: list[SourceFile], table: LabelTable
 ) -> tuple[list[SourceFile], LabelTable]:
     """Add the column `split` if there are folders for train and test, and drop the images outside them."""
-    splits = [layout.split(image) for image in images]
+    splits = [layout.splits[image.path] for image in images]
     if not usual_splits(set(splits)):
-        if layout.split_words:
-            folders = ", ".join(layout.split_words)
+        if layout.split_folders:
+            folders = ", ".join(layout.split_folders)
             note(f"Of the folders {folders}, not enough have labels to give the split, so it is random.")
         return images, table
     if outside := [image for image, split in zip(images, splits, strict=True) if not split]:
         note(
-            f"Images outside the folders {', '.join(layout.split_words)} are left out: {len(outside):,}, "
+            f"Images outside the folders {', '.join(layout.split_folders)} are left out: {len(outside):,}, "
             f"such as {outside[0]}"
         )
     inside = [row for row, split in enumerate(splits) if split]
-    return [images[row] for row in inside], _with_column(table, SPLIT_COLUMN, splits).take(inside)
+    return [images[row] for row in inside], table.with_column(SPLIT_COLUMN, splits).take(inside)

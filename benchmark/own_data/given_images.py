@@ -3,7 +3,7 @@
 import hashlib
 import os
 import posixpath
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
@@ -16,22 +16,22 @@ from PIL import Image
 from ..data.entries import SourceFile, file_entry, is_clutter
 from ..data.finder import existing, is_archive
 from ..data.parallel import parallel_map
-from ..data.pictures import as_rgb, open_picture, resized
+from ..data.pictures import resized
 from ..data.pixels import UnmappedPixels, pixel_checksums
 from ..data.writer import require_space
 from ..errors import InputError
 from ..files import explain_full_disk
 from ..progress import note, track, warn
 from .factors import natural_key, natural_order
-from .folders import list_folder, note_unknown_formats
-from .images import CHANNELS, IMAGES_SAMPLED_FOR_SIZE, as_picture, natural_size
+from .folders import list_folder, note_unread_files
+from .images import CHANNELS, IMAGES_SAMPLED_FOR_SIZE, HeldImage, ImageSource, as_picture, natural_size
 from .sources import is_path
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class GivenImage:
     name: str  # its path below the folder that was given, or its place in a list
-    source: Any  # a `SourceFile`, an array, a tensor or a Pillow image
+    source: ImageSource
     class_name: str | None = None  # of an example
 
 
@@ -93,17 +93,18 @@ def list_images(images: Any, stack: ExitStack, what: str = "images") -> list[Giv
     shape = tuple(getattr(images, "shape", ()))
     if len(shape) == 3 and (shape[0] in CHANNELS or shape[2] in CHANNELS):
         raise InputError(f"The {what}, of shape {shape}, may be one image or several. Give a list of images.")
+    images = list(images)
     return [
         GivenImage(os.fspath(image), file_entry(existing(image)))
         if is_path(image)
-        else GivenImage(str(place), image)
+        else GivenImage(str(place), HeldImage(images, place))
         for place, image in enumerate(images)
     ]
 
 
 def _image_files(path: Path, stack: ExitStack) -> list[SourceFile]:
     folder = list_folder(path, stack)
-    note_unknown_formats(folder)
+    note_unread_files(folder)
     if not folder.images:
         raise InputError(f"{path} holds no images. Give a folder with files such as .jpg or .png.")
     return sorted(folder.images, key=lambda file: natural_key(file.path))
@@ -126,7 +127,7 @@ def class_names(examples: Sequence[GivenImage]) -> list[str]:
 
 def size_of(examples: Sequence[GivenImage]) -> int:
     """The side at which `data add` would store images like these."""
-    pictures = (_picture(image, _content(image)) for image in _in_reading_order(examples))
+    pictures = (_picture(*read) for read in _contents(examples))
     readable = (picture for picture in pictures if isinstance(picture, Image.Image))
     return natural_size(islice(readable, IMAGES_SAMPLED_FOR_SIZE))
 
@@ -139,11 +140,10 @@ def read_images(images: Sequence[GivenImage], size: int, path: Path) -> ReadImag
         return read[0], picture if isinstance(picture, Exception) else resized(picture, size)
 
     require_space(path.parent, len(images) * size * size * 3)
-    contents = ((image, _content(image)) for image in _in_reading_order(images))
     places: dict[GivenImage, int] = {}
     checksums = bytearray()
     with explain_full_disk(path), path.open("wb") as file, track("Reading images", len(images)) as advance:
-        for image, pixels in parallel_map(decode, contents):
+        for image, pixels in parallel_map(decode, _contents(images)):
             if isinstance(pixels, Exception):
                 warn(f"{image.name} is left out. {pixels}")
             else:
@@ -155,27 +155,18 @@ def read_images(images: Sequence[GivenImage], size: int, path: Path) -> ReadImag
     return ReadImages(places, UnmappedPixels(path, size, bytes(checksums)), digest)
 
 
-def _in_reading_order(images: Sequence[GivenImage]) -> list[GivenImage]:
-    """Sort the images as they lie in their archive, since going back in one means inflating it again."""
-    return sorted(
-        images, key=lambda image: image.source.offset if isinstance(image.source, SourceFile) else 0
-    )
-
-
-def _content(image: GivenImage) -> Any:
-    """Give a file's bytes or the error of reading it, and any other image as it is."""
-    try:
-        return image.source.read() if isinstance(image.source, SourceFile) else image.source
-    except (InputError, OSError) as error:
-        return error
+def _contents(images: Sequence[GivenImage]) -> Iterator[tuple[GivenImage, Any]]:
+    """Pair each image with its content, or with the error of reading it."""
+    # Going back in an archive would mean inflating it again.
+    for image in sorted(images, key=lambda image: image.source.offset):
+        try:
+            yield image, image.source.read()
+        except (InputError, OSError) as error:
+            yield image, error
 
 
 def _picture(image: GivenImage, content: Any) -> Image.Image | Exception:
-    if isinstance(content, Exception):
-        return content
     try:
-        if isinstance(image.source, SourceFile):
-            return as_rgb(open_picture(content, image.source), image.source)
-        return as_picture(content, f"Image {image.name}")
+        return content if isinstance(content, Exception) else as_picture(content, image.source)
     except (InputError, OSError) as error:
         return error

@@ -1,6 +1,7 @@
 """Images and labels that the `datasets` library reads: an id on the Hub, or a folder of Parquet or Arrow."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -13,13 +14,12 @@ from ..data.finder import walk
 from ..errors import InputError, RunError, unknown
 from ..progress import note
 from .folders import Folder, scratch_folder
-from .images import FilePictures, LabelledPictures
-from .sharing.manifest import MANIFEST_FILE
+from .images import LabelledPictures
+from .sharing.reader import MANIFEST_FILE
 from .splits import SPLIT_COLUMN, usual_splits
 from .table import column_key, table_of
 
 _SAVED_TO_DISK = ("state.json", "dataset_dict.json")
-_DESCRIPTIONS = ("README.md", *_SAVED_TO_DISK)
 
 
 def holds_dataset(folder: Folder) -> bool:
@@ -52,52 +52,40 @@ def read_dataset(
 
     name = str(source.path) if isinstance(source, Folder) else source
     with _explain_failure(name):
-        loaded = (
-            _load_folder(source, config, stack)
-            if isinstance(source, Folder)
-            else datasets.load_dataset(name, config)
-        )
-    parts = _usual_parts(loaded)
+        if isinstance(source, Folder):
+            parts = _usual_parts(_load_folder(source, config, stack))
+        else:
+            parts = _usual_parts(datasets.load_dataset(name, config))
     image_column = _image_column(next(iter(parts.values())).features, image_column, name)
 
     images: list[SourceFile] = []
     places: list[str] = []
-    splits: list[str] = []
-    columns: dict[str, list] = {}
+    count = sum(map(len, parts.values()))
+    columns: dict[str, list] = defaultdict(lambda: [None] * count)  # a split may lack a column
     class_columns, nested_columns, unread_columns = set(), set(), set()
     for split, part in sorted(parts.items()):
-        part_places = [f"row {row:,} of the {split} split of {name}" for row in range(len(part))]
-        part_images = _image_files(part, image_column, part_places)
+        start = len(places)
+        places += [f"row {row:,} of the {split} split of {name}" for row in range(len(part))]
+        images += _image_files(part, image_column, places[start:])
         flat = part.remove_columns(image_column).flatten()
         for column, feature in flat.features.items():
-            values = _labels(flat, column, feature)
-            if values is None:
+            if (values := _labels(flat, column, feature)) is None:
                 unread_columns.add(column)
                 continue
-            columns.setdefault(column, [None] * len(places)).extend(values)
+            columns[column][start : len(places)] = values
             if isinstance(feature, datasets.ClassLabel):
                 class_columns.add(column_key(column))
             if column not in part.features:
                 nested_columns.add(column_key(column))
-        images += part_images
-        places += part_places
-        splits += [split] * len(part)
-        for values in columns.values():  # a split may lack a column
-            values += [None] * (len(places) - len(values))
 
     if unread_columns:
         note(f"Columns that hold no labels are left out: {', '.join(sorted(unread_columns))}")
     if not columns:
         raise InputError(f"{name} has no column of labels. Check the data set, and --config.")
     if len(parts) > 1 and SPLIT_COLUMN not in map(column_key, columns):
-        columns[SPLIT_COLUMN] = splits
-    table = replace(
-        table_of(columns, name),
-        places=places,
-        class_columns=frozenset(class_columns),
-        optional_columns=frozenset(nested_columns),
-    )
-    return LabelledPictures(FilePictures(images), table)
+        columns[SPLIT_COLUMN] = [split for split in sorted(parts) for _ in range(len(parts[split]))]
+    table = replace(table_of(columns, name), places=places, class_columns=class_columns)
+    return LabelledPictures(images, replace(table, optional_columns=nested_columns))
 
 
 @contextmanager
@@ -118,9 +106,14 @@ def _explain_failure(source: str) -> Iterator[None]:
 def _load_folder(folder: Folder, config: str | None, stack: ExitStack) -> Any:
     import datasets
 
-    path = folder.on_disk(_top_of(folder), stack)
+    # An archive often has one folder around everything.
+    parents = [Path(file.path).parent for file in folder.images + folder.other_files]
+    shared = Path(os.path.commonpath(parents or [folder.path]))
+    is_described = any(shared in folder.places_of(name) for name in ("README.md", *_SAVED_TO_DISK))
+    path = folder.on_disk(shared if is_described else folder.path, stack)
     if any((path / name).exists() for name in _SAVED_TO_DISK):
         return datasets.load_from_disk(str(path))
+
     cache = str(scratch_folder(stack))  # the library converts the files, and nothing needs that again
     # It reports each load to its makers; a local folder needs no network.
     counted = datasets.config.HF_UPDATE_DOWNLOAD_COUNTS
@@ -128,41 +121,27 @@ def _load_folder(folder: Folder, config: str | None, stack: ExitStack) -> Any:
     try:
         builder = datasets.load_dataset_builder(str(path), config, cache_dir=cache)
         files = {str(split): list(paths) for split, paths in builder.config.data_files.items()}
-        _note_unread_files(path, files)
+        _note_unread_files(path, [Path(each) for paths in files.values() for each in paths])
         if builder.name == "parquet" and _features_differ(files):
             # Loaded together, every split would get the class names of the first.
-            return {
-                split: datasets.Dataset.from_parquet(paths, cache_dir=cache) for split, paths in files.items()
-            }
+            return {split: datasets.Dataset.from_parquet(files[split], cache_dir=cache) for split in files}
         return datasets.load_dataset(str(path), config, cache_dir=cache)
     finally:
         datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = counted
-
-
-def _top_of(folder: Folder) -> Path:
-    """Where the data set starts, since an archive often has one folder around everything."""
-    files = folder.images + folder.other_files
-    shared = Path(os.path.commonpath([Path(file.path).parent for file in files] or [folder.path]))
-    is_described = any(shared in folder.places_of(name) for name in _DESCRIPTIONS)
-    return shared if is_described else folder.path
 
 
 def _features_differ(files: dict[str, list[str]]) -> bool:
     import datasets
     import pyarrow.parquet as pq
 
-    first, *others = (
-        datasets.Features.from_arrow_schema(pq.read_schema(paths[0])) for paths in files.values()
-    )
-    return any(features != first for features in others)
+    found = [datasets.Features.from_arrow_schema(pq.read_schema(paths[0])) for paths in files.values()]
+    return any(features != found[0] for features in found)
 
 
-def _note_unread_files(folder: Path, files: dict[str, list[str]]) -> None:
+def _note_unread_files(folder: Path, read: list[Path]) -> None:
     """Note the files that the library passes over in silence, as it picks them by their names."""
-    read = {Path(path) for paths in files.values() for path in paths}
-    suffixes = {path.suffix for path in read}
+    suffixes, resolved = {path.suffix for path in read}, {path.resolve() for path in read}
     found = [Path(file.path) for file in walk(folder)]
-    resolved = {path.resolve() for path in read}
     if unread := [path for path in found if path.suffix in suffixes and path.resolve() not in resolved]:
         note(f"Files in no split of this configuration are left out: {len(unread):,}, such as {unread[0]}")
 
@@ -182,15 +161,13 @@ def _image_column(features: Any, asked: str | None, source: str) -> str:
     import datasets
 
     found = [name for name, feature in features.items() if isinstance(feature, datasets.Image)]
-    if asked:
-        if asked not in found:
-            raise unknown("image column", asked, found)
-        return asked
+    if asked and asked not in found:
+        raise unknown("image column", asked, found)
     if not found:
         raise InputError(f"{source} has no column of images. Check the data set.")
-    if len(found) > 1:
+    if len(found) > 1 and not asked:
         raise InputError(f"{source} has the image columns {', '.join(found)}. Pick one with --file-column.")
-    return found[0]
+    return asked or found[0]
 
 
 def _image_files(part: Any, column: str, places: list[str]) -> list[SourceFile]:
@@ -209,9 +186,7 @@ def _image_files(part: Any, column: str, places: list[str]) -> list[SourceFile]:
 def _open_image(encoded: Any, column: str, row: int) -> IO[bytes]:
     from datasets.utils.file_utils import xopen
 
-    image = encoded[row][column]
-    if image is None:
-        return in_memory(b"")
+    image = encoded[row][column] or {"bytes": b""}
     if image["bytes"] is not None:
         return in_memory(image["bytes"])
     with xopen(image["path"], "rb") as file:  # the path may lead into an archive
@@ -222,23 +197,20 @@ def _labels(part: Any, column: str, feature: Any) -> list | None:
     """A column's values, or lists of them, with this split's own class names. None if they are no labels."""
     import datasets
 
-    is_list = isinstance(feature, list) or hasattr(feature, "feature")
-    item = feature
-    if is_list:
-        item = feature[0] if isinstance(feature, list) else feature.feature
+    item = feature[0] if isinstance(feature, list) else getattr(feature, "feature", feature)
     if not isinstance(item, datasets.Value | datasets.ClassLabel):
         return None
     values = part.select_columns(column).with_format("arrow")[:][column].to_pylist()
     if isinstance(item, datasets.Value):
         return values
 
-    def class_name(number: int | None) -> str | None:
+    def class_name(number: Any) -> Any:
+        if isinstance(number, list):
+            return list(map(class_name, number))
         if number is None or number < 0:
             return None
         if number >= len(item.names):
             raise InputError(f"'{column}' has class {number}, but only {len(item.names)} names. Add them.")
         return item.names[number]
 
-    if is_list:
-        return [None if numbers is None else list(map(class_name, numbers)) for numbers in values]
     return list(map(class_name, values))

@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Protocol, get_args
+from typing import Any, get_args
 
 import numpy as np
 from PIL import Image
 
-from ..data.blocks import FILES_A_BLOCK, checksums, decoded_blocks
+from ..data.blocks import decoded_blocks
 from ..data.entries import SourceFile
-from ..data.parallel import parallel_map
 from ..data.pictures import as_rgb, check_size, open_picture, resized, to_bytes, upright
 from ..data.store import Kind
 from ..data.writer import Block
@@ -23,84 +22,50 @@ _LARGEST_DEFAULT_SIZE = 128
 CHANNELS = (1, 3, 4)
 
 
-class Pictures(Protocol):
-    """Images in the order of a label table's rows."""
+@dataclass(frozen=True, slots=True, eq=False)
+class HeldImage:
+    """An array, a tensor or a Pillow image in a user's sequence. It is read as a `SourceFile` is."""
 
-    def picture(self, row: int) -> Image.Image:
-        """One image at its own size."""
+    images: Any
+    index: int
+    offset = 0  # any order of reading will do
 
-    def blocks(self, size: int) -> Iterator[Block]:
-        """All images, `size` pixels square."""
+    def __str__(self) -> str:
+        return f"Image {self.index}"
 
-    def take(self, rows: Sequence[int]) -> "Pictures":
-        """The images of these rows alone."""
+    def read(self) -> Any:
+        return self.images[self.index]
+
+
+ImageSource = SourceFile | HeldImage
 
 
 @dataclass(frozen=True)
 class LabelledPictures:
-    """What every way in comes to: images, a row of labels for each, and file names if they have any."""
+    """What every reader returns: images, a row of labels for each, and file names if they have any."""
 
-    pictures: Pictures
+    sources: Sequence[ImageSource]
     table: LabelTable
     names: Sequence[str] | None = None
 
     def take(self, rows: Sequence[int]) -> "LabelledPictures":
         names = None if self.names is None else [self.names[row] for row in rows]
-        return LabelledPictures(self.pictures.take(rows), self.table.take(rows), names)
+        return LabelledPictures([self.sources[row] for row in rows], self.table.take(rows), names)
 
     def describe(self, row: int) -> str:
         """What messages call an image."""
         return self.table.places[row] if self.names is None else self.names[row]
 
-
-@dataclass(frozen=True)
-class FilePictures:
-    files: Sequence[SourceFile]
-
-    def picture(self, row: int) -> Image.Image:
-        return open_picture(self.files[row].read(), self.files[row])
-
     def blocks(self, size: int) -> Iterator[Block]:
-        def prepare(content: bytes, file: SourceFile) -> np.ndarray:
-            picture = open_picture(content, file)
-            return resized(as_rgb(picture, file), size)
+        """All images, `size` pixels square."""
 
-        return decoded_blocks(dict(enumerate(self.files)), prepare)
-
-    def take(self, rows: Sequence[int]) -> "FilePictures":
-        return FilePictures([self.files[row] for row in rows])
-
-
-@dataclass(frozen=True)
-class ArrayPictures:
-    images: Any  # arrays, tensors or Pillow images
-    indices: Sequence[int]  # each row's index in `images`
-
-    def picture(self, row: int) -> Image.Image:
-        index = self.indices[row]
-        return as_picture(self.images[index], f"Image {index}")
-
-    def blocks(self, size: int) -> Iterator[Block]:
-        def batches() -> Iterator[dict[int, Any]]:
-            # The user's container is indexed on this thread alone.
-            all_rows = range(len(self.indices))
-            for start in all_rows[::FILES_A_BLOCK]:
-                rows = all_rows[start : start + FILES_A_BLOCK]
-                yield {row: self.images[self.indices[row]] for row in rows}
-
-        def convert(batch: dict[int, Any]) -> Block:
-            pixels, sums = [], []
-            for row, image in batch.items():
-                picture = as_picture(image, f"Image {self.indices[row]}")
-                pixels.append(resized(picture, size))
+        def prepare(content: Any, source: ImageSource) -> tuple[np.ndarray, bytes]:
+            picture = as_picture(content, source)
+            if isinstance(source, HeldImage):  # it has no file to fingerprint
                 content = str(picture.size).encode() + picture.tobytes()
-                sums.append(checksums([content]))
-            return np.array(list(batch)), np.stack(pixels), np.concatenate(sums)
+            return resized(picture, size), content
 
-        return parallel_map(convert, batches())
-
-    def take(self, rows: Sequence[int]) -> "ArrayPictures":
-        return ArrayPictures(self.images, [self.indices[row] for row in rows])
+        return decoded_blocks(dict(enumerate(self.sources)), prepare)
 
 
 def natural_size(sample: Iterable[Image.Image]) -> int:
@@ -120,8 +85,10 @@ def check_description(image_size: int | None, kind: str) -> None:
         raise unknown("kind", kind, get_args(Kind))
 
 
-def as_picture(image: Any, name: str) -> Image.Image:
-    """Turn an array, a tensor or a Pillow image into an upright RGB picture."""
+def as_picture(image: Any, name: object) -> Image.Image:
+    """Turn the content of a file, an array, a tensor or a Pillow image into an upright RGB picture."""
+    if isinstance(name, SourceFile):
+        return as_rgb(open_picture(image, name), name)
     if isinstance(image, Image.Image):
         check_size(image.width, image.height, name)
         return as_rgb(upright(image.copy()), name)
@@ -129,13 +96,14 @@ def as_picture(image: Any, name: str) -> Image.Image:
     height, width = pixels.shape[:2]
     check_size(width, height, name)
     if pixels.dtype != np.uint8:
-        pixels = to_bytes(pixels, _white(pixels.dtype), name)
+        white = 1 if pixels.dtype.kind in "bf" else 65_535 if pixels.dtype == np.uint16 else 255
+        pixels = to_bytes(pixels, white, name)
     if pixels.ndim == 3 and pixels.shape[2] == 1:
         pixels = pixels[..., 0]
     return as_rgb(Image.fromarray(pixels), name)
 
 
-def _channels_last(image: Any, name: str) -> np.ndarray:
+def _channels_last(image: Any, name: object) -> np.ndarray:
     """Arrange an image's numbers as [height, width] or [height, width, channels]."""
     try:
         pixels = np.asarray(image.detach().cpu() if hasattr(image, "detach") else image)
@@ -150,12 +118,3 @@ def _channels_last(image: Any, name: str) -> np.ndarray:
             "[height, width], with 1, 3 or 4 channels first or last if any."
         )
     return pixels
-
-
-def _white(dtype: np.dtype) -> int:
-    """The value of a white pixel."""
-    if dtype == np.uint16:
-        return 65_535
-    if dtype.kind in "bf":
-        return 1
-    return 255

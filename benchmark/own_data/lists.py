@@ -51,11 +51,16 @@ def expand_list_column(
         note(f"{problem}, and is left out.")
         return table.without(column), []
 
-    answers = {f"{column}.{item}": [_answer(item, each) for each in lists] for item in common}
+    answers = {
+        f"{column}.{item}": ["" if each is None else "yes" if item in each else "no" for each in lists]
+        for item in common
+    }
+    if taken := answers.keys() & table.columns.keys():
+        raise InputError(f"The lists in '{column}' make a second column {min(taken)!r}. Rename the first.")
     note(f"'{column}' holds lists, which become yes/no factors: {some(answers)}.")
     if rare := natural_order(counts.keys() - set(common)):
         note(f"Items that fewer than {MIN_CLASS} images have, or lack, are left out: {some(rare)}.")
-    return _replace_column(table, column, answers), list(answers)
+    return replace(table, columns=table.without(column).columns | answers), list(answers)
 
 
 def _read_lists(cells: list[str]) -> list[Items] | None:
@@ -68,15 +73,11 @@ def _read_lists(cells: list[str]) -> list[Items] | None:
             items_of[cell] = [_unquote(quoted) for quoted in _QUOTED.findall(cell)]
         except (ValueError, SyntaxError):
             return None
-    if len(items_of) == 1:
-        return None
-    return [items_of[cell] for cell in cells]
+    return [items_of[cell] for cell in cells] if len(items_of) > 1 else None
 
 
 def _unquote(quoted: str) -> str:
-    if quoted.startswith('"'):
-        return clean(json.loads(quoted))
-    return clean(ast.literal_eval(quoted))
+    return clean(json.loads(quoted) if quoted.startswith('"') else ast.literal_eval(quoted))
 
 
 def _item_sets(column: str, lists: list[Items], keep_case: bool) -> list[Items]:
@@ -85,25 +86,6 @@ def _item_sets(column: str, lists: list[Items], keep_case: bool) -> list[Items]:
     items = [item for each in filled for item in each]
     lengths = set(map(len, filled))
     if len(lengths) == 1 and min(lengths) > 1 and set(map(str.lower, items)) <= _ON | _OFF:
-        return [None if flags is None else _positions_on(flags) for flags in lists]
+        return [each and {str(at) for at, flag in enumerate(each) if flag.lower() in _ON} for each in lists]
     level_of = text_levels(column, items, keep_case)
     return [None if each is None else {level_of[item] for item in each if item} for each in lists]
-
-
-def _positions_on(flags: Collection[str]) -> set[str]:
-    return {str(position) for position, flag in enumerate(flags) if flag.lower() in _ON}
-
-
-def _answer(item: str, items: Items) -> str:
-    if items is None:
-        return ""
-    return "yes" if item in items else "no"
-
-
-def _replace_column(table: LabelTable, column: str, new_columns: dict[str, list[str]]) -> LabelTable:
-    if taken := new_columns.keys() & table.columns.keys():
-        raise InputError(f"The lists in '{column}' make a second column {min(taken)!r}. Rename the first.")
-    columns: dict[str, list[str]] = {}
-    for name, cells in table.columns.items():
-        columns |= new_columns if name == column else {name: cells}
-    return replace(table, columns=columns)

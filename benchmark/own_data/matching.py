@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from ..data.entries import SourceFile
@@ -13,7 +13,7 @@ from .numbers import plain_id
 from .table import LabelTable, clean
 
 _ROWS_SAMPLED = 300
-_MAX_CASE_TWINS = 9  # more matches than this are one name in many folders, and no matter of letter case
+_MAX_CASE_VARIANTS = 9  # more matches than this are one name in many folders, and no matter of letter case
 _NUMBERED_FILE = re.compile(r"(?<![^/])[0-9][0-9.,e+]*?(?=(\.[a-z]\w*)?$)")
 
 
@@ -23,52 +23,33 @@ def relative_names(files: Sequence[SourceFile]) -> list[str]:
     return [clean(file.path[len(shared) + 1 :]) for file in files]
 
 
-class _Paths:
-    """Finds images by a path in lower case: theirs ends with it, or it ends with their name."""
+class _ImageIndex:
+    """Finds images by the ways in which a table may write their paths."""
 
-    def __init__(self, names: Iterable[str], paths: Iterable[str]) -> None:
-        self._by_name = defaultdict(list)
-        self._by_ending = defaultdict(list)
-        for index, (name, path) in enumerate(zip(names, paths, strict=True)):
-            for spelling in _with_and_without_suffix(name):
-                self._by_name[spelling].append(index)
-            for spelling in _with_and_without_suffix(path):
-                for ending in _endings(spelling):
-                    self._by_ending[ending].append(index)
-
-    def look_up(self, path: str) -> list[int]:
-        if path in self._by_name:
-            return self._by_name[path]
-        if path in self._by_ending:
-            return self._by_ending[path]
-        for ending in _endings(path):
-            if ending in self._by_name:
-                return self._by_name[ending]
-        return []
-
-
-class ImageIndex:
-    """The images at `place`, to be looked up by the ways in which a table may write their paths."""
-
-    def __init__(self, images: Sequence[SourceFile], place: object) -> None:
-        self.images = images
-        self.place = place
+    def __init__(self, images: Sequence[SourceFile]) -> None:
         self.names = relative_names(images)
-        names = [name.lower() for name in self.names]
-        paths = [clean(image.path).lower() for image in images]
-        self._as_written = _Paths(names, paths)
-        self._by_id = _Paths(map(_with_plain_id, names), map(_with_plain_id, paths))
+        self.paths = [clean(image.path).lower() for image in images]
+        self._lookups = []
+        for spell in (str, _with_plain_id):
+            by_name, by_ending = defaultdict(list), defaultdict(list)
+            for index, (name, path) in enumerate(zip(self.names, self.paths, strict=True)):
+                name, path = spell(name.lower()), spell(path)
+                for key in (name, posixpath.splitext(name)[0]):
+                    by_name[key].append(index)
+                for key in _endings(path) + _endings(posixpath.splitext(path)[0]):
+                    by_ending[key].append(index)
+            self._lookups.append((spell, by_name, by_ending))
 
     def candidates(self, cell: str) -> list[int]:
-        """The images that `cell` may name."""
+        """The images that `cell` may name: their path ends with it, or it ends with their name."""
         written = _normal_path(cell)
-        path = written.lower()
-        found = self._as_written.look_up(path) or self._by_id.look_up(_with_plain_id(path))
-        if 1 < len(found) <= _MAX_CASE_TWINS:
-            same_case = [index for index in found if self.names[index] == written]
-            if same_case:
-                return same_case
-        return found
+        for spell, by_name, by_ending in self._lookups:
+            path = spell(written.lower())
+            by_longest_ending = filter(None, map(by_name.get, _endings(path)))
+            if found := by_name.get(path) or by_ending.get(path) or next(by_longest_ending, []):
+                same_case = [index for index in found[:_MAX_CASE_VARIANTS] if self.names[index] == written]
+                return same_case or found
+        return []
 
 
 def _with_plain_id(path: str) -> str:
@@ -80,10 +61,6 @@ def _normal_path(cell: str) -> str:
     return posixpath.normpath(cell.replace("\\", "/")).lstrip("/")
 
 
-def _with_and_without_suffix(path: str) -> tuple[str, str]:
-    return path, posixpath.splitext(path)[0]
-
-
 def _endings(path: str) -> list[str]:
     """List the endings of a path: a/b/c, b/c and c."""
     parts = path.split("/")
@@ -91,64 +68,42 @@ def _endings(path: str) -> list[str]:
 
 
 def match_rows(
-    index: ImageIndex, table: LabelTable, file_column: str | None, note_folders: bool = True
+    images: Sequence[SourceFile], folder: object, table: LabelTable, file_column: str | None
 ) -> tuple[list[SourceFile], LabelTable]:
-    """The image of each row, and the table without its column of file names."""
-    column = _named_file_column(table, file_column) if file_column else _likeliest_file_column(index, table)
+    """The image of each row, among those in `folder`, and the table without its column of file names."""
+    index = _ImageIndex(images)
+    if file_column:
+        # Hugging Face calls the column `mask_file_name` "mask", and the column `file_name` "image".
+        on_hub = table.get(f"{file_column}_file_name") or (file_column == "image" and table.get("file_name"))
+        column = table.get(file_column) or on_hub or table.find(file_column)
+    else:
+        column = _likeliest_file_column(index, folder, table)
     cells = table.columns[column]
-    matches = []
-    for cell, place in zip(cells, table.places, strict=True):
-        found = index.candidates(cell)
+    matches = list(map(index.candidates, cells))
+    for cell, place, found in zip(cells, table.places, matches, strict=True):
         if not found:
-            missing = [each for each in cells if not index.candidates(each)]
             raise InputError(
-                f"{index.place} has no image {cell!r}, which {place} names in '{column}' (rows without an "
-                f"image: {len(missing):,}). Add the files or delete those rows."
+                f"{folder} has no image {cell!r}, which {place} names in '{column}' (rows without an "
+                f"image: {matches.count([]):,}). Add the files or delete those rows."
             )
         if len(found) > 1:
-            raise InputError(
-                f"{cell!r} at {place} may be {index.names[found[0]]} or {index.names[found[1]]}. Give its "
-                "folder and suffix too."
-            )
-        matches.append(found[0])
-    if note_folders:
-        _note_other_folder(index, table.source, cells, matches)
-    return [index.images[match] for match in matches], table.without(column)
+            either = " or ".join(index.names[each] for each in found[:2])
+            raise InputError(f"{cell!r} at {place} may be {either}. Give its folder and suffix too.")
 
-
-def _note_other_folder(index: ImageIndex, source: str, cells: list[str], matches: list[int]) -> None:
-    """Note a match in another folder than the table names.
-
-    The folder may have been renamed, or test/0.png may have found train/0.png. Only the user can tell.
-    """
-    for cell, match in zip(cells, matches, strict=True):
-        image = index.images[match]
-        above_name = index.names[match].count("/") + 2  # counted from the path's end
-        written = _normal_path(cell).lower().split("/")
-        actual = clean(image.path).lower().split("/")
-        if len(written) >= above_name and written[-above_name] != actual[-above_name]:
+    # The folder may have been renamed, or test/0.png may have found train/0.png. Only the user can tell.
+    for cell, [match] in zip(cells, matches, strict=True):
+        above_name = -2 - index.names[match].count("/")
+        written, actual = _normal_path(cell).lower().split("/"), index.paths[match].split("/")
+        if len(written) >= -above_name and actual[above_name] not in ("", written[above_name]):
             note(
-                f"{source} names another folder: {cell} is taken to be {image}. Check that these are the "
-                "images that it describes."
+                f"{table.source} names another folder: {cell} is taken to be {images[match]}. Check that "
+                "these are the images that it describes."
             )
-            return
+            break
+    return [images[match] for [match] in matches], table.without(column)
 
 
-def _named_file_column(table: LabelTable, name: str) -> str:
-    """Find the column of file names that a user means.
-
-    Hugging Face calls the column `mask_file_name` "mask", and the column `file_name` "image".
-    """
-    spellings = [name, f"{name}_file_name"]
-    if name == "image":
-        spellings.append("file_name")
-    for spelling in spellings:
-        if column := table.get(spelling):
-            return column
-    return table.find(name)
-
-
-def _likeliest_file_column(index: ImageIndex, table: LabelTable) -> str:
+def _likeliest_file_column(index: _ImageIndex, folder: object, table: LabelTable) -> str:
     """The column that names the most images. A name in full counts for more than a bare number."""
     matches, named, in_full = {}, {}, {}
     for column, cells in table.columns.items():
@@ -162,7 +117,7 @@ def _likeliest_file_column(index: ImageIndex, table: LabelTable) -> str:
     best = max(table.columns, key=lambda column: (in_full[column], named[column]))
     if named[best] == 0:
         raise InputError(
-            f"No column of {table.source} ({', '.join(table.columns)}) names images in {index.place}, such "
+            f"No column of {table.source} ({', '.join(table.columns)}) names images in {folder}, such "
             f"as {index.names[0]}. Check both paths, and that the table has a column of file names."
         )
     for column in table.columns:

@@ -56,11 +56,15 @@ def numbers_in(table: LabelTable, column: str, required: bool) -> np.ndarray | N
     if words[decimal_sign]:
         word_count = len(words[decimal_sign])
         row = cells.index(words[decimal_sign][0])
+        word = table.columns[column][row]
         # A stray word among many numbers is a slip, and would turn each of them into a level of its own.
         if required or len(distinct) > _FEW_VALUES * word_count:
-            raise _stray_word(table, column, row)
+            raise InputError(
+                f"'{column}' holds numbers, but {table.places[row]} has {word!r}. Correct it or empty the "
+                "cell, and keep to one decimal sign. If the numbers are names, give the column to "
+                "--as-text. If it is no factor, name those that are with --factors."
+            )
         if len(distinct) > 2 * word_count:
-            word = table.columns[column][row]
             note(f"The numbers in '{column}' are read as text, since {table.places[row]} has {word!r}.")
         return None
     if "none" in cells and not required and len(distinct) <= _FEW_VALUES:  # none, 1 and 2 are levels
@@ -76,23 +80,13 @@ def numbers_in(table: LabelTable, column: str, required: bool) -> np.ndarray | N
     return numbers
 
 
-def _stray_word(table: LabelTable, column: str, row: int) -> InputError:
-    return InputError(
-        f"'{column}' holds numbers, but {table.places[row]} has {table.columns[column][row]!r}. Correct it "
-        "or empty the cell, and keep to one decimal sign. If the numbers are names, give the column to "
-        "--as-text. If it is no factor, name those that are with --factors."
-    )
-
-
 def _settle_decimal_sign(table: LabelTable, column: str, cells: list[str], distinct: list[str]) -> str:
     """The decimal sign of a column in which each sign is followed by three digits, as in 1,234."""
     marked = [cell for cell in distinct if "." in cell or "," in cell]
     signs = set("".join(marked)) & {".", ","}
     usual_sign = "," if table.decimal_commas else "."
-    if signs == {usual_sign}:
-        return usual_sign
-    if signs == {"."} and marked == distinct:
-        return "."
+    if signs == {usual_sign} or (signs == {"."} and marked == distinct):
+        return signs.pop()
     row = cells.index(marked[0])
     raise InputError(
         f"{table.columns[column][row]!r} in '{column}', {table.places[row]}, may have a decimal sign or a "

@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..tasks.episodes import suite_episodes
 from ..tasks.groups import shared_percent
 from ..tasks.suites import custom_suites
-from .matching import ImageIndex, match_rows
+from .matching import match_rows
 from .splits import group_numbers
 from .table import column_key
 from .table_files import read_table
@@ -60,7 +60,7 @@ def _named_groups(store: Store, column: str, path: Path | None) -> np.ndarray:
     column = table.find(column)
     if labels.names is not None:
         images = [file_entry(f"/{name}") for name in labels.names]
-        matched, _ = match_rows(ImageIndex(images, store.info.name), table, None, note_folders=False)
+        matched, _ = match_rows(images, store.info.name, table, None)
         row_of = {image.path: row for row, image in enumerate(matched)}
         table = table.take([row_of[image.path] for image in images if image.path in row_of])
     if len(table) != len(labels.values):

@@ -13,7 +13,7 @@ from ..data.finder import existing
 from ..errors import InputError
 from .folders import Folder, label_by_class_folders, label_by_metadata, label_by_table, list_folder
 from .hub import holds_dataset, read_dataset
-from .images import ArrayPictures, LabelledPictures
+from .images import HeldImage, LabelledPictures
 from .table import LabelTable, table_of
 from .table_files import FORMATS, read_table
 
@@ -68,19 +68,20 @@ class Source:
         return read_dataset(self.hub_id, self.config, self.file_column, self.stack)
 
     def _read_folder(self, folder: Folder) -> LabelledPictures:
-        if self.labels is not None and not self._labels_are_metadata_of(folder):
-            return label_by_table(folder, self._table(), self.file_column)
-        if self.config is not None or holds_dataset(folder):
+        # `labels` may only name the file that would be read anyway.
+        metadata = [Path(file.path) for file in folder.metadata_files]
+        has_table = self.labels is not None and not (
+            is_path(self.labels) and metadata == [existing(self.labels)]
+        )
+        if not has_table and (self.config is not None or holds_dataset(folder)):
             return read_dataset(folder, self.config, self.file_column, self.stack)
-        if folder.metadata_files:
-            return label_by_metadata(folder, self._read_table, self.file_column)
-        return label_by_class_folders(folder)
-
-    def _labels_are_metadata_of(self, folder: Folder) -> bool:
-        """Whether `labels` only names the file that would be read anyway."""
-        if not is_path(self.labels):
-            return False
-        return [Path(file.path) for file in folder.metadata_files] == [existing(self.labels)]
+        if not folder.images:
+            raise InputError(
+                f"Found no images (PNG, JPEG, TIFF and the like) in {folder.path}. Check the path."
+            )
+        if has_table:
+            return label_by_table(folder, self._table(), self.file_column)
+        return label_by_metadata(folder, self._read_table, self.file_column) or label_by_class_folders(folder)
 
     def _read_arrays(self) -> LabelledPictures:
         images = self.images
@@ -95,7 +96,7 @@ class Source:
             )
         if hasattr(images, "iloc"):  # a pandas column would be indexed by its labels, not by position
             images = images.tolist()
-        return LabelledPictures(ArrayPictures(images, range(len(images))), table)
+        return LabelledPictures([HeldImage(images, index) for index in range(len(images))], table)
 
     def _table(self) -> LabelTable:
         if not is_path(self.labels):

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,19 +22,11 @@ SPLIT_WORDS = _TRAIN | _VAL | _TEST
 _WITHHELD = MISSING | {"-1", "-1.0", "[]"}
 
 
-class SplitRows(NamedTuple):
-    train: np.ndarray
-    val: np.ndarray  # a part of `train`
-    test: np.ndarray
-
-
 def usual_splits(names: Collection[str]) -> list[str]:
     """Those of `names` that say train, val or test, provided that they hold train and another."""
     usual = [name for name in names if name.lower() in SPLIT_WORDS]
     words = {name.lower() for name in usual}
-    if words & _TRAIN and words - _TRAIN:
-        return usual
-    return []
+    return usual if words & _TRAIN and words - _TRAIN else []
 
 
 def names_splits(table: LabelTable, column: str) -> bool:
@@ -115,7 +105,7 @@ def _is_unlabelled(cells: list[str], rows: list[int]) -> bool:
 
 def split_rows(
     table: LabelTable, split_by: str | None, test_fraction: float, groups: Groups | None
-) -> SplitRows:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows of train, val and test. Unless `split_by` names the splits, `groups` or chance decide."""
     if split_by and names_splits(table, split_by):
         _require_filled(table, split_by)
@@ -124,22 +114,18 @@ def split_rows(
     elif groups:
         is_test = groups.held_out(np.arange(len(table)), test_fraction, "test")
     else:
-        is_test = _random_test(len(table), test_fraction)
+        # One row at least is tested, and one is not.
+        count = np.clip(math.ceil(test_fraction * len(table) - 0.5), 1, max(len(table) - 1, 1))
+        is_test = np.isin(np.arange(len(table)), permutation(len(table), "own split")[:count])
     train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
 
     if groups is None:
-        return SplitRows(train, choose_val(train), test)
+        return train, choose_val(train), test
     if len(np.unique(groups.numbers[train])) == 1:
         note("Only one group is left to train on, so val is a fifth of its images.")
-        return SplitRows(train, choose_val(train), test)
+        return train, choose_val(train), test
     is_val = groups.held_out(train, min(1 / 5, MAX_VAL_IMAGES / len(train)), "val")
-    return SplitRows(train, train[is_val], test)
-
-
-def _random_test(count: int, fraction: float) -> np.ndarray:
-    """Whether each row is tested. One at least is, and one is not."""
-    tested = np.clip(math.ceil(fraction * count - 0.5), 1, max(count - 1, 1))
-    return np.isin(np.arange(count), permutation(count, "own split")[:tested])
+    return train, train[is_val], test
 
 
 def _require_filled(table: LabelTable, column: str) -> None:
@@ -160,7 +146,7 @@ def group_numbers(
         group_of = {cell: plain_id(cell) for cell in cells}
         note_merged(column, group_of, "--as-text")
         cells = [group_of[cell] for cell in cells]
-    factor, groups = text_factor(replace(table, columns={column: cells}), column, keep_case)
+    factor, groups = text_factor(table.with_column(column, cells), column, keep_case)
     if len(factor.levels) < 2:
         raise InputError(f"'{column}' has one value, so it cannot part training from test. Split by another.")
     return groups

@@ -1,8 +1,9 @@
 """What a user's labels amount to as a suite."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..data.labels import Labels
+from ..data.labels import Factor, Labels
 from ..data.store import StoreInfo
 from ..errors import InputError
 from ..progress import note
@@ -13,10 +14,11 @@ _FEW_TASKS = 10
 _LEVELS_SHOWN = 10
 
 
-def task_counts(
-    labels: Labels, test_factors: tuple[str, ...], val_factors: tuple[str, ...]
-) -> dict[str, int]:
-    """Two-way tasks by where they are drawn. Refuses labels that leave nothing to test or to train on."""
+def task_counts(labels: Labels, test_factors: Sequence[str], val_factors: Sequence[str]) -> tuple[dict, int]:
+    """Count the two-way tasks by where they are drawn, and the test tasks of the `-single` kind.
+
+    Refuses labels that leave nothing to test or to train on.
+    """
     all_factors = tuple(factor.name for factor in labels.factors)
     val_factors = val_factors or all_factors
     counts = {
@@ -25,7 +27,8 @@ def task_counts(
         "val": count_tasks(labels, labels.val, val_factors),
         "training": count_tasks(replace(labels, groups=None), labels.train, all_factors),
     }
-    if counts["test"] == 0 and single_task_count(labels, test_factors) == 0:
+    single_count = count_tasks(labels, labels.test, test_factors, kind="single")
+    if counts["test"] == 0 and single_count == 0:
         raise _no_test_task(labels, test_factors)
     if len(labels.train) < 2 * MIN_CLASS:
         raise InputError(
@@ -36,17 +39,12 @@ def task_counts(
         has_single = count_tasks(labels, labels.val, val_factors, kind="single") > 0
         needs = "the suite's -single kind" if has_single else "fewer shots or queries"
         note(f"The {len(labels.val):,} val images hold no task, so `--split val` needs {needs}.")
-    return counts
+    return counts, single_count
 
 
-def single_task_count(labels: Labels, test_factors: tuple[str, ...]) -> int:
-    """The test tasks of the suite's `-single` kind."""
-    return count_tasks(labels, labels.test, test_factors, kind="single")
-
-
-def _no_test_task(labels: Labels, test_factors: tuple[str, ...]) -> InputError:
+def _no_test_task(labels: Labels, test_factors: Sequence[str]) -> InputError:
     ungrouped = replace(labels, groups=None)
-    if count_tasks(ungrouped, labels.test, test_factors) or single_task_count(ungrouped, test_factors):
+    if any(count_tasks(ungrouped, labels.test, test_factors, kind) for kind in ("pair", "single")):
         return InputError(
             "Too few groups for any task: queries come from other groups than the support, so a class needs "
             f"{MIN_CLASS // 2} test images in some groups and as many in others. Add groups, or raise "
@@ -60,6 +58,10 @@ def _no_test_task(labels: Labels, test_factors: tuple[str, ...]) -> InputError:
         f"{differing}, and the {len(labels.test):,} test images hold none (levels: {level_counts}). Add "
         "images, raise --test-fraction, or make fewer levels, for numbers with --bins COLUMN=N."
     )
+
+
+def first_levels(factor: Factor, count: int) -> str:
+    return ", ".join(factor.levels[:count]) + (", …" if len(factor.levels) > count else "")
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,10 +83,8 @@ class AddedSuite:
         lines = [self.info.summary()]
         for factor in self.info.factors:
             role = "tested" if factor.name in self.test_factors else "not tested"
-            levels = list(factor.levels[:_LEVELS_SHOWN])
-            if len(factor.levels) > _LEVELS_SHOWN:
-                levels.append("…")
-            lines.append(f"  {factor.name} ({role}), {len(factor.levels):,} levels: {', '.join(levels)}")
+            levels = first_levels(factor, _LEVELS_SHOWN)
+            lines.append(f"  {factor.name} ({role}), {len(factor.levels):,} levels: {levels}")
         counts = ", ".join(f"{count:,} {where}" for where, count in self.tasks.items())
         lines.append(f"Tasks: {counts}")
         if self.tasks["test"] < min(_FEW_TASKS, self.single_tasks / 2):

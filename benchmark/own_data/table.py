@@ -43,8 +43,8 @@ class LabelTable:
     columns: dict[str, list[str]]  # by `column_key`
     places: Sequence[str]  # what messages call each row, such as "line 7 of labels.csv"
     decimal_commas: bool = False  # whether the file shows signs of them, such as semicolons between cells
-    class_columns: frozenset[str] = frozenset()  # they name classes, even where a name looks like a number
-    optional_columns: frozenset[str] = frozenset()  # they are used only if the user names them
+    class_columns: Set[str] = frozenset()  # they name classes, even where a name looks like a number
+    optional_columns: Set[str] = frozenset()  # they are used only if the user names them
 
     def __len__(self) -> int:
         return len(self.places)
@@ -70,6 +70,9 @@ class LabelTable:
         """These rows alone, in this order."""
         columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
         return replace(self, columns=columns, places=[self.places[row] for row in rows])
+
+    def with_column(self, column: str, cells: list[str]) -> "LabelTable":
+        return replace(self, columns=self.columns | {column: cells})
 
     def without(self, column: str) -> "LabelTable":
         return replace(self, columns={name: cells for name, cells in self.columns.items() if name != column})

@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import InputError
-from ..blocks import decoded_blocks
+from ..blocks import file_blocks
 from ..entries import SourceFile
 from ..finder import Files
 from ..labels import Factor, Labels
-from ..pictures import open_picture, resized
 from ..text import numbered_lines
 from .base import Reading, Request
 
@@ -58,7 +57,8 @@ def read(files: Files, request: Request) -> Reading:
     splits = np.array(["train" if name in copies else cells[name].split for name in names])
     train, val, test = map(np.flatnonzero, (splits != "test", splits == "val", splits == "test"))
     labels = Labels(FACTORS, values, train, val, test, np.array(names))
-    blocks = decoded_blocks({row: images[name] for row, name in enumerate(names)}, _pixels)
+    # The photographs' sizes differ by a few pixels.
+    blocks = file_blocks({row: images[name] for row, name in enumerate(names)}, _SIZE, original=None)
     return Reading(labels, blocks, _SIZE, partial=len(images) < IMAGES)
 
 
@@ -87,8 +87,3 @@ def _copies(images: dict[str, SourceFile]) -> set[str]:
     digests = {name: hashlib.sha256(images[name].read()).digest() for name in in_reading_order}
     counts = Counter(digests.values())
     return {name for name, digest in digests.items() if counts[digest] > 1}
-
-
-def _pixels(content: bytes, entry: SourceFile) -> np.ndarray:
-    """The whole photograph. Their sizes differ by a few pixels."""
-    return resized(open_picture(content, entry).convert("RGB"), _SIZE)

@@ -2,6 +2,8 @@
 
 import io
 import math
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +11,23 @@ import numpy as np
 from PIL import Image
 
 from ...data.catalog import catalog, open_store
-from ...data.labels import Labels
+from ...data.labels import Factor, Labels
 from ...data.parallel import parallel_map
 from ...data.store import Store
 from ...errors import InputError, RunError
 from ...files import DRAFT_PREFIX, draft_folder
 from ...progress import Advance, note, track
 from ...tasks.suites import Suite, custom_suite_names, declared_suites, get_suite
-from .card import card
-from .manifest import EXPORT_FORMAT, MANIFEST_FILE, SPLITS, UNUSED_ROWS_FILE, Manifest
+from ..summary import first_levels
+from .reader import EXPORT_FORMAT, MANIFEST_FILE, SPLITS, UNUSED_ROWS_FILE, Manifest
 
 # In bytes of pixels, before PNG compresses them.
 _FILE_BYTES = 1_000_000_000
 _ROW_GROUP_BYTES = 8_000_000
 _CARD_FILE = "README.md"
+_LEVELS_SHOWN = 20
+_NO_TERMS = "None were stated. Ask the owner of the images before you use them or pass them on."
+_GROUPS = "Images with the same `{}` are in one split, and an episode's queries share none with its support."
 
 
 def export_data(name: str, out: Path | str, terms: str | None = None) -> Manifest:
@@ -46,7 +51,9 @@ def export_data(name: str, out: Path | str, terms: str | None = None) -> Manifes
     try:
         with draft_folder(out) as draft:
             _write_files(draft, store, manifest)
-            _move_files(draft, out)
+            # The manifest goes last, so that what a killed export leaves is never taken for a whole one.
+            for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST_FILE):
+                path.replace(out / path.name)
     except OSError as error:
         raise RunError(f"Could not write to {out} ({error}). Give --out another folder.") from None
     if manifest.terms is None:
@@ -67,9 +74,7 @@ def _suite_of(name: str) -> Suite:
 
 
 def _refuse_forbidden(suite: Suite) -> None:
-    if suite.is_custom:
-        return
-    for name in (suite.data, suite.train_data):
+    for name in () if suite.is_custom else (suite.data, suite.train_data):
         data = catalog()[name]
         if not data.shareable:
             raise InputError(
@@ -86,23 +91,16 @@ def _manifest(suite: Suite, store: Store, added_terms: str | None) -> Manifest:
         terms = f"{data.credit}. Licence: {data.licence}."
     if added_terms and added_terms.strip() not in (terms or ""):
         terms = f"{terms or ''} {added_terms}".strip()
-    has_groups = store.labels.groups is not None
     return Manifest(
+        **info.model_dump(exclude={"format", "test_factors", "terms"}),
         format=EXPORT_FORMAT,
         suite=suite.name,
         data=suite.data,
         from_catalog=not suite.is_custom,
-        fingerprint=info.fingerprint,
         content_key=store.content_key,
-        image_size=info.image_size,
-        kind=info.kind,
-        concepts=info.concepts,
-        partial=info.partial,
-        factors=info.factors,
         test_factors=suite.test_factors,
-        val_factors=info.val_factors,
         has_file_names=store.labels.names is not None,
-        has_groups=has_groups,
+        has_groups=store.labels.groups is not None,
         terms=terms,
     )
 
@@ -128,12 +126,6 @@ def _write_files(out: Path, store: Store, manifest: Manifest) -> None:
     sizes = {split: len(rows) for split, rows in splits.items()}
     (out / _CARD_FILE).write_text(card(manifest, sizes), encoding="utf-8")
     (out / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
-
-
-def _move_files(draft: Path, out: Path) -> None:
-    # The manifest goes last, so that what a killed export leaves is never taken for a whole one.
-    for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST_FILE):
-        path.replace(out / path.name)
 
 
 def _take_back(out: Path) -> None:
@@ -182,3 +174,68 @@ def _png(pixels: np.ndarray) -> bytes:
     content = io.BytesIO()
     Image.fromarray(pixels).save(content, "PNG")
     return content.getvalue()
+
+
+def card(manifest: Manifest, sizes: Mapping[str, int]) -> str:
+    """Write the README, which the Hub shows and in which `datasets.load_dataset` finds the splits."""
+    from huggingface_hub import DatasetCardData
+
+    data_files = [{"split": split, "path": f"data/{split}-*.parquet"} for split in sizes]
+    metadata = DatasetCardData(
+        pretty_name=manifest.suite,
+        license="other" if manifest.terms else "unknown",
+        task_categories=["image-classification"],
+        tags=["fewdiv", "few-shot"],
+        configs=[{"config_name": "default", "data_files": data_files}],
+    )
+    extent = "Only a part of the data set is here. " if manifest.partial else ""
+    lines = [
+        "---",
+        metadata.to_yaml(),
+        "---",
+        "",
+        f"# {_plain(manifest.suite)}",
+        "",
+        "A suite of few-shot image tasks for the fewdiv benchmark. Its images were converted to RGB",
+        f"and resized to {manifest.image_size} × {manifest.image_size} pixels. {extent}Its fingerprint is",
+        f"`{manifest.fingerprint}`.",
+        "",
+        "```",
+        f"fewdiv data add {manifest.suite} --dataset ID_OR_FOLDER",
+        "```",
+        "",
+        "Under this name, and with the files unchanged, that gives the same fingerprint and episodes.",
+        "",
+        "## Factors",
+        "",
+        "Each is a column of class numbers, with -1 for no label.",
+        "",
+        "| factor | tested | levels | names |",
+        "|---|---|---|---|",
+        *(_factor_row(factor, manifest) for factor in manifest.factors),
+        "",
+        "## Splits",
+        "",
+        "| split | images |",
+        "|---|---|",
+        *(f"| {split} | {size:,} |" for split, size in sizes.items()),
+        "",
+        "Methods are tuned on validation. For a test, they train on train and validation together.",
+        *([_GROUPS.format(manifest.column("group"))] if manifest.has_groups else []),
+        "",
+        "## Terms",
+        "",
+        _plain(manifest.terms or _NO_TERMS),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _factor_row(factor: Factor, manifest: Manifest) -> str:
+    tested = "yes" if factor.name in manifest.test_factors else "no"
+    names = _plain(first_levels(factor, _LEVELS_SHOWN))
+    return f"| {_plain(factor.name)} | {tested} | {len(factor.levels):,} | {names} |"
+
+
+def _plain(text: str) -> str:
+    """`text` on one line, such that Markdown shows it as it is."""
+    return re.sub(r"[\\`*_\[\]<>|&~$#]|^[-+]", r"\\\g<0>", " ".join(text.split()))

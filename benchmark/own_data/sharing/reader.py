@@ -1,5 +1,12 @@
-"""Finding an export, here or on the Hub, and reading its labels and images."""
+"""What an export holds, and reading one from a folder or from the Hub.
 
+README.md                       the card
+fewdiv.json                     the manifest
+data/SPLIT-00000-of-00001.parquet   for train, validation and test: a PNG and the labels of each image
+rows-in-no-split.parquet        the labels of rows without an image, which the fingerprint covers too
+"""
+
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -7,19 +14,69 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel, Field
 
 from ...data.bad_files import explain_damage
 from ...data.blocks import FILES_A_BLOCK, checksums
 from ...data.entries import file_entry
-from ...data.labels import Labels
+from ...data.labels import Factor, Labels
 from ...data.parallel import parallel_map
 from ...data.pictures import as_rgb, open_picture, resized
+from ...data.store import Kind
 from ...data.upgrades import EXPORT_UPGRADES
 from ...data.writer import Block
 from ...errors import InputError, RunError
 from ...versioned import load_versioned
 from ..folders import Folder
-from .manifest import EXPORT_FORMAT, MANIFEST_FILE, SPLITS, UNUSED_ROWS_FILE, Manifest
+
+EXPORT_FORMAT = 3
+MANIFEST_FILE = "fewdiv.json"
+UNUSED_ROWS_FILE = "rows-in-no-split.parquet"
+SPLITS = ("train", "validation", "test")  # here train is without validation, as is usual on the Hub
+
+
+class Manifest(BaseModel, frozen=True):
+    """What the store has that its Parquet files do not say."""
+
+    format: int
+    suite: str
+    data: str  # the store's name, which for own data is the suite's
+    from_catalog: bool
+    fingerprint: str = Field(pattern="^[0-9a-f]{64}$")
+    content_key: str  # of the fingerprint, the labels and the pixels, so that an edit to any is noticed
+    image_size: int = Field(ge=1, le=1024)
+    kind: Kind
+    concepts: int | None
+    partial: bool
+    factors: tuple[Factor, ...] = Field(min_length=1)
+    test_factors: tuple[str, ...] = Field(min_length=1)
+    val_factors: tuple[str, ...]
+    has_file_names: bool
+    has_groups: bool = False
+    terms: str | None
+
+    def column(self, name: str) -> str:
+        """The Parquet column for `image`, `row`, `file` or `group`, whose name gives way to a factor's."""
+        while any(factor.name == name for factor in self.factors):
+            name += "_"
+        return name
+
+    def features(self, with_images: bool = True) -> Any:
+        """The columns, as the `datasets` library describes them."""
+        import datasets
+
+        features = {self.column("image"): datasets.Image()} if with_images else {}
+        for factor in self.factors:
+            # Class names must differ, which levels that are rounded numbers may not.
+            counts = Counter(factor.levels)
+            names = [name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(factor.levels)]
+            features[factor.name] = datasets.ClassLabel(names=names)
+        features[self.column("row")] = datasets.Value("int64")
+        if self.has_file_names:
+            features[self.column("file")] = datasets.Value("string")
+        if self.has_groups:
+            features[self.column("group")] = datasets.Value("int64")
+        return datasets.Features(features)
 
 
 @dataclass(frozen=True)
@@ -31,90 +88,79 @@ class Export:
 
     def labels(self) -> Labels | None:
         """The labels in the Parquet files. None if columns or rows are no longer those of the export."""
-        import pyarrow as pa
+        import pandas as pd
 
-        tables = {split: [self._label_table(path) for path in self._files(split)] for split in SPLITS}
-        every_table = [table for split in SPLITS for table in tables[split]]
-        if (self.folder / UNUSED_ROWS_FILE).exists():
-            every_table.append(self._unused_rows())
-        if not tables["test"] or any(table is None for table in every_table):
+        manifest, files = self.manifest, self._image_files()
+        files |= dict.fromkeys(self.folder.glob(UNUSED_ROWS_FILE), "unused")
+        tables = [self._label_table(path) for path in files]
+        if "test" not in files.values() or any(table is None for table in tables):
             return None
-        whole = pa.concat_tables(every_table).sort_by(self.manifest.column("row"))
-        if not np.array_equal(self._rows([whole]), np.arange(len(whole))):
+        splits = np.repeat(list(files.values()), list(map(len, tables)))
+        whole = pd.concat(tables, ignore_index=True).sort_values(manifest.column("row"))
+        splits = splits[whole.index]
+        values = whole[[factor.name for factor in manifest.factors]].to_numpy()
+        in_range = (values >= -1) & (values < [len(factor.levels) for factor in manifest.factors])
+        if not in_range.all() or not np.array_equal(whole[manifest.column("row")], np.arange(len(whole))):
             return None
-
-        factors = self.manifest.factors
-        values = np.stack([whole[factor.name].to_numpy() for factor in factors], axis=1)
-        level_counts = [len(factor.levels) for factor in factors]
-        if not ((values >= -1) & (values < level_counts)).all():
-            return None
-        names = None
-        if self.manifest.has_file_names:
-            names = np.array(whole[self.manifest.column("file")].to_pylist(), str)
-        groups = whole[self.manifest.column("group")].to_numpy() if self.manifest.has_groups else None
-        train = self._rows(tables["train"] + tables["validation"])
-        val = self._rows(tables["validation"])
-        return Labels(factors, values.astype(np.int32), train, val, self._rows(tables["test"]), names, groups)
+        return Labels(
+            manifest.factors,
+            np.ascontiguousarray(values, np.int32),
+            train=np.flatnonzero(np.isin(splits, ["train", "validation"])),
+            val=np.flatnonzero(splits == "validation"),
+            test=np.flatnonzero(splits == "test"),
+            names=np.array(whole[manifest.column("file")].tolist(), str) if manifest.has_file_names else None,
+            groups=whole[manifest.column("group")].to_numpy() if manifest.has_groups else None,
+        )
 
     def blocks(self) -> Iterator[Block]:
         """The images of all splits."""
+        import pyarrow.parquet as pq
 
-        def decode(batch: list[tuple[int, bytes]]) -> Block:
+        columns = [self.manifest.column("row"), self.manifest.column("image")]
+
+        def decode(batch: Any) -> Block:
+            rows, images = (batch[column].to_pylist() for column in columns)
             pixels = []
-            for row, content in batch:
+            for row, image in zip(rows, images, strict=True):
                 name = f"The image of row {row:,} in {self.folder}"
-                pixels.append(resized(as_rgb(open_picture(content, name), name), self.manifest.image_size))
-            return np.array([row for row, _ in batch]), np.stack(pixels), checksums(pixels)
+                picture = open_picture((image or {}).get("bytes") or b"", name)
+                pixels.append(resized(as_rgb(picture, name), self.manifest.image_size))
+            return np.array(rows), np.stack(pixels), checksums(pixels)
 
-        return parallel_map(decode, self._encoded_images())
+        for path in self._image_files():
+            with explain_damage(path, ValueError, OSError), pq.ParquetFile(path) as file:
+                yield from parallel_map(decode, file.iter_batches(FILES_A_BLOCK, columns=columns))
 
-    def _files(self, split: str) -> list[Path]:
-        return sorted((self.folder / "data").glob(f"{split}-*.parquet"))
+    def _image_files(self) -> dict[Path, str]:
+        """The Parquet files with images, and the split of each."""
+        return {
+            path: split for split in SPLITS for path in sorted(self.folder.glob(f"data/{split}-*.parquet"))
+        }
 
     def _label_table(self, path: Path) -> Any:
+        """A file's labels as a DataFrame, or None if it has other columns than the manifest says."""
         import datasets
         import pyarrow.parquet as pq
 
+        features = self.manifest.features(with_images=False)
         file_entry(path).head()  # names a Git LFS pointer
         with explain_damage(path, ValueError, OSError), pq.ParquetFile(path) as file:
-            if datasets.Features.from_arrow_schema(file.schema_arrow) != self.manifest.features():
-                return None
-            columns = list(self.manifest.label_features())
-            return file.read(columns).select(columns).replace_schema_metadata()
-
-    def _unused_rows(self) -> Any:
-        import datasets
-        import pyarrow.parquet as pq
-
-        path = self.folder / UNUSED_ROWS_FILE
-        with explain_damage(path, ValueError, OSError):
-            table = pq.read_table(path)
-        schema = datasets.Features(self.manifest.label_features()).arrow_schema
-        return table if table.schema.equals(schema) else None
-
-    def _rows(self, tables: list[Any]) -> np.ndarray:
-        """The source rows in `tables`, ascending."""
-        rows = [table[self.manifest.column("row")].to_numpy() for table in tables]
-        return np.sort(np.concatenate([np.empty(0, np.int64), *rows]))
-
-    def _encoded_images(self) -> Iterator[list[tuple[int, bytes]]]:
-        import pyarrow.parquet as pq
-
-        row_column, image_column = self.manifest.column("row"), self.manifest.column("image")
-        for path in (path for split in SPLITS for path in self._files(split)):
-            with explain_damage(path, ValueError, OSError), pq.ParquetFile(path) as file:
-                for batch in file.iter_batches(FILES_A_BLOCK, columns=[row_column, image_column]):
-                    rows = batch[row_column].to_pylist()
-                    contents = [content or b"" for content in batch[image_column].field("bytes").to_pylist()]
-                    yield list(zip(rows, contents, strict=True))
+            if path.name == UNUSED_ROWS_FILE:
+                is_as_written = file.schema_arrow.equals(features.arrow_schema)
+            else:
+                is_as_written = (
+                    datasets.Features.from_arrow_schema(file.schema_arrow) == self.manifest.features()
+                )
+            return file.read(list(features)).select(list(features)).to_pandas() if is_as_written else None
 
 
-def local_export(folder: Folder, stack: ExitStack) -> Export | None:
+def local_export(folder: Folder | None, stack: ExitStack) -> Export | None:
     """The export that a folder or archive is or holds. One that lies among a user's images is not meant."""
-    places = folder.places_of(MANIFEST_FILE)
+    if folder is None or not (places := folder.places_of(MANIFEST_FILE)):
+        return None
     if folder.path in places:
         places = [folder.path]
-    elif not places or not all(Path(image.path).is_relative_to(places[0]) for image in folder.images):
+    elif not all(Path(image.path).is_relative_to(places[0]) for image in folder.images):
         return None
     if len(places) > 1:
         raise InputError(
@@ -143,10 +189,8 @@ def hub_export(repository: str, required: bool) -> Export | None:
     try:
         hub.hf_hub_download(repository, MANIFEST_FILE, repo_type="dataset")
     except Exception as error:  # its releases raise the errors of three different HTTP clients
-        lacks_manifest = isinstance(error, EntryNotFoundError) and not isinstance(
-            error, LocalEntryNotFoundError
-        )
-        if required and not lacks_manifest:
+        is_offline = isinstance(error, LocalEntryNotFoundError)
+        if required and (is_offline or not isinstance(error, EntryNotFoundError)):
             raise _not_fetched(repository, error) from None
         return None
     try:

@@ -6,7 +6,7 @@ from PIL import Image, ImageEnhance
 
 import fewdiv
 from fewdiv.data.store import Store
-from fewdiv.own_data.copy_search import find_copies
+from fewdiv.own_data.copies import find_copies
 
 
 def scene(seed):

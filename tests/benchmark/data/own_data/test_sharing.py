@@ -11,7 +11,7 @@ from toy import make_toy
 from typer.testing import CliRunner
 
 import fewdiv
-from fewdiv.cli.own_data import app
+from fewdiv.cli.data import app
 from fewdiv.data.labels import Factor, Labels
 from fewdiv.data.store import Store, is_own
 from fewdiv.data.writer import write_store

@@ -1,18 +1,22 @@
-"""Finding copies and near-copies among images, in time that grows about linearly with their number.
+"""Finding the copies and near-copies that inflate scores, in time that grows about linearly.
 
 Images are compared as thumbnails. To avoid comparing all pairs, the thumbnails are sorted several times by
 the signs of random projections (Charikar, 2002), and each is compared with the next few in each order.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
 
 from ..data.blocks import checksums
-from ..progress import track
+from ..data.labels import Labels
+from ..progress import note, track
+from .labelling import Labelling
 
+_SPLITS = ("test", "val", "training")  # of copies in several, the one in the earliest split is kept
 _THUMBNAIL_SIDE = 12
 _ORDERS = 8
 _NEIGHBOURS = 3
@@ -34,7 +38,63 @@ class Copies:
     near: np.ndarray  # exact copies, near-copies, and near-copies of those
 
 
-def find_copies(blocks: Iterable[tuple[np.ndarray, np.ndarray]], count: int) -> Copies:
+def check_copies(labelling: Labelling, blocks: Iterable[tuple], drop: bool) -> Labels:
+    """Note the copies across the splits and within a class. If `drop`, they are put in no split."""
+    labels, describe = labelling.labels, labelling.images.describe
+    copies = find_copies(blocks, len(labels.values))
+    splits = np.full(len(labels.values), _SPLITS.index("training"))
+    splits[labels.val] = _SPLITS.index("val")
+    splits[labels.test] = _SPLITS.index("test")
+    across_splits, within_class, labelled_differently = _sort_out(copies, labelling, splits)
+
+    for where, pairs in (("across the splits", across_splits), ("within a class", within_class)):
+        if pairs:
+            exact = sum(copies.exact[row] == copies.exact[original] for row, original in pairs)
+            example = ", a copy of ".join(f"{describe(row)} ({_SPLITS[splits[row]]})" for row in pairs[0])
+            note(f"Copies {where}: {exact:,} exact and {len(pairs) - exact:,} near, such as {example}")
+    inflating = [row for row, _ in across_splits + within_class]
+    if inflating and drop:
+        note(f"These copies are left out: {len(inflating):,} in all.")
+        train, val, test = (np.setdiff1d(rows, inflating) for rows in (labels.train, labels.val, labels.test))
+        labels = replace(labels, train=train, val=val, test=test)
+    elif inflating:
+        note("Such copies inflate scores. --drop-duplicates leaves them out.")
+    if labelled_differently:
+        note(
+            "Images with the same pixels as another, but other tested labels, are kept: "
+            f"{len(labelled_differently):,}, such as {' and '.join(map(describe, labelled_differently[0]))}"
+        )
+    return labels
+
+
+def _sort_out(copies: Copies, labelling: Labelling, splits: np.ndarray) -> tuple[list, list, list]:
+    """List the copies across the splits, those within a class, and exact ones with other labels.
+
+    Each is a row and the row that it repeats. Of a group of copies, one split keeps one image a class.
+    """
+    classes = labelling.labels.values[:, labelling.labels.columns(labelling.test_factors)]
+    groups = defaultdict(list)
+    has_copies = np.bincount(copies.near)[copies.near] > 1
+    for row in np.flatnonzero(has_copies).tolist():
+        groups[copies.near[row]].append(row)
+
+    across_splits, within_class, labelled_differently = [], [], []
+    for rows in groups.values():
+        if not labelling.split_is_random:  # in a random split, favouring test would raise its share
+            rows.sort(key=splits.__getitem__)
+        kept_of_class: dict[bytes, int] = {}
+        kept_with_pixels: dict[int, int] = {}
+        for row in rows:
+            if splits[row] != splits[rows[0]]:
+                across_splits.append((row, kept_with_pixels.get(copies.exact[row], rows[0])))
+            elif (kept := kept_of_class.setdefault(classes[row].tobytes(), row)) != row:
+                within_class.append((row, kept))
+            elif (kept := kept_with_pixels.setdefault(copies.exact[row], row)) != row:
+                labelled_differently.append((row, kept))
+    return across_splits, within_class, labelled_differently
+
+
+def find_copies(blocks: Iterable[tuple], count: int) -> Copies:
     """Group `count` images, given in blocks of rows and their uint8 pixels [n, size, size, 3]."""
     from scipy.sparse import coo_matrix
     from scipy.sparse.csgraph import connected_components
@@ -42,13 +102,13 @@ def find_copies(blocks: Iterable[tuple[np.ndarray, np.ndarray]], count: int) -> 
     pixel_sums = np.zeros(count, np.uint64)
     thumbnails = np.zeros((count, _THUMBNAIL_SIDE**2, 3), np.uint8)
     with track("Looking for copies", count) as advance:
-        for rows, images in blocks:
+        for rows, images, *_ in blocks:
             pixel_sums[rows] = checksums(np.ascontiguousarray(images))
             thumbnails[rows] = [_thumbnail(image) for image in images]
             advance(len(rows))
 
     _, first_copies, exact = np.unique(pixel_sums, return_index=True, return_inverse=True)
-    first, second = _near_pairs(_Thumbnails.of(thumbnails[first_copies]))
+    first, second = _near_pairs(_Thumbnails(thumbnails[first_copies]))
     links = coo_matrix((np.ones(len(first), bool), (first, second)), shape=(len(first_copies),) * 2)
     _, near = connected_components(links, directed=False)
     return Copies(exact, near[exact])
@@ -60,21 +120,15 @@ def _thumbnail(image: np.ndarray) -> np.ndarray:
     return np.asarray(small.convert("YCbCr")).reshape(-1, 3)
 
 
-@dataclass(frozen=True)
 class _Thumbnails:
-    patterns: np.ndarray  # [images, pixels]: brightness with mean 0 and standard deviation 1
-    colours: np.ndarray  # uint8 [images, pixels, 2]
-    brightness: np.ndarray  # the mean
-    contrast: np.ndarray  # the standard deviation
-
-    @classmethod
-    def of(cls, thumbnails: np.ndarray) -> "_Thumbnails":
-        patterns = thumbnails[:, :, 0].astype(np.float32)
-        brightness = patterns.mean(axis=1)
-        patterns -= brightness[:, None]
-        contrast = np.sqrt(np.einsum("ij,ij->i", patterns, patterns) / patterns.shape[1])
-        patterns /= np.maximum(contrast, _MIN_CONTRAST)[:, None]
-        return cls(patterns, thumbnails[:, :, 1:], brightness, contrast)
+    def __init__(self, thumbnails: np.ndarray) -> None:
+        self.colours = thumbnails[:, :, 1:]  # uint8 [images, pixels, 2]
+        # [images, pixels]: the brightness, which is brought to mean 0 and standard deviation 1
+        self.patterns = thumbnails[:, :, 0].astype(np.float32)
+        self.brightness = self.patterns.mean(axis=1)
+        self.patterns -= self.brightness[:, None]
+        self.contrast = np.sqrt(np.einsum("ij,ij->i", self.patterns, self.patterns) / _THUMBNAIL_SIDE**2)
+        self.patterns /= np.maximum(self.contrast, _MIN_CONTRAST)[:, None]
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         """Pattern and colour side by side, scaled so that their limits are equal."""
