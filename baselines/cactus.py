@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -41,9 +40,6 @@ class Cactus(PartitionMethod):
         clusters = capped_clusters(self.options.clusters, len(features), run.ways)
         labels = run.stage(cluster_features, features, self.options.partitions, clusters)
         return pad_labels(labels, len(data))
-
-    def cached_bytes(self, data: TrainingData) -> int:
-        return len(data) * self.options.partitions * torch.int32.itemsize
 
 
 def cluster_features(run: Run, features: Tensor, partitions: int, clusters: int) -> Tensor:

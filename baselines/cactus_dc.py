@@ -1,6 +1,5 @@
 """CACTUs on the features of DeepCluster (Caron et al., 2018), trained from scratch."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -206,17 +205,9 @@ class CactusDc(Cactus):
     }
 
     def features(self, data: TrainingData, run: Run) -> Tensor:
-        return run.stage(deep_cluster, data, *self._settings(data))
+        return run.stage(deep_cluster, data, *self.training_settings(data))
 
-    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
-        shape, count, components, schedule = self._settings(data)
-        yield DeepCluster(run, data, shape, count, components).training(schedule, clustering=False)
-        yield from super().trainings(data, run)
-
-    def cached_bytes(self, data: TrainingData) -> int:
-        return super().cached_bytes(data) + len(data) * self.options.components * torch.float16.itemsize
-
-    def _settings(self, data: TrainingData) -> tuple[tuple[int, int, int], int, int, Schedule]:
+    def training_settings(self, data: TrainingData) -> tuple[tuple[int, int, int], int, int, Schedule]:
         options = self.options
         shape = options.encoder_image_size, options.encoder_width, options.encoder_hidden
         count = min(len(data), options.encoder_images or len(data))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from fewdiv import Run, TrainingData
@@ -27,6 +26,3 @@ class CactusDino(Cactus, UsesDino):
 
     def features(self, data: TrainingData, run: Run) -> Tensor:
         return dino_features(data, run, self.options)
-
-    def cached_bytes(self, data: TrainingData) -> int:
-        return super().cached_bytes(data) + self.options.dino_numbers(data) * torch.float16.itemsize

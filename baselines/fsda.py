@@ -1,7 +1,7 @@
 """Few-shot direct adaptation: the baseline with no training."""
 
 from fewdiv import AdaptingMethod, Run, TrainingData
-from fewdiv.toolkit import Learner, Training
+from fewdiv.toolkit import Learner
 
 
 class Fsda(AdaptingMethod):
@@ -13,7 +13,3 @@ class Fsda(AdaptingMethod):
     def fit(self, data: TrainingData, run: Run) -> None:
         self.weights = Learner(self.options, run.ways).network.initial()
         self.ways = run.ways
-
-    def trainings(self, data: TrainingData, run: Run) -> list[Training]:
-        """There are none, so `--dry-run` need not guess at the time of the fit."""
-        return []

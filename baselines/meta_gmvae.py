@@ -1,7 +1,6 @@
 """Meta-GMVAE (Lee et al., 2021): a set VAE whose prior is a Gaussian mixture fitted to each episode."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -197,16 +196,12 @@ class MetaGmvae(NetworkMethod):
     }
 
     def fit(self, data: TrainingData, run: Run) -> None:
-        trained = run.stage(train_gmvae, data, *self._settings(data))
+        trained = run.stage(train_gmvae, data, *self.training_settings(data))
         # One draw serves every image, so that no prediction depends on a query's place.
         noise = torch.randn(self.options.test_samples, self.options.encoder_width)
         self.load_state_dict(trained | {"noise": noise})
 
-    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
-        _, training = gmvae_training(run, data, *self._settings(data))
-        yield training
-
-    def _settings(self, data: TrainingData) -> tuple[int, int, int, int, Schedule]:
+    def training_settings(self, data: TrainingData) -> tuple[int, int, int, int, Schedule]:
         options = self.options
         shape = options.image_size, options.encoder_width, options.encoder_episodes, options.train_samples
         return *shape, schedule_of(options, len(data))

@@ -1,7 +1,6 @@
 """PsCo (Jang et al., 2023): contrastive learning on few-shot tasks built from a momentum queue."""
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -183,17 +182,13 @@ class Psco(NetworkMethod, FeatureMethod):
     }
 
     def fit(self, data: TrainingData, run: Run) -> None:
-        trained = run.stage(train_psco, data, *self._settings(data))
+        trained = run.stage(train_psco, data, *self.training_settings(data))
         self.load_state_dict(trained | {"size": self._size(data)})
-
-    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
-        _, training = psco_training(run, data, *self._settings(data))
-        yield training
 
     def _size(self, data: TrainingData) -> int:
         return self.options.image_size or published_size(data)
 
-    def _settings(self, data: TrainingData) -> tuple[int, int, int, int, Schedule]:
+    def training_settings(self, data: TrainingData) -> tuple[int, int, int, int, Schedule]:
         options = self.options
         schedule = schedule_of(options, len(data), EPOCHS, cosine=True)
         return self._size(data), options.encoder_width, options.encoder_hidden, options.queue, schedule

@@ -1,6 +1,5 @@
 """Pre-training and fine-tuning: SimCLR (Chen et al., 2020), then a new linear layer for each episode."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,17 +120,13 @@ class Ptft(NetworkMethod, FeatureMethod):
     }
 
     def fit(self, data: TrainingData, run: Run) -> None:
-        trained = run.stage(train_simclr, data, *self._settings(data))
+        trained = run.stage(train_simclr, data, *self.training_settings(data))
         self.load_state_dict(trained | {"size": self._size(data), "seed": run.seed})
-
-    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
-        _, training = simclr_training(run, data, *self._settings(data))
-        yield training
 
     def _size(self, data: TrainingData) -> int:
         return self.options.image_size or published_size(data)
 
-    def _settings(self, data: TrainingData) -> tuple[int, int, tuple[int, ...], Schedule]:
+    def training_settings(self, data: TrainingData) -> tuple[int, int, tuple[int, ...], Schedule]:
         schedule = schedule_of(self.options, len(data), EPOCHS)
         return self._size(data), self.options.encoder_width, self.options.encoder_depths, schedule
 

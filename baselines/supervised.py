@@ -1,9 +1,9 @@
 """The supervised bounds: MAML on partitions made from the true factors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from fewdiv import LabelledData, NotApplicable, PartitionMethod, Run, TrainingData, attribute_partitions
-from fewdiv.toolkit import LONG_LEARNER, Training
+from fewdiv.toolkit import LONG_LEARNER
 
 
 class Supervised(PartitionMethod):
@@ -25,10 +25,9 @@ class Supervised(PartitionMethod):
         factors = data.factors[:, columns]
         return attribute_partitions(factors, size, ways=run.ways, levels=levels, kind=data.task_kind)
 
-    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
-        assert isinstance(data, LabelledData)
-        self.columns(data)  # which raises where the method does not apply
-        return super().trainings(data, run)
+    def require_applicable(self, data: LabelledData) -> None:
+        """Raise `NotApplicable` if there are no factors to train on, so that `--dry-run` can say so."""
+        self.columns(data)
 
 
 class SupervisedOriginal(Supervised):

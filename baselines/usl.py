@@ -1,6 +1,6 @@
 """Union supervised learning (Miranda et al., 2022): classify every training class, then keep the features."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -143,14 +143,14 @@ class Usl(Method):
 
     def fit(self, data: TrainingData, run: Run) -> None:
         labels, levels = labels_of(data, self.options.factors)
-        self.weights = run.stage(pretrain, data.unlabelled(), labels, levels, *self._settings(data))
+        self.weights = run.stage(pretrain, data.unlabelled(), labels, levels, *self.training_settings(data))
         self.outputs = sum(levels)
 
-    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
-        labels, levels = labels_of(data, self.options.factors)
-        yield usl_training(run, data, labels, levels, *self._settings(data))
+    def require_applicable(self, data: TrainingData) -> None:
+        """Raise `NotApplicable` if there are no factors to train on, so that `--dry-run` can say so."""
+        labels_of(data, self.options.factors)
 
-    def _settings(self, data: TrainingData) -> tuple[int, int, Schedule]:
+    def training_settings(self, data: TrainingData) -> tuple[int, int, Schedule]:
         return self.options.image_size, self.options.width, schedule_of(self.options, len(data), EPOCHS)
 
     def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:

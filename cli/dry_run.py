@@ -5,41 +5,34 @@ from collections.abc import Sequence
 from rich.filesize import decimal
 
 from fewdiv.data.catalog import catalog, how_to_get
-from fewdiv.devices.choice import choose_device
-from fewdiv.devices.rates import Rates, card_rates, measured_rates
 from fewdiv.grouping import grouped
 from fewdiv.progress import duration
+from fewdiv.runs.plan.costs import Hardware
+from fewdiv.runs.plan.costs import planned_hardware as chosen_rates  # noqa: F401
 from fewdiv.runs.plan.forecast import Forecast, forecast
 from fewdiv.runs.plan.planning import Plan
 
 from .output import print_json, print_table, running
 from .reports import print_skipped
 
-CLUSTERS_CARD = "a100"  # a login node cannot measure the cluster's GPUs
 GB = 10**9
 
 
-def chosen_rates(card: str | None, device: str, asks_for_gpus: bool) -> Rates:
-    if card or asks_for_gpus:
-        return card_rates(card or CLUSTERS_CARD)
-    return measured_rates(choose_device(device))
-
-
-def print_plan(plan: Plan, rates: Rates, as_json: bool) -> None:
+def print_plan(plan: Plan, hardware: Hardware, as_json: bool) -> None:
     with running():
-        forecasts = forecast(plan, rates)
+        forecasts = forecast(plan, hardware)
     if as_json:
         print_json(
             {
                 "results": [],
                 "skipped": _skipped_for_data(plan) + plan.skipped,
                 "plan": [_fields(each) for each in forecasts],
-                "rate": {"device": rates.name, "measured": rates.is_measured},
+                "rate": {"device": hardware.name, "measured": not any(each.estimated for each in forecasts)},
                 "disk_bytes": _disk_bytes(plan, forecasts),
             }
         )
         return
-    _print_fits(forecasts, rates)
+    _print_fits(forecasts, hardware)
     _print_disk(plan, forecasts)
     print_skipped(plan.skipped)
 
@@ -61,7 +54,7 @@ def _skipped_for_data(plan: Plan) -> list[dict[str, str]]:
     return [{"suite": suite, "reason": reason} for suite, reason in reasons.items()]
 
 
-def _print_fits(forecasts: Sequence[Forecast], rates: Rates) -> None:
+def _print_fits(forecasts: Sequence[Forecast], hardware: Hardware) -> None:
     headers = (
         "method",
         "suites",
@@ -86,15 +79,14 @@ def _print_fits(forecasts: Sequence[Forecast], rates: Rates) -> None:
         images = sum(each.images or 0 for each in forecasts)
         print(f"Left to ask: {requests:,} requests with {images:,} images.")
     if any(each.counted for each in forecasts):
-        rate = f"the measured rate of {rates.name}. `--card a100` plans for a GPU"
-        if not rates.is_measured:
-            rate = f"an estimate of the {rates.name}'s rate, from its data sheet. `--card` names another"
-        print(f"Times are counted operations at {rate}.")
-        print("They leave out clustering and single passes over the images.")
+        device = "2 CPU cores" if hardware.kind == "cpu" else f"the {hardware.name}"
+        print(f"At `paper`, a training's time is its steps times a step's time on {device}, from a table.")
+        print("That leaves out clustering and single passes over the images. `--card h100` names a GPU.")
+        print("GPU memory is for the largest step, and partly estimated. Allow 2 GiB more for CUDA itself.")
     if not all(each.counted for each in forecasts):
-        print("A method that declares no `trainings` has the time of its earlier runs, or else a guess.")
-    if any(each.gpu_bytes for each in forecasts):
-        print("GPU memory is an estimate for the largest training step. Allow 2 GiB more for CUDA itself.")
+        print("A fit that is not in the table of `paper` steps has the time of its earlier runs, or a guess.")
+    if any(each.estimated for each in forecasts):
+        print(f"A time that is marked as an estimate or a guess was not measured on: {hardware.name}.")
 
 
 def _cells(forecasts: Sequence[Forecast]) -> list[str]:
@@ -102,6 +94,8 @@ def _cells(forecasts: Sequence[Forecast]) -> list[str]:
     time_left = duration(sum(each.seconds for each in forecasts))
     if any(each.guessed and each.seconds for each in forecasts):
         time_left += " (guess)"
+    elif any(each.estimated and each.seconds for each in forecasts):
+        time_left += " (estimate)"
     gpu_bytes = max(each.gpu_bytes or 0 for each in forecasts)
     checkpoint_bytes = max(each.checkpoint_bytes for each in forecasts)
     cache_bytes = sum(each.cache_bytes for each in forecasts)

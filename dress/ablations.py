@@ -1,6 +1,6 @@
 """DRESS with one of its three steps taken out: disentangling, aligning, or clustering each dimension."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -13,7 +13,6 @@ from fewdiv.toolkit import (
     DINO_PRESETS,
     Count,
     DinoOptions,
-    Training,
     UsesDino,
     capped_clusters,
     dino_features,
@@ -62,10 +61,6 @@ class NoDisentangle(DressLearner, UsesDino):
         labels = run.stage(stages.cluster_dimensions, features.unsqueeze(2), clusters)
         return pad_labels(labels, len(data))
 
-    def cached_bytes(self, data: TrainingData) -> int:
-        """Each number is kept, and so is its cluster."""
-        return self.options.dino_numbers(data) * (torch.float16.itemsize + torch.int32.itemsize)
-
 
 class NoAlign(Dress):
     """DRESS without alignment (an ablation of Cui et al., 2025, arXiv 2503.09679).
@@ -76,14 +71,11 @@ class NoAlign(Dress):
     aligned = False
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
-        self._require_slots(data)
+        self.require_applicable(data)
         return super().partition(data, run)
 
-    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
-        self._require_slots(data)
-        return super().trainings(data, run)
-
-    def _require_slots(self, data: TrainingData) -> None:
+    def require_applicable(self, data: TrainingData) -> None:
+        """Raise `NotApplicable` unless the encoder gives slots. `--dry-run` asks this too."""
         if not self.options.uses_slots(data):
             raise NotApplicable(
                 "the encoder's codes come in a fixed order, so there is no alignment to leave out. "

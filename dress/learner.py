@@ -1,12 +1,12 @@
 """What DRESS shares with its variants: the learner, and the declarations of an encoder from elsewhere."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from fewdiv import PartitionMethod, Run, TrainingData
-from fewdiv.toolkit import LONG_LEARNER, LearnerOptions, Training
+from fewdiv import PartitionMethod, TrainingData
+from fewdiv.toolkit import LONG_LEARNER, LearnerOptions
 
 from .options import DressLearnerOptions
 
@@ -39,8 +39,3 @@ class DressLearner(PartitionMethod):
 
     def learner_options(self, data: TrainingData) -> LearnerOptions:
         return self.options.learner_options_on(data)
-
-    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
-        if encoder := self.options.own_encoder(run.device):
-            yield from encoder.trainings(data, run)
-        yield from super().trainings(data, run)

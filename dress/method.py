@@ -1,24 +1,20 @@
 """DRESS: meta-learning on clusters of each dimension of a disentangled encoder."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from fewdiv import Run, TrainingData
-from fewdiv.toolkit import Training
 
 from . import own_encoder, stages
 from .alignment import ALIGNMENT_IMAGES, reorder, slot_order, typical_masks
-from .fdae import Fdae, FdaeEncoder, FdaeRecipe, fdae_training
+from .fdae import FdaeEncoder
 from .learner import DressLearner
-from .lsd import Lsd, LsdRecipe, lsd_training
-from .options import DressOptions, Recipe, is_own
-from .parts import PartEncoder, PartsRecipe, parts_training
-from .vae import VAE, moments_shape
+from .lsd import LsdRecipe
+from .options import DressOptions, is_own
+from .vae import VAE
 
 INSPECTED_IMAGES = 8
 # How much of a pixel's brightness `inspect` adds as grey, so that a mask shows over black too.
@@ -58,24 +54,6 @@ class Dress(DressLearner):
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
         return stages.partitions(data, run, self.options, self.aligned)
-
-    def trainings(self, data: TrainingData, run: Run) -> Iterator[Training]:
-        if not is_own(self.options.encoder):
-            yield _encoder_training(data, run, self.options.recipe(data))
-        yield from super().trainings(data, run)
-
-    def cached_bytes(self, data: TrainingData) -> int:
-        if is_own(self.options.encoder):
-            return 0
-        recipe = self.options.recipe(data)
-        if isinstance(recipe, FdaeRecipe):
-            dimensions, length = 2 * recipe.concepts, self.options.components
-        else:
-            dimensions, length = recipe.concepts, recipe.slot_width
-        size = len(data) * dimensions * (length * torch.float16.itemsize + torch.int32.itemsize)
-        if isinstance(recipe, LsdRecipe) and recipe.latent:
-            size += math.prod(moments_shape(len(data), recipe.image_size)) * torch.float32.itemsize
-        return size
 
     def inspect_codes(self, data: TrainingData, run: Run) -> Tensor | None:
         """Give the codes behind the partitions that `run` has made, if they came from an encoder."""
@@ -117,15 +95,3 @@ class Dress(DressLearner):
         if self.aligned:
             masks = reorder(masks, slot_order(masks, typical_masks(all_masks)))
         return masks
-
-
-def _encoder_training(data: TrainingData, run: Run, recipe: Recipe) -> Training:
-    if isinstance(recipe, FdaeRecipe):
-        return fdae_training(run, data, Fdae(recipe))
-    if isinstance(recipe, PartsRecipe):
-        model = PartEncoder(recipe).to(run.device)
-        features = model.features(data.batch(0, recipe.schedule.batch, recipe.image_size))
-        return parts_training(model, features)
-    # What a step costs does not depend on the moments' values, so the VAE is not needed.
-    moments = np.broadcast_to(np.float32(1), moments_shape(len(data), recipe.image_size))
-    return lsd_training(run, data, Lsd(recipe), moments if recipe.latent else None)

@@ -63,12 +63,6 @@ def encode_moments(run: Run, data: TrainingData, size: int, folder: Path | None)
     return encode_all(moments, data, size, batch_size=IMAGES_AT_ONCE)
 
 
-def moments_shape(images: int, size: int) -> tuple[int, ...]:
-    """The shape of what `encode_moments` gives with the published VAE."""
-    side = size // DOWNSCALE
-    return images, 2, LATENT_CHANNELS, side, side
-
-
 def sample_latents(moments: Tensor) -> Tensor:
     """Draw latents of about unit variance from some images' moments."""
     mean, deviation = moments.unbind(1)

@@ -15,8 +15,6 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from fewdiv.devices.work import tensors_in
-
 aten = torch.ops.aten
 GPU = torch.device("cuda", 0)
 
@@ -81,6 +79,13 @@ class PretendGpu:
         with self.set("creating", to_gpu):
             copy = torch.ops.aten.empty_strided(*_dense_layout(tensor), dtype=tensor.dtype)
         return copy.copy_(tensor, non_blocking=True)
+
+
+def tensors_in(value):
+    """The tensors among an operation's arguments or results."""
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
 
 
 def _dense_layout(tensor):

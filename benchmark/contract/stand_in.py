@@ -1,4 +1,4 @@
-"""Noise in the shape of a data set, to find what a fit costs without the data."""
+"""Noise in the shape of a data set, to plan or time a fit without the data."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -12,10 +12,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulating it is far slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    if device.type == "cpu":
-        return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    # The meta device stands for a GPU that has it, when memory is estimated.
-    return True
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
 def available_precision(asked: Precision, device: torch.device) -> Precision:
@@ -30,7 +27,7 @@ def encoder_precision(device: torch.device) -> Precision:
         >>> encoder_precision(torch.device("cpu"))
         'float32'
     """
-    if device.type == "cpu":
+    if device.type != "cuda":
         return "float32"
     return available_precision("bfloat16", device)
 
@@ -48,5 +45,4 @@ def mixed_precision(device: torch.device) -> AbstractContextManager:
     """
     if encoder_precision(device) == "float32":
         return nullcontext()
-    # The meta device has no autocast. The estimate of memory reads the CPU's switch, and casts by itself.
-    return torch.autocast("cpu" if device.type == "meta" else "cuda", torch.bfloat16)
+    return torch.autocast("cuda", torch.bfloat16)

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# The most that a step of any `paper` preset takes, by the estimate of `eval --dry-run`. The rest of a 16 GB
-# card is for the CUDA context, cuDNN's workspaces and the allocator's gaps.
+# The most that a step of any `paper` preset may take, which `fewdiv bench --only gpu` checks. The rest of a
+# 16 GB card is for the CUDA context, cuDNN's workspaces and the allocator's gaps.
 STEP_BYTES = 12 * 2**30
 ROOM_FOR_TRAINING = STEP_BYTES + 2 * 2**30
 

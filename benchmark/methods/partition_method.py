@@ -1,6 +1,6 @@
 """The shortcut for methods that are a list of partitions: they get the meta-learner."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,11 +14,9 @@ from ..diversity.measure import measure
 from ..errors import InputError
 from ..results.result import Diversity
 from ..tasks.episodes import EpisodeKey, draw_episodes
-from ..tasks.partitions import LabelPartitions, Partitions, class_size, episode_partitions
+from ..tasks.partitions import Partitions, class_size, episode_partitions
 from ..toolkit.maml.learners import AdaptationOptions, Learner
-from ..toolkit.maml.training import LearnerOptions, meta_train, meta_training
-from ..toolkit.maml.warm_start import warm_start_training
-from ..toolkit.training import Training
+from ..toolkit.maml.training import LearnerOptions, meta_train
 
 if TYPE_CHECKING:
     from ..contract.run import Run
@@ -105,15 +103,6 @@ class PartitionMethod(AdaptingMethod):
         self.precision = precision
         self.ways = run.ways
         self.task_diversity = measure(images, partitions, self.training_key(run))
-
-    def trainings(self, data: TrainingData, run: "Run") -> Iterator[Training]:
-        # What a step costs hardly depends on the partitions, so any will do.
-        options = self.learner_options(data)
-        size = options.train_shots + options.train_queries
-        partitions = LabelPartitions([np.arange(len(data)) % run.ways], size, run.ways)
-        if options.warm_start_steps:
-            yield warm_start_training(run, data, partitions, *options.warm_start_settings())
-        yield meta_training(run, data, partitions, options)
 
     def training_key(self, run: "Run") -> EpisodeKey:
         """What decides the training tasks that are drawn from the partitions."""

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 DINO = "facebook/dinov2-with-registers-small"
 DINO_COMMIT = "0d9846e56b43a21fa46d7f3f5070f0506a5795a9"
 PATCH = 14
-TOKEN_LENGTH = 384
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
@@ -38,14 +37,6 @@ class DinoOptions:
     dino: Path | None = None  # a folder with a copy of the model; None takes it from the Hub
     dino_size: DinoSize = 224  # the side of the images that DINOv2 is given, a multiple of 14
     dino_images: Count | None = None  # how many training images are encoded; None is all
-
-    def dino_count(self, data: "TrainingData") -> int:
-        """How many of these training images are encoded."""
-        return min(len(data), self.dino_images or len(data))
-
-    def dino_numbers(self, data: "TrainingData") -> int:
-        """How many numbers their class tokens hold."""
-        return self.dino_count(data) * TOKEN_LENGTH
 
 
 DINO_PRESETS = {
@@ -118,7 +109,8 @@ def dino_features(data: "TrainingData", run: "Run", options: DinoOptions) -> Ten
 
     Call it in `fit`, as `dino_features(data, run, self.options)`. All seeds and methods share the stage.
     """
-    return run.shared_stage(encode_with_dino, data, options.dino, options.dino_size, options.dino_count(data))
+    count = min(len(data), options.dino_images or len(data))
+    return run.shared_stage(encode_with_dino, data, options.dino, options.dino_size, count)
 
 
 def encode_with_dino(run: "Run", data: "TrainingData", folder: Path | None, size: int, count: int) -> Tensor:

@@ -54,7 +54,7 @@ class Schedule:
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """One network's training: what a step does. `train` runs it, and `fewdiv bench --only gpu` times it.
+    """One network's training: what a step does. `train` runs it.
 
     Args:
         name: For the progress bar and for errors, as in "Training SimCLR".
@@ -69,7 +69,6 @@ class Training:
         other_parts: Whatever else the steps change, by name, so that it resumes too.
         memory_options: The options that a user should lower if a step runs out of memory.
         divergence_advice: What a user should do if the weights turn to NaN.
-        is_graphed: Whether `loss` replays a CUDA graph, so that `--dry-run` counts fewer of Python's calls.
 
     Example:
         >>> layer = torch.nn.Linear(1, 1)
@@ -95,7 +94,6 @@ class Training:
     other_parts: dict[str, Any] = field(default_factory=dict)
     memory_options: Sequence[str] = ("encoder_batch",)
     divergence_advice: str = "Lower encoder_lr with --set."
-    is_graphed: bool = False
 
     def parameters(self) -> list[Tensor]:
         """The tensors that the optimiser changes."""

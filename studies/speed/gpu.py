@@ -14,8 +14,8 @@ from fewdiv.devices.precision import encoder_precision
 from fewdiv.devices.transfer import ROOM_FOR_TRAINING, free_gpu_bytes
 from fewdiv.progress import note
 
-from .gpu_checks import check_gradient, check_graph, check_resuming, first_training
-from .stand_ins import CELEBA, PAPER_FITS, TrialFit
+from .gpu_checks import check_gradient, check_graph, check_resuming
+from .paper_fits import CELEBA, PAPER_FITS, TrialFit
 from .timing import timed
 
 # Small networks show a wrong gradient as well as the published ones, which would take the CPU minutes.
@@ -28,7 +28,7 @@ STEPS_A_ROUND = 4
 SECONDS_A_TRAINING = 8.0
 
 COMPARED = [
-    *(fit for fit in PAPER_FITS if fit.method != "dress"),
+    *(fit for fit in PAPER_FITS if fit.method != "dress" and fit.stand_in == CELEBA),
     *(TrialFit("dress", CELEBA, {"encoder": encoder}) for encoder in ("fdae", "lsd")),
 ]
 RESUMED = [TrialFit("ptft", CELEBA), TrialFit("random-partitions", CELEBA)]
@@ -102,7 +102,7 @@ def _measure(fit: TrialFit, budget: str, device: torch.device, rounds: int) -> d
     """A step's seconds, with the reading of its images, and the most memory that torch holds for it."""
     _free_memory()
     held_before = torch.cuda.memory_reserved(device)
-    training = first_training(fit, budget, fit.stand_in.noise(device)).within(free_gpu_bytes(device))
+    training = fit.first_training(budget, device).within(free_gpu_bytes(device))
     indices = iter(range(WARM_UP_STEPS + rounds * STEPS_A_ROUND))
 
     def run_steps(count: int) -> None:

@@ -13,16 +13,16 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from fewdiv import Run, RunError, TrainingData
+from fewdiv import Run, RunError
 from fewdiv.cache.seeding import seeded
 from fewdiv.contract.run import uncached
 from fewdiv.devices.graphs import Graphed
 from fewdiv.files import draft_folder
 from fewdiv.methods.registry import find_method
-from fewdiv.toolkit import Learner, Training, train
+from fewdiv.toolkit import Learner, train
 
+from .paper_fits import TrialFit
 from .races import WAYS, noise_episodes
-from .stand_ins import TrialFit
 
 CPU = torch.device("cpu")
 # Rounding to bfloat16 or TF32 flips some ReLUs and pools, so gradients agree only roughly. A wrong
@@ -33,13 +33,6 @@ MAX_LENGTH_RATIO = 1.25
 MAX_GAP = 0.02
 STEPS = 6
 INTERRUPTED_STEP = 3
-
-
-def first_training(fit: TrialFit, budget: str, data: TrainingData) -> Training:
-    """The first of the method's trainings, on the device of `data`."""
-    source = find_method(fit.method)
-    method = source.build(source.options(budget, fit.options), data.device)
-    return next(iter(method.trainings(data, Run(device=data.device))))
 
 
 def _joined(tensors: list[Tensor]) -> Tensor:
@@ -65,7 +58,7 @@ class _DrawingOnCpu(TorchFunctionMode):
 def _gradient(fit: TrialFit, budget: str, device: torch.device) -> Tensor:
     """Give the gradient of a first step, in the precision that `device` trains in."""
     with seeded(device, "gradient"):
-        training = first_training(fit, budget, fit.stand_in.noise(device))
+        training = fit.first_training(budget, device)
         with _DrawingOnCpu():
             for parameter in training.parameters():
                 # Layers that start at zero would hide all the layers before them.
@@ -106,12 +99,11 @@ def check_graph(budget: str, device: torch.device) -> str:
 
 def check_resuming(fit: TrialFit, device: torch.device) -> str:
     """Check that an interrupted training goes on from its checkpoint, and ends where a whole one does."""
-    data = fit.stand_in.noise(device)
     steps_run: list[int] = []
 
     def trained(folder: Path, steps: int = STEPS, interrupted: int | None = None) -> Tensor:
         def stage() -> Tensor:
-            training = first_training(fit, "smoke", data)
+            training = fit.first_training("smoke", device)
 
             def batch(step: int) -> Any:
                 if step == interrupted:

@@ -3,13 +3,13 @@
 import json
 
 import pytest
+import torch
 from helpers import run_cli
 from toy import make_toy
 
 import fewdiv
 from fewdiv.data.catalog import catalog
-from fewdiv.devices.rates import card_rates
-from fewdiv.devices.work import Work
+from fewdiv.runs.plan.costs import Hardware
 from fewdiv.runs.plan.forecast import forecast
 from fewdiv.runs.plan.planning import make_plan
 from fewdiv.tasks.suites import get_suite
@@ -39,7 +39,8 @@ def test_absent_data_is_planned_and_never_downloaded(home, monkeypatch):
 
     assert [skip["suite"] for skip in planned(*flags)["skipped"]] == ["lfwa", "smallnorb", "lfwa"]
     text = run_cli("eval", *flags, "--dry-run").out
-    assert "an estimate of the T4's rate" in text and "only with --download" in text and "Disk: up to" in text
+    assert "(estimate)" in text and "not measured on: T4" in text
+    assert "only with --download" in text and "Disk: up to" in text
 
 
 def test_the_catalog_knows_the_shape_of_a_store(room):
@@ -48,37 +49,57 @@ def test_the_catalog_knows_the_shape_of_a_store(room):
 
 
 def test_time_follows_the_steps_the_episodes_and_the_card():
-    flags = "-m", "random-partitions", "-s", "shapes3d"
-    (testing,), (once,), (twice,) = (seconds(*flags, "--set", f"meta_steps={n}") for n in (0, 100, 200))
-    assert twice - testing == pytest.approx(2 * (once - testing)) and once > testing
+    flags = "-m", "random-partitions", "-s", "shapes3d", "--budget", "paper"
+    (testing,) = seconds(*flags, "--set", "meta_steps=0", card="h100")
+    # docs/speed.md: 20 ms a step on an H100.
+    assert seconds(*flags, card="h100") == [pytest.approx(testing + 30_000 * 0.020)]
+    assert seconds(*flags, "--set", "meta_steps=100", card="h100") == [pytest.approx(testing + 2)]
     assert seconds(*flags, "--set", "meta_steps=0", "--episodes", 10) == [pytest.approx(testing / 100)]
-    assert seconds(*flags, "--budget", "paper", card="t4") > seconds(*flags, "--budget", "paper", card="h100")
+    assert seconds(*flags, card="t4") > seconds(*flags, card="h100")
 
 
-def test_a_cards_time_has_its_closed_form():
-    rates = card_rates("a100")
-    assert rates.seconds(Work(bfloat16_operations=312e12, bytes=1555e9)) == pytest.approx(1 / 0.4 + 1 / 0.35)
-    assert rates.seconds(Work(bytes=1, calls=1e6)) == pytest.approx(27)
-    assert rates.seconds(Work(bytes=1, calls=1e6), graphed=True) == pytest.approx(9)
+@pytest.mark.parametrize(
+    ("flags", "mark"),
+    [
+        (["-s", "causal3d", "--card", "h100"], ""),
+        (["-s", "causal3d", "--card", "a100"], "(estimate)"),
+        (["-s", "celeba-hair", "--card", "h100"], "(estimate)"),
+        (["-s", "causal3d", "--card", "h100", "--set", "encoder_steps=5"], ""),
+        (["-s", "causal3d", "--card", "h100", "--set", "encoder_batch=8"], "(guess)"),
+    ],
+)
+def test_a_time_that_was_not_measured_is_marked(flags, mark):
+    flags = "-m", "dress", "--budget", "paper", *flags
+    text = run_cli("eval", *flags, "--dry-run").out
+    assert [each for each in ("(estimate)", "(guess)") if each in text] == ([mark] if mark else [])
+    assert planned(*flags)["rate"]["measured"] == (mark == "")
+
+
+def test_a_gpu_of_this_machine_is_found_in_the_table(monkeypatch):
+    monkeypatch.setattr("fewdiv.runs.plan.costs.choose_device", lambda device: torch.device("cuda"))
+    for name, card in (("NVIDIA GeForce RTX 4090", "RTX4090"), ("NVIDIA L40S", "A100")):
+        monkeypatch.setattr("fewdiv.runs.plan.costs.describe_device", lambda device, name=name: name)
+        assert planned("-m", "fsda", "-s", "shapes3d")["rate"] == {"device": card, "measured": False}
+
+
+def test_a_fit_outside_the_table_has_its_earlier_time_and_then_none():
+    make_toy()
+    flags = "-m", "pixel-ridge", "-s", "toy", "--budget", "smoke", "--set", "penalty=0.5", "--episodes", 4
+    (fit,) = planned(*flags)["plan"]
+    assert (fit["gpu_bytes"], fit["counted"], fit["guessed"]) == (None, False, True)
+    (path,) = (each["path"] for each in json.loads(run_cli("eval", *flags, "--json").out)["results"])
+    result = fewdiv.load_result(path)
+    done, other_seed = planned(*flags, "--seeds", "0-1")["plan"]
+    assert done["seconds"] == 0 and not other_seed["guessed"]
+    assert other_seed["seconds"] == pytest.approx(result.fit_seconds + result.test_seconds)
 
 
 def test_an_ablation_shares_its_encoder_within_a_seed():
-    flags = "-s", "shapes3d", "--seeds", "0-1"
+    flags = "-s", "shapes3d", "--seeds", "0-1", "--budget", "paper"
     alone = seconds("-m", "dress-joint-cluster", *flags)
     learner = seconds("-m", "random-partitions", *flags)
     assert alone > learner
     assert seconds("-m", "dress-joint-cluster,dress", *flags) == pytest.approx(alone + learner)
-
-
-def test_the_cache_is_about_what_the_fit_then_stores(room, home):
-    flags = "-m", "dress", "-s", "room-object", "--budget", "smoke", "--set", "components=4"
-    found = planned(*flags)
-    assert found["rate"]["measured"]
-    run_cli("eval", *flags)
-    stored = sum(path.stat().st_size for path in home.glob("fits/*.safetensors"))
-    assert found["disk_bytes"]["cache"] == pytest.approx(stored, rel=0.25)
-    again = planned(*flags)
-    assert again["disk_bytes"]["total"] == again["plan"][0]["seconds"] == 0
 
 
 @pytest.mark.parametrize(
@@ -89,35 +110,13 @@ def test_a_misused_card_is_refused(flags, message):
     assert outcome.code == 2 and message in outcome.err
 
 
-class ReadsAValue(fewdiv.FeatureMethod):
-    def trainings(self, data, run):
-        yield float(data.images([0]).sum())
-
-    def embed(self, images):
-        return images
-
-
-def test_there_is_an_estimate_where_there_can_be_one(capsys):
-    make_toy()
-
-    def estimate(method, budget):
-        (row,) = forecast(make_plan(method, "toy", budget=budget), card_rates("v100"))
-        return row
-
-    assert estimate("usl", "paper").gpu_bytes > 100 * estimate("usl", "smoke").gpu_bytes > 0
-    for method in ("pixel-ridge", ReadsAValue):
-        row = estimate(method, "paper")
-        assert (row.gpu_bytes, row.counted, row.guessed) == (None, False, True)
-    assert "ReadsAValue cannot be estimated" in capsys.readouterr().err
-
-
 def test_suites_that_share_a_fit_are_each_tested_at_their_own_size():
     make_toy()
     small = get_suite("toy").model_copy(update={"name": "small", "episodes": 100, "queries": 2})
 
     def testing_seconds(*suites):
-        plan = make_plan("random-partitions", suites, options={"meta_steps": 0, "warm_start_steps": 0})
-        (row,) = forecast(plan, card_rates("a100"))
+        plan = make_plan("random-partitions", suites, budget="paper", options={"meta_steps": 0})
+        (row,) = forecast(plan, Hardware("A100", "a100"))
         return row.seconds
 
     assert testing_seconds(small, "toy") == pytest.approx(testing_seconds(small) + testing_seconds("toy"))

@@ -9,8 +9,6 @@ from helpers import run_cli
 from toy import make_toy
 
 import fewdiv
-from fewdiv.runs.plan.costs import Costs
-from fewdiv.runs.plan.planning import only_job
 
 ENCODERS = """
 import torch
@@ -40,15 +38,6 @@ class Centred(fewdiv.FeatureMethod):
 
     def embed(self, images):
         return (levels(images) - self.mean)[..., None].repeat(1, 1, self.options.length)
-
-    def trainings(self, data, run):
-        model = torch.nn.Linear(4, 4)
-        optimizer = torch.optim.Adam(model.parameters())
-        schedule = fewdiv.toolkit.Schedule(1, 1, 0.1)
-        batch, loss = lambda step: data.images([0], 4), lambda inputs: model(inputs).sum()
-        yield fewdiv.toolkit.Training(
-            name="Mine", model=model, optimizer=optimizer, schedule=schedule, batch=batch, loss=loss
-        )
 
 class Labelled(Centred):
     supervised = True
@@ -150,15 +139,6 @@ def test_weights_that_are_not_declared_are_seen():
     )
     result = evaluate("scaled")
     assert result.fitted_elsewhere and "weights.pt" in result.inputs
-
-
-def test_the_dry_run_measures_its_training():
-    _, setup = only_job("dress", "toy", 0, {"encoder": "mine.py:Centred"}, budget="smoke", device="cpu")
-    data = fewdiv.TrainingData(torch.zeros(40, 16, 16, 3).byte().numpy(), device="meta")
-    assert [each.name for each in Costs("float32").of_trainings(setup.method, data, 2)] == [
-        "Mine",
-        "Meta-training",
-    ]
 
 
 SUBCLASSES = """

@@ -12,7 +12,7 @@ from fewdiv.contract import checkpoints
 from fewdiv.contract.stand_in import NoisePixels, StandIn
 from fewdiv.devices import graphs
 from fewdiv.studies.speed import gpu, gpu_checks, races
-from fewdiv.studies.speed.stand_ins import TrialFit
+from fewdiv.studies.speed.paper_fits import TrialFit
 from fewdiv.toolkit import Training
 
 FACES = StandIn("celeba", "faces", concepts=4, images=640, image_size=16)

@@ -1,6 +1,5 @@
 """What a plan has left to do, and the time, GPU memory and disk that it needs."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -11,171 +10,138 @@ from ...cache.process_state import isolated
 from ...contract.method import Method
 from ...contract.stand_in import StandIn
 from ...contract.training_data import TrainingData, training_data
-from ...devices.meta import META
-from ...devices.rates import Rates
 from ...errors import NotApplicable
 from ...methods.episode_method import EpisodeMethod
 from ...methods.registry import reloaded
-from ...progress import note
+from ...methods.source import MethodSource
 from ...results.result import Result
-from ...tasks.suites import Suite
 from ..fit.fitting import is_fitted
 from ..predict.answering import calls_left
 from ..record.result_files import ResultFile
-from .costs import Costs, TrainingCost
+from .costs import Hardware, training_costs
 from .earlier_times import earlier_results, earlier_times
 from .jobs import Job
 from .planning import Plan
 
+CPU = torch.device("cpu")
 
-@dataclass(frozen=True)
+
+@dataclass
 class Forecast:
     """One job's part in `--dry-run`."""
 
     job: Job
-    fit_cached: bool
-    results_cached: int
     results: int
-    seconds: float
-    counted: bool  # the fit's time comes from its operations, not from earlier runs
-    guessed: bool  # it comes from the budget alone
-    # The peak of its largest training step. None if the method declares no `trainings`, or needs no GPU.
-    gpu_bytes: int | None
-    checkpoint_bytes: int  # freed when the fit ends
-    cache_bytes: int
-    # The calls that an `EpisodeMethod` has left to answer, and the images in them. None for other methods.
-    requests: int | None
-    images: int | None
-
-
-@dataclass(frozen=True)
-class _FitCost:
-    """What a method's fit on some data takes, with any seed."""
-
-    method: Method
-    family: str  # the method and its ablations
-    trainings: list[TrainingCost] | None  # None if they are not known
+    fit_cached: bool = False
+    results_cached: int = 0
+    seconds: float = 0.0
+    counted: bool = False  # the fit's time comes from the table of steps, not from earlier runs
+    estimated: bool = False  # it was not measured on the kind of device that the plan is for
+    guessed: bool = False  # nothing is known about a fit with these options
+    gpu_bytes: int | None = None  # for its largest training step, if the table has any
+    checkpoint_bytes: int = 0  # freed when the fit ends
     cache_bytes: int = 0
-    why_not_applicable: str = ""
+    # The calls that an `EpisodeMethod` has left to answer, and the images in them. None for other methods.
+    requests: int | None = None
+    images: int | None = None
 
 
-def forecast(plan: Plan, rates: Rates) -> list[Forecast]:
-    """For each job, in the order of running. Those that do not apply go to `plan.skipped` instead."""
-    forecaster = _Forecaster(plan, rates)
+def forecast(plan: Plan, hardware: Hardware) -> list[Forecast]:
+    """Forecast each job, in the order of running. Those that do not apply go to `plan.skipped` instead."""
+    forecaster = _Forecaster(plan, hardware)
     forecasts = []
     for job in (job for wave in plan.waves() for job in wave):
-        fit = forecaster.fit_cost(job)
-        if fit.why_not_applicable:
-            plan.skipped += [skip for skip in job.skips(fit.why_not_applicable) if skip not in plan.skipped]
-        else:
-            forecasts.append(forecaster.of_job(job, fit))
+        try:
+            forecasts.append(forecaster.of_job(job))
+        except NotApplicable as error:
+            plan.skipped += [skip for skip in job.skips(str(error)) if skip not in plan.skipped]
     return forecasts
 
 
 class _Forecaster:
-    def __init__(self, plan: Plan, rates: Rates) -> None:
+    def __init__(self, plan: Plan, hardware: Hardware) -> None:
         self.plan = plan
-        self.rates = rates
-        self.costs = Costs(rates.precision, rates.gpu_bytes)
-        self.data: dict[Hashable, TrainingData] = {}
-        self.fits: dict[Hashable, _FitCost] = {}
+        self.hardware = hardware
         self.earlier: dict[str, list[Result]] = {}
-        self.trained: set[Hashable] = set()  # the encoders of the jobs so far
+        self.trained: set[tuple] = set()  # the encoders of the jobs so far
         # Only the folder that was loaded last can import its neighbours.
         self.source = lru_cache(maxsize=1)(lambda method: reloaded(plan.sources[method]))
 
-    def of_job(self, job: Job, fit: _FitCost) -> Forecast:
-        settings, absent = job.settings, self.plan.absent
-        results = len(job.suites) * len(settings.shots)
-        results_left = list(product(job.suites, settings.shots))
-        fit_cached = False
-        requests = images = None
-        if job.suites[0].train_data not in absent:
-            setup = job.setup(self.source(job.method), torch.device("cpu"))
-            fit_cached = is_fitted(setup)
-            here = [suite for suite in job.suites if suite.data_for(settings.split) not in absent]
-            to_do = []
-            for suite, shots in product(here, settings.shots):
-                file = ResultFile(job, setup, suite, shots)
-                if file.stored_path() is None:
-                    to_do.append(file)
-                else:
-                    results_left.remove((suite, shots))
-            if isinstance(setup.method, EpisodeMethod):
-                requests, images = _requests_left(job, setup.method, to_do)
-
-        if job.method not in self.earlier:
-            self.earlier[job.method] = earlier_results(job, self.rates.device_kind)
-        earlier = earlier_times(job, self.earlier[job.method], self.rates.device_kind)
-        fit_seconds = earlier.fit_seconds if fit.trainings is None else self.training_seconds(job, fit)
-        test_seconds = sum(
-            self.test_seconds(job, fit, suite, shots) or earlier.result_seconds
-            for suite, shots in results_left
-        )
-        must_fit = bool(results_left) and not fit_cached
-        trainings = fit.trainings or []
-        needs_gpu = self.rates.device_kind == "cuda" or settings.budget == "paper"
-        return Forecast(
-            job=job,
-            fit_cached=fit_cached,
-            results_cached=results - len(results_left),
-            results=results,
-            seconds=float(test_seconds + must_fit * fit_seconds),
-            counted=fit.trainings is not None,
-            guessed=fit.trainings is None and earlier.guessed,
-            gpu_bytes=max((each.peak_bytes for each in trainings if needs_gpu), default=None),
-            checkpoint_bytes=max((each.checkpoint_bytes for each in trainings if must_fit), default=0),
-            cache_bytes=must_fit * fit.cache_bytes,
-            requests=requests,
-            images=images,
-        )
-
-    def training_seconds(self, job: Job, fit: _FitCost) -> float:
-        """An encoder counts once for a method and its ablations, which share it."""
-        seconds = 0.0
-        for training in fit.trainings or []:
-            key = fit.family, job.suites[0].train_data, job.seed, training
-            if training.is_learners or fit.method.supervised or key not in self.trained:
-                seconds += self.rates.seconds(training.work, training.is_graphed)
-            self.trained.add(key)
-        return seconds
-
-    def test_seconds(self, job: Job, fit: _FitCost, suite: Suite, shots: int) -> float | None:
-        episode = self.costs.of_episode(fit.method, job.ways, shots, job.settings.queries or suite.queries)
-        return self.rates.seconds(episode) * job.settings.episode_count(suite) if episode else None
-
-    def fit_cost(self, job: Job) -> _FitCost:
-        key = job.method, job.ways, job.suites[0].name
-        if key not in self.fits:
-            with isolated(self.plan.sources[job.method].set_on_import):
-                self.fits[key] = self._counted_fit(job)
-        return self.fits[key]
-
-    def _counted_fit(self, job: Job) -> _FitCost:
+    def of_job(self, job: Job) -> Forecast:
         source = self.source(job.method)
-        method = source.build(source.options(job.settings.budget, job.overrides))
-        family = (source.submission and source.submission.ablation_of) or job.method
-        data = self._training_data(job, bool(method.supervised))
-        try:
-            trainings = list(self.costs.of_trainings(method, data, job.ways, family))
-            cache_bytes = method.cached_bytes(data) or sum(each.weight_bytes for each in trainings)
-        except NotApplicable as error:
-            return _FitCost(method, family, None, why_not_applicable=str(error))
-        except Exception as error:  # a step that reads a value cannot run on tensors that have none
-            note(f"The work and GPU memory of {job.method} cannot be estimated: {error}")
-            return _FitCost(method, family, None)
-        is_declared = type(method).trainings is not Method.trainings
-        return _FitCost(method, family, trainings if is_declared else None, cache_bytes)
+        with isolated(source.set_on_import):
+            method = source.build(source.options(job.settings.budget, job.overrides))
+            data = self.training_data(job, bool(method.supervised))
+            if hasattr(method, "require_applicable"):
+                method.require_applicable(data)
 
-    def _training_data(self, job: Job, labelled: bool) -> TrainingData:
-        """On the meta device. Noise stands in for a data set that is not here."""
+        found = Forecast(job, results=len(job.suites) * len(job.settings.shots))
+        episodes_left = self.find_cached(found, source)
+        must_fit = episodes_left > 0 and not found.fit_cached
+        if job.method not in self.earlier:
+            self.earlier[job.method] = earlier_results(job)
+        earlier = earlier_times(job, self.earlier[job.method], self.hardware.kind)
+        found.seconds = episodes_left * earlier.episode_seconds
+
+        if job.settings.budget == "paper" and training_costs(method, data.kind):
+            self.add_trainings(found, method, data, must_fit)
+        else:
+            found.seconds += must_fit * earlier.fit_seconds
+            found.guessed = earlier.guessed
+            # Earlier runs may have been on another card, or on a CPU.
+            found.estimated = earlier.guessed or self.hardware.kind == "cuda"
+        return found
+
+    def training_data(self, job: Job, labelled: bool) -> TrainingData:
+        """Open the job's training data. Noise stands in for a data set that is not here."""
         suite = job.suites[0]
-        if suite.train_data not in self.plan.absent:
-            return training_data(job.open_store(suite.train_data), suite, job.settings.split, META, labelled)
-        key = suite.train_data, suite.data == suite.train_data
-        if key not in self.data:
-            self.data[key] = StandIn.of(suite.train_data).noise(META, suite.data == suite.train_data)
-        return self.data[key]
+        if suite.train_data in self.plan.absent:
+            return StandIn.of(suite.train_data).noise(CPU, has_tested_factors=suite.data == suite.train_data)
+        return training_data(job.open_store(suite.train_data), suite, job.settings.split, CPU, labelled)
+
+    def find_cached(self, found: Forecast, source: MethodSource) -> int:
+        """Note in `found` which of its work is stored, and count the episodes that are left to test."""
+        job, settings = found.job, found.job.settings
+        episodes_left = len(settings.shots) * sum(map(settings.episode_count, job.suites))
+        if job.suites[0].train_data in self.plan.absent:
+            return episodes_left
+        setup = job.setup(source, CPU)
+        found.fit_cached = is_fitted(setup)
+        here = [suite for suite in job.suites if suite.data_for(settings.split) not in self.plan.absent]
+        files_left = []
+        for suite, shots in product(here, settings.shots):
+            file = ResultFile(job, setup, suite, shots)
+            if file.stored_path() is None:
+                files_left.append(file)
+            else:
+                found.results_cached += 1
+                episodes_left -= settings.episode_count(suite)
+        if isinstance(setup.method, EpisodeMethod):
+            found.requests, found.images = _requests_left(job, setup.method, files_left)
+        return episodes_left
+
+    def add_trainings(self, found: Forecast, method: Method, data: TrainingData, must_fit: bool) -> None:
+        """Add to `found` what the table says of the method's trainings."""
+        job, column = found.job, self.hardware.column
+        costs = training_costs(method, data.kind)
+        found.counted = True
+        # The table is of the presets, so any option but a number of steps may make it wrong.
+        found.guessed = bool(job.overrides.keys() - {cost.steps_option for cost in costs})
+        found.estimated = found.guessed or any(column not in cost.measured_on for cost in costs)
+        found.gpu_bytes = round(2**30 * max(cost.gib for cost in costs))
+        if not must_fit:
+            return
+        for cost in costs:
+            steps = cost.step_count(method.options, len(data))
+            encoder = cost.name, steps, job.suites[0].train_data, job.seed
+            if encoder in self.trained:
+                continue
+            # A method shares its label-free encoder with its ablations, but not its learner.
+            if cost.steps_option == "encoder_steps" and not method.supervised:
+                self.trained.add(encoder)
+            found.seconds += steps * cost.milliseconds[column] / 1000
+            found.checkpoint_bytes = max(found.checkpoint_bytes, cost.checkpoint_bytes)
+            found.cache_bytes += cost.stored_bytes + len(data) * cost.stored_bytes_per_image
 
 
 def _requests_left(job: Job, method: EpisodeMethod, files: list[ResultFile]) -> tuple[int, int]:

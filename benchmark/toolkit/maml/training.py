@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from ...contract.run import Run
     from ...contract.training_data import TrainingData
 
-META_TRAINING = "Meta-training"
 # What the shipped methods that have a `long` preset change from `quick`. They share it, to be comparable.
 LONG_LEARNER = {"warm_start_steps": 1500, "meta_steps": 100}
 
@@ -94,7 +93,7 @@ def meta_training(
         return flat @ meta_gradient(flat.detach(), *episodes)
 
     return Training(
-        name=META_TRAINING,
+        name="Meta-training",
         model=flat,
         optimizer=torch.optim.Adam([flat], fused=True),
         schedule=Schedule(options.meta_steps, options.meta_batch, options.meta_lr),
@@ -102,7 +101,6 @@ def meta_training(
         loss=surrogate_loss,
         memory_options=("meta_batch", "image_size"),
         divergence_advice="Lower meta_lr or inner_lr with --set.",
-        is_graphed=is_graphed,
     )
 
 

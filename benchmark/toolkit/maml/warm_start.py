@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from ...contract.run import Run
     from ...contract.training_data import TrainingData
 
-WARM_START = "Warm start"
 # Pairs of factors make thousands of partitions, whose labels would not fit in memory. A sample serves.
 MAX_PARTITIONS = 256
 
@@ -57,7 +56,7 @@ def warm_start_training(
         return F.cross_entropy(logits, image_labels.flatten(), ignore_index=-1)
 
     return Training(
-        name=WARM_START,
+        name="Warm start",
         model=flat,
         optimizer=torch.optim.Adam([flat, *head.parameters()], fused=True),
         schedule=schedule,

@@ -1,7 +1,9 @@
 """Every method, head and learner on a pretend GPU; and faults that a real one refuses, which it must too."""
 
+import contextlib
 import itertools
 import typing
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -20,7 +22,7 @@ from fewdiv.runs.fit.fitting import fit_method
 from fewdiv.runs.plan.setup import Setup
 from fewdiv.runs.predict.prediction import predict_episodes
 from fewdiv.runs.trials.sample_data import SampleStore, sample_episodes
-from fewdiv.toolkit import AdaptationOptions
+from fewdiv.toolkit import AdaptationOptions, Training
 
 CPU = torch.device("cpu")
 # Repeating a step more often would show nothing new. Two meta-steps capture a graph and replay it.
@@ -74,16 +76,18 @@ def smoke_run(method, device, cache, kind="curated", **options):
 
 
 def assert_runs(method, cache, kind="curated", **options):
-    with pretend_cuda() as gpu:
+    step = Training.step
+
+    def step_without_waiting(training, index):
+        # A first step uploads the images, and may cluster them. A meta-step is captured, which is stricter.
+        may_wait = index == 0 or training.name == "Meta-training"
+        with contextlib.nullcontext() if may_wait else gpu.never_waiting():
+            step(training, index)
+
+    with pretend_cuda() as gpu, mock.patch.object(Training, "step", step_without_waiting):
         fit, scores = smoke_run(method, GPU, cache, kind, **options)
         assert gpu.operations > 0 and np.isfinite(scores).all()
         assert fit.record.device == "cuda (pretend)"
-        setup = fit.setup
-        setup.data.images([0])  # the first reading uploads them all
-        for training in setup.method.trainings(setup.data, fewdiv.Run(device=GPU)):
-            if training.name != "Meta-training":  # that is captured, which is stricter
-                with gpu.never_waiting():
-                    training.step(0)
     return fit
 
 
@@ -127,7 +131,7 @@ def test_every_learner(learner, tmp_path):
 
 
 def test_bfloat16_is_recorded_where_it_was_used(tmp_path):
-    fit = assert_runs("random-partitions", tmp_path, precision="bfloat16")
+    fit = assert_runs("random-partitions", tmp_path, precision="bfloat16", warm_start_steps=2)
     assert fit.method.precision == "bfloat16"
 
 
