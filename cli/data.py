@@ -150,8 +150,9 @@ def add(
     """Make a suite from your own images and labels."""
     from fewdiv.own_data.add import add_data
 
-    # Each flag is a keyword of `add_data`.
-    added = add_data(**context.params | {"bins": dict(map(_bins, bins or []))})
+    keywords = dict(context.params)  # each flag is a keyword of `add_data`
+    keywords["bins"] = dict(map(_bins, bins or []))
+    added = add_data(**keywords)
     print(f"{added}\nRun it with `fewdiv eval --method dress --suite {added.runnable_suite}`.")
 
 

@@ -13,7 +13,7 @@ from .writer import remove_store
 _IMAGES_A_STEP = 64
 
 
-@dataclass(frozen=True)
+@dataclass
 class DataStatus:
     """One line of `fewdiv data status`."""
 
@@ -40,42 +40,31 @@ def _names_on_disk() -> list[str]:
 
 
 def _status(name: str) -> DataStatus:
+    status = DataStatus(name, "missing", "none", "your own data")
     if name in catalog() and not is_own(name):
         status = DataStatus(name, "missing", catalog()[name].size, catalog()[name].licence)
-    else:
-        status = DataStatus(name, "missing", "none", "your own data")
-    files = (data_folder() / name).glob("pixels-*/*")
-    status = replace(status, disk_bytes=sum(path.stat().st_size for path in files))
-    if not info_path(name).exists():
-        return _without_store(status)
-    try:
-        store = Store(name)
-        store.labels  # noqa: B018 (reading them checks them)
-    except InputError as error:
-        return replace(status, state="damaged", problem=str(error))
-    return replace(
-        status,
-        licence=store.info.terms or status.licence,
-        state="partial" if store.info.partial else "ready",
-        train_images=store.info.train_images,
-        test_images=store.info.test_images,
-        fingerprint=store.info.fingerprint,
-        problem=name_taken(name) if name in catalog() and is_own(name) else None,
-    )
-
-
-def _without_store(status: DataStatus) -> DataStatus:
-    name = status.name
-    if name in _names_on_disk():
-        problem = (
+    status.disk_bytes = sum(path.stat().st_size for path in (data_folder() / name).glob("pixels-*/*"))
+    if info_path(name).exists():
+        try:
+            store = Store(name)
+            store.labels  # noqa: B018 (reading them checks them)
+        except InputError as error:
+            return replace(status, state="damaged", problem=str(error))
+        status.state = "partial" if store.info.partial else "ready"
+        status.licence = store.info.terms or status.licence
+        status.train_images, status.test_images = store.info.train_images, store.info.test_images
+        status.fingerprint = store.info.fingerprint
+        status.problem = name_taken(name) if name in catalog() and is_own(name) else None
+    elif name in _names_on_disk():
+        status.state = "import begun"
+        status.problem = (
             f"The import of '{name}' is still running, or was stopped. Run it again, or free its space with "
             f"`fewdiv data remove {name}`."
         )
-        return replace(status, state="import begun", problem=problem)
-    if name in RENDERED:
-        return replace(status, state="made on first use")
-    if any(download_folder(name).glob("*")):
-        return replace(status, state="download begun")
+    elif name in RENDERED:
+        status.state = "made on first use"
+    elif any(path.stat().st_size for path in download_folder(name).glob("*")):
+        status.state = "download begun"
     return status
 
 

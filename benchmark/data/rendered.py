@@ -33,26 +33,16 @@ RENDERED = {
 
 def open_or_render(name: str) -> Store:
     """The store of a rendered set. One that cannot be opened is rendered again."""
-    if not info_path(name).exists():
-        return _render(name, replace=False)
-    try:
-        store = Store(name)
-        store.labels  # noqa: B018 (reading them checks them)
-    except DamagedStore:
-        note(f"The store in {info_path(name).parent} is damaged; rendering it again")
-        return _render(name, replace=True)
-    return store
-
-
-def _render(name: str, replace: bool) -> Store:
+    if is_stored := info_path(name).exists():
+        try:
+            store = Store(name)
+            store.labels  # noqa: B018 (reading them checks them)
+            return store
+        except DamagedStore:
+            note(f"The store in {info_path(name).parent} is damaged; rendering it again")
     renderer = RENDERED[name]
     labels = renderer.labels()
+    blocks, size, concepts = renderer.blocks(labels), renderer.image_size, len(labels.factors)
     return write_store(
-        name,
-        labels,
-        renderer.blocks(labels),
-        image_size=renderer.image_size,
-        kind="curated",
-        concepts=len(labels.factors),
-        replace=replace,
+        name, labels, blocks, image_size=size, kind="curated", concepts=concepts, replace=is_stored
     )

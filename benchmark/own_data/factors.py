@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from dataclasses import replace
+from itertools import pairwise
 from numbers import Integral
 
 import numpy as np
@@ -36,7 +36,10 @@ def factor_of(
     if as_text or (column in table.class_columns and bins is None and not _are_numbered(table, column)):
         return text_factor(table, column, keep_case)
 
-    table = _without_spreadsheet_errors(table, column)
+    cells = table.columns[column]
+    if errors := set(filter(is_spreadsheet_error, set(cells))):
+        note(f"In '{column}', spreadsheet errors count as no label: {_counted(table, column, errors)}.")
+        table = table.with_column(column, ["" if cell in errors else cell for cell in cells])
     numbers = numbers_in(table, column, required=bins is not None)
     if numbers is None:
         return text_factor(table, column, keep_case)
@@ -45,7 +48,11 @@ def factor_of(
     if bins is None and whole and np.abs(distinct).max() >= EXACT_INTEGERS:
         return text_factor(table, column, keep_case)  # long identifiers, which floats would merge
 
-    _note_words_for_missing(table, column, numbers)
+    if words := {cells[row] for row in np.flatnonzero(np.isnan(numbers))} - errors - {""}:
+        note(
+            f"Among the numbers in '{column}', these count as no label: {_counted(table, column, words)}. "
+            "--as-text makes them levels."
+        )
     if bins is None and not whole and len(distinct) > DEFAULT_BINS:
         bins = DEFAULT_BINS
         note(
@@ -71,25 +78,6 @@ def is_spreadsheet_error(cell: str) -> bool:
     return _SPREADSHEET_ERROR.fullmatch(cell) is not None
 
 
-def _without_spreadsheet_errors(table: LabelTable, column: str) -> LabelTable:
-    cells = table.columns[column]
-    errors = {cell for cell in set(cells) if is_spreadsheet_error(cell)}
-    if not errors:
-        return table
-    note(f"In '{column}', spreadsheet errors count as no label: {_counted(table, column, errors)}.")
-    return replace(table, columns={column: ["" if cell in errors else cell for cell in cells]})
-
-
-def _note_words_for_missing(table: LabelTable, column: str, numbers: np.ndarray) -> None:
-    cells = table.columns[column]
-    words = {cells[row] for row in np.flatnonzero(np.isnan(numbers))} - {""}
-    if words:
-        note(
-            f"Among the numbers in '{column}', these count as no label: {_counted(table, column, words)}. "
-            "--as-text makes them levels."
-        )
-
-
 def _counted(table: LabelTable, column: str, wanted: Collection[str]) -> str:
     """List the `wanted` cells for a message, as in "'NA' (3, first at line 7 of labels.csv)"."""
     cells = table.columns[column]
@@ -100,10 +88,8 @@ def _counted(table: LabelTable, column: str, wanted: Collection[str]) -> str:
 def some(examples: Iterable[str], separator: str = ", ") -> str:
     """The first few of `examples`, and how many more there are."""
     examples = list(examples)
-    shown = separator.join(examples[:_EXAMPLES_SHOWN])
-    if len(examples) > _EXAMPLES_SHOWN:
-        return f"{shown} and {len(examples) - _EXAMPLES_SHOWN:,} more"
-    return shown
+    more = len(examples) - _EXAMPLES_SHOWN
+    return separator.join(examples[:_EXAMPLES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def note_merged(column: str, level_of: Mapping[str, Hashable], flag: str) -> None:
@@ -134,22 +120,13 @@ def _number_factor(table: LabelTable, column: str, numbers: np.ndarray) -> tuple
 
 def _binned_factor(column: str, numbers: np.ndarray, bins: int) -> tuple[Factor, np.ndarray]:
     edges = np.linspace(np.nanmin(numbers), np.nanmax(numbers), bins + 1)
-    marks = _rounded_edges(edges)
-    levels = tuple(f"{marks[level]} to {marks[level + 1]}" for level in range(bins))
+    for digits in (*range(3, 16), 3):  # the fewest that tell the edges apart, or 3 if none do
+        rounded = [float(f"{edge:.{digits}g}") for edge in edges]
+        marks = [f"{edge:.15g}" for edge in rounded]  # 1200, not 1.2e+03
+        if len(set(marks)) == len(edges):
+            break
+    levels = tuple(f"{low} to {high}" for low, high in pairwise(marks))
     return Factor(column, levels), equal_width_bins(numbers, bins)
-
-
-def _rounded_edges(edges: np.ndarray) -> list[str]:
-    """The edges with the fewest digits, from 3, that tell them apart."""
-
-    def rounded(digits: int) -> list[str]:
-        numbers = [float(f"{edge:.{digits}g}") for edge in edges]
-        return [f"{number:.15g}" for number in numbers]  # 1200, not 1.2e+03
-
-    for digits in range(3, 16):
-        if len(set(rounded(digits))) == len(edges):
-            return rounded(digits)
-    return rounded(3)
 
 
 def text_factor(table: LabelTable, column: str, keep_case: bool) -> tuple[Factor, np.ndarray]:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..data.entries import SourceFile, in_memory
-from ..data.finder import walk
 from ..errors import InputError, RunError, unknown
+from ..files import files_under
 from ..progress import note
 from .folders import Folder, scratch_folder
 from .images import LabelledPictures
@@ -141,7 +141,7 @@ def _features_differ(files: dict[str, list[str]]) -> bool:
 def _note_unread_files(folder: Path, read: list[Path]) -> None:
     """Note the files that the library passes over in silence, as it picks them by their names."""
     suffixes, resolved = {path.suffix for path in read}, {path.resolve() for path in read}
-    found = [Path(file.path) for file in walk(folder)]
+    found = files_under(folder)
     if unread := [path for path in found if path.suffix in suffixes and path.resolve() not in resolved]:
         note(f"Files in no split of this configuration are left out: {len(unread):,}, such as {unread[0]}")
 

@@ -14,14 +14,7 @@ from .folders import CLASS_COLUMN
 from .groups import Groups
 from .images import LabelledPictures
 from .lists import expand_list_column
-from .splits import (
-    SPLIT_COLUMN,
-    group_numbers,
-    names_splits,
-    rows_outside_withheld_splits,
-    split_column,
-    split_rows,
-)
+from .splits import SPLIT_COLUMN, group_numbers, names_splits, settle_split, split_rows
 from .summary import MIN_CLASS
 from .table import UNNAMED, LabelTable, column_key
 
@@ -57,8 +50,13 @@ def make_labels(images: LabelledPictures, options: LabelOptions) -> Labelling:
     if not 0 < options.test_fraction < 1:
         raise InputError(f"The test fraction must lie between 0 and 1, not {options.test_fraction}.")
     if not options.test_factors:
-        options = replace(options, test_factors=[_only_class_column(images.table)])
-    images, split_by = _settle_split(images, options)
+        if images.table.class_columns - images.table.optional_columns != {CLASS_COLUMN}:
+            raise InputError(
+                f"No test factor was named. Give --test-factors one or more columns of "
+                f"{images.table.source}: {', '.join(images.table.columns)}."
+            )
+        options = replace(options, test_factors=[CLASS_COLUMN])  # class folders leave no choice
+    images, split_by = settle_split(images, options.split_by, options.test_factors)
     as_text = set(map(images.table.find, options.as_text))
     group_by = split_by
     if split_by is None or names_splits(images.table, split_by):
@@ -78,8 +76,13 @@ def make_labels(images: LabelledPictures, options: LabelOptions) -> Labelling:
     groups = None
     if group_by:
         numbers = group_numbers(table, group_by, options.keep_case, group_by in as_text)
-        tested_values = {factor: values[factor] for factor in values if factor.name in test_factors}
-        groups = _groups(numbers, tested_values, options.shared_groups)
+        factors = [factor for factor in values if factor.name in test_factors]
+        levels = np.stack([values[factor] for factor in factors], axis=1)
+        groups = Groups(numbers, factors, levels, kept_apart=not options.shared_groups)
+        if groups.kept_apart and groups.unseen_factors:
+            name = groups.unseen_factors[0].name
+            note(f"Each level of '{name}' lies in one group, so queries share groups with their support.")
+            groups = replace(groups, kept_apart=False)
 
     labels = Labels(
         tuple(values),
@@ -91,51 +94,21 @@ def make_labels(images: LabelledPictures, options: LabelOptions) -> Labelling:
     return Labelling(images, labels, test_factors, split_by is None)
 
 
-def _groups(numbers: np.ndarray, tested: dict[Factor, np.ndarray], shared: bool) -> Groups:
-    groups = Groups(numbers, list(tested), np.stack(list(tested.values()), axis=1), kept_apart=not shared)
-    if groups.kept_apart and groups.unseen_factors:
-        name = groups.unseen_factors[0].name
-        note(f"Each level of '{name}' lies in one group, so queries share groups with their support.")
-        return replace(groups, kept_apart=False)
-    return groups
-
-
-def _only_class_column(table: LabelTable) -> str:
-    """The test factor where none is named: class folders leave no choice."""
-    if table.class_columns - table.optional_columns == {CLASS_COLUMN}:
-        return CLASS_COLUMN
-    raise InputError(
-        f"No test factor was named. Give --test-factors one or more columns of {table.source}: "
-        f"{', '.join(table.columns)}."
-    )
-
-
-def _settle_split(images: LabelledPictures, options: LabelOptions) -> tuple[LabelledPictures, str | None]:
-    """The images without any unlabelled test split, and the column that decides the split, if one does."""
-    table = images.table
-    column = split_column(table, options.split_by)
-    if column is None or not names_splits(table, column):
-        return images, column
-    # `tags.sky` is no column yet, but is labelled where `tags` is.
-    tested = [table.get(name) or table.get(name.partition(".")[0]) for name in options.test_factors]
-    rows = rows_outside_withheld_splits(table, column, [each for each in tested if each])
-    if len(rows) < len(table):
-        images = images.take(rows)
-    if not names_splits(images.table, column):
-        return replace(images, table=images.table.without(column)), None
-    return images, column
-
-
 def _factor_columns(
     table: LabelTable, options: LabelOptions, splitting: set[str | None], as_text: set[str]
 ) -> tuple[LabelTable, list[str], set[str]]:
     """The table with its lists expanded, its tested columns, and the other columns that may be factors."""
     named = [*options.test_factors, *(options.factors or ())]
-    by_default = _default_factors(table, splitting) if options.factors is None else []
+    by_default = []
+    if options.factors is None:
+        free = [name for name in table.columns if name not in splitting | table.optional_columns]
+        by_default = [name for name in free if not name.startswith(UNNAMED) and not names_splits(table, name)]
     stands_for = {}
     given = table
     for column in given.columns:
-        asked_for = any(given.get(name) == column or _is_item_of(name, column) for name in named)
+        asked_for = any(
+            given.get(name) == column or column_key(name).startswith(f"{column}.") for name in named
+        )
         if column in as_text or column in splitting or not (asked_for or column in by_default):
             stands_for[column] = [column]
         else:
@@ -150,26 +123,10 @@ def _factor_columns(
 
     tested = columns_named(options.test_factors)
     untested = columns_named(by_default if options.factors is None else options.factors)
-    if options.factors is None and (
-        unused := sorted(table.optional_columns - {*tested, *splitting, SPLIT_COLUMN})
-    ):
+    unused = sorted(table.optional_columns - {*tested, *splitting, SPLIT_COLUMN})
+    if unused and options.factors is None:
         note(f"These columns are factors only if --test-factors or --factors names them: {some(unused)}.")
     return table, tested, set(untested)
-
-
-def _is_item_of(name: str, column: str) -> bool:
-    return column_key(name).startswith(f"{column}.")
-
-
-def _default_factors(table: LabelTable, splitting: set[str | None]) -> list[str]:
-    return [
-        column
-        for column in table.columns
-        if column not in splitting
-        and column not in table.optional_columns
-        and not column.startswith(UNNAMED)
-        and not names_splits(table, column)
-    ]
 
 
 def _is_usable(table: LabelTable, column: str, levels: np.ndarray, is_tested: bool) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ..errors import InputError
 from ..progress import note
 from .factors import is_spreadsheet_error, note_merged, text_factor
 from .groups import Groups
+from .images import LabelledPictures
 from .numbers import MISSING, plain_id
 from .table import LabelTable
 
@@ -35,7 +37,25 @@ def names_splits(table: LabelTable, column: str) -> bool:
     return 0 < len(usual_splits(cells)) == len(cells)
 
 
-def split_column(table: LabelTable, asked: str | None) -> str | None:
+def settle_split(
+    images: LabelledPictures, asked: str | None, test_factors: Sequence[str]
+) -> tuple[LabelledPictures, str | None]:
+    """The images without any unlabelled test split, and the column that decides the split, if one does."""
+    table = images.table
+    column = _split_column(table, asked)
+    if column is None or not names_splits(table, column):
+        return images, column
+    # `tags.sky` is no column yet, but is labelled where `tags` is.
+    tested = [table.get(name) or table.get(name.partition(".")[0]) for name in test_factors]
+    rows = _rows_outside_withheld_splits(table, column, [each for each in tested if each])
+    if len(rows) < len(table):
+        images = images.take(rows)
+    if not names_splits(images.table, column):
+        return replace(images, table=images.table.without(column)), None
+    return images, column
+
+
+def _split_column(table: LabelTable, asked: str | None) -> str | None:
     """The column that decides the split, if any. One that seems meant to is never passed over in silence."""
     column = table.find(asked) if asked else SPLIT_COLUMN
     _refuse_stray_split(table, column)
@@ -68,7 +88,7 @@ def _refuse_stray_split(table: LabelTable, column: str) -> None:
         )
 
 
-def rows_outside_withheld_splits(table: LabelTable, column: str, tested: Sequence[str]) -> list[int]:
+def _rows_outside_withheld_splits(table: LabelTable, column: str, tested: Sequence[str]) -> list[int]:
     """All rows but those of a test split whose labels are withheld, and of a val split that is no better."""
     words = [cell.lower() for cell in table.columns[column]]
     training_rows = [row for row, word in enumerate(words) if word in _TRAIN]

@@ -51,13 +51,9 @@ class LabelTable:
 
     def get(self, name: object) -> str | None:
         """The column that a user means by `name`, if there is one."""
-        for spelling in (clean(str(name)), column_key(name)):
-            if spelling in self.columns:
-                return spelling
-        for column in self.columns:
-            if loose_key(column) == loose_key(name):
-                return column
-        return None
+        exact = [spelling for spelling in (clean(str(name)), column_key(name)) if spelling in self.columns]
+        loose = (column for column in self.columns if loose_key(column) == loose_key(name))
+        return exact[0] if exact else next(loose, None)
 
     def find(self, name: object) -> str:
         """Like `get`, but refuses a name that is no column."""

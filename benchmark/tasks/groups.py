@@ -14,7 +14,6 @@ from ..counter import distinct, draws, permutation
 from ..data.labels import Labels
 from ..errors import InputError
 from .drawing import Draw, EpisodeKey
-from .kinds import AndPartitions
 from .labelings import Partitions
 from .partitions import class_size
 
@@ -100,7 +99,7 @@ class GroupedTasks:
         query = np.empty(len(query_labels), np.int64)
         for label, of_partition in enumerate(classes):
             places = np.flatnonzero(query_labels == label)
-            parts = self._parts(partition, of_partition)
+            parts = self._partitions.parts(partition, of_partition)
             # Near misses take turns, and chance decides which goes first.
             turns = permutation(len(parts), *stream, label, "turns")
             turns = np.resize(turns, self._shots + len(places))
@@ -144,15 +143,9 @@ class GroupedTasks:
         return self._usable[partition]
 
     def _is_usable(self, partition: int, label: int) -> bool:
-        parts = self._parts(partition, label)
+        parts = self._partitions.parts(partition, label)
         shots, queries = (math.ceil(count / len(parts)) for count in (self._shots, self._most_queries))
         return all(_can_be_divided(self._groups[part], shots, queries) for part in parts)
-
-    def _parts(self, partition: int, label: int) -> list[np.ndarray]:
-        """The images of a class, in the parts that an episode shows evenly."""
-        if isinstance(self._partitions, AndPartitions):
-            return self._partitions._parts(partition, label)
-        return [self._partitions.members(partition, label)]
 
 
 def _can_be_divided(groups: np.ndarray, shots: int, queries: int) -> bool:

@@ -39,12 +39,8 @@ class FactorPartitions(Partitions):
     def code(self, partition: int, classes: np.ndarray) -> int | list[int]:
         """Give the code of the task that sets these classes of a partition against each other."""
 
-    def suits(self, min_size: int, ways: int) -> bool:
-        """Whether every partition can give an episode of this shape."""
-        return self._min_size >= min_size and self._ways >= ways
-
     def restricted(self, min_size: int, ways: int) -> Partitions:
-        if self.suits(min_size, ways):
+        if self._min_size >= min_size and self._ways >= ways:
             return self
         return type(self)(self._columns.T, self._levels, max(min_size, self._min_size), ways)
 
@@ -102,7 +98,7 @@ class PairPartitions(FactorPartitions):
 
     def restricted(self, min_size: int, ways: int) -> Partitions:
         # The number of ways shapes these tasks, so building them again would give others.
-        if ways != self._ways and not self.suits(min_size, ways):
+        if ways > self._ways or (ways < self._ways and min_size > self._min_size):
             return Partitions.restricted(self, min_size, ways)
         return super().restricted(min_size, ways)
 
@@ -208,7 +204,7 @@ class AndPartitions(DerivedKind):
         return 2
 
     def members(self, partition: int, label: int) -> np.ndarray:
-        return np.sort(np.concatenate(self._parts(partition, label)))
+        return np.sort(np.concatenate(self.parts(partition, label)))
 
     def choose(self, number: int) -> int:
         """Pick a task such that each pair of factors is as likely as any other, however many it has."""
@@ -217,7 +213,7 @@ class AndPartitions(DerivedKind):
 
     def sample(self, partition: int, label: int, numbers: list[int]) -> np.ndarray:
         """Draw images of a class. Near misses take turns, so any run of the images holds both evenly."""
-        parts = self._parts(partition, label)
+        parts = self.parts(partition, label)
         # The top bit decides which goes first, and so has the odd image.
         if numbers[0] >> 63:
             parts.reverse()
@@ -227,8 +223,9 @@ class AndPartitions(DerivedKind):
             images[turns] = part[distinct(len(part), numbers[turns])]
         return images
 
-    def code(self, partition: int, classes: np.ndarray) -> list[int]:
-        return self._code(partition)
+    def code(self, partition: int, classes: np.ndarray | None = None) -> list[int]:
+        pair = bisect.bisect_right(self._first_partitions, partition) - 1
+        return self._pairs[pair].code(partition - self._first_partitions[pair])
 
     @staticmethod
     def task(code: list[int]) -> Task:
@@ -237,13 +234,9 @@ class AndPartitions(DerivedKind):
         near_misses = ((a, other_b), (other_a, b))
         return Task((i, j), (target, near_misses))
 
-    def _code(self, partition: int) -> list[int]:
-        pair = bisect.bisect_right(self._first_partitions, partition) - 1
-        return self._pairs[pair].code(partition - self._first_partitions[pair])
-
-    def _parts(self, partition: int, label: int) -> list[np.ndarray]:
+    def parts(self, partition: int, label: int) -> list[np.ndarray]:
         """The images of each combination in a class."""
-        task = self.task(self._code(partition))
+        task = self.task(self.code(partition))
         return [self._images_with(task.factors, combination) for combination in task.classes[label]]
 
     def _tasks_of(self, i: int, j: int) -> _AndTasks:

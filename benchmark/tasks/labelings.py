@@ -25,6 +25,10 @@ class Partitions(Sequence):
     def members(self, partition: int, label: int) -> np.ndarray:
         """The images of one class, ascending."""
 
+    def parts(self, partition: int, label: int) -> list[np.ndarray]:
+        """The images of one class, in the parts that an episode shows evenly."""
+        return [self.members(partition, label)]
+
     def choose(self, number: int) -> int:
         """The partition that a random 64-bit number picks."""
         return number % len(self)

@@ -188,17 +188,13 @@ def get_suite(name: str) -> Suite:
         return derived_suite(declared_suites()[base], kind)
     if name in GROUPS:
         raise InputError(f"'{name}' is a group. Name one suite, such as {group_suites(name)[0].name}.")
-    raise _unknown_suite(base, kind, custom_names)
-
-
-def _unknown_suite(base: str, kind: TaskKind, custom_names: list[str]) -> InputError:
-    """Make the error for an unknown suite, which lists only those of the kind that was asked for."""
-    names = {*filter(_is_declared_base, declared_suites()), *custom_names}
-    if kind == "pair":
-        return InputError(
-            f"{unknown('suite', base, {*names, *GROUPS})} A suite's name may also end in {SUFFIXES}."
-        )
-    return unknown("suite", f"{base}-{kind}", [f"{name}-{kind}" for name in names])
+    # The error lists only the suites of the kind that was asked for.
+    bases = {*filter(_is_declared_base, declared_suites()), *custom_names}
+    if kind != "pair":
+        raise unknown("suite", name, [f"{each}-{kind}" for each in bases])
+    raise InputError(
+        f"{unknown('suite', name, {*bases, *GROUPS})} A suite's name may also end in {SUFFIXES}."
+    )
 
 
 def is_group(name: str) -> bool:

@@ -3,8 +3,7 @@
 import numpy as np
 
 from ...errors import InputError
-from ..array_files import load_npy
-from ..blocks import file_blocks
+from ..blocks import file_blocks, load_npy
 from ..entries import SourceFile
 from ..finder import Files
 from ..labels import Factor, Labels, choose_val, equal_width_bins

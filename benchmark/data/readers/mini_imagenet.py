@@ -3,8 +3,7 @@
 import numpy as np
 
 from ...errors import InputError
-from ..array_files import in_slabs
-from ..blocks import array_blocks
+from ..blocks import array_blocks, in_slabs
 from ..entries import SourceFile
 from ..finder import Files
 from ..plain_pickle import load_plain

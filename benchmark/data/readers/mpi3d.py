@@ -5,8 +5,7 @@ import re
 from dataclasses import replace
 
 from ...errors import InputError
-from ..array_files import npy_shape, npy_slabs, npz_member
-from ..blocks import array_blocks
+from ..blocks import array_blocks, npy_shape, npy_slabs, npz_member
 from ..finder import Files
 from ..labels import Factor, Labels, grid_labels
 from .base import Reading, Request, require_shape

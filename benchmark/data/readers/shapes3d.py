@@ -6,9 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...errors import InputError
-from ..array_files import hdf5_slabs, load_npy, npy_shape, npy_slabs, npz_member
 from ..bad_files import explain_damage
-from ..blocks import array_blocks
+from ..blocks import array_blocks, hdf5_slabs, load_npy, npy_shape, npy_slabs, npz_member
 from ..entries import SourceFile
 from ..finder import Files
 from ..labels import Factor, Labels, grid_labels

@@ -7,9 +7,8 @@ from typing import IO
 import numpy as np
 
 from ...errors import InputError
-from ..array_files import raw_slabs
 from ..bad_files import damaged
-from ..blocks import array_blocks
+from ..blocks import array_blocks, raw_slabs
 from ..entries import SourceFile
 from ..finder import Files
 from ..labels import Factor, Labels, choose_val

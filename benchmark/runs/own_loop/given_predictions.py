@@ -92,8 +92,10 @@ def _read_table(path: Path, episodes: int, queries: int) -> list[list[float | st
     lines = (re.findall(r"""[^\s,;"']+""", line) for _, line in numbered_lines(path.read_bytes()))
     rows = [list(map(_number_or_text, cells)) for cells in lines if cells]
     # The count matters, since with two queries 0,1 may be classes.
-    if rows and len(rows) != episodes and _is_header(rows[0], queries):
-        rows = rows[1:]
+    if rows and len(rows) != episodes:
+        is_numbered = len(rows[0]) >= queries and _is_numbering(rows[0][-queries:])
+        if is_numbered or all(isinstance(cell, str) for cell in rows[0]):
+            rows = rows[1:]
     for number, row in enumerate(rows, start=1):
         if len(row) != len(rows[0]):
             raise ValueError(f"row 1 has {len(rows[0])} filled cells, and row {number} has {len(row)}")
@@ -108,11 +110,6 @@ def _number_or_text(cell: str) -> float | str:
     except ValueError:
         return cell
     return int(number) if number.is_integer() else number
-
-
-def _is_header(row: list[float | str], queries: int) -> bool:
-    is_numbered = len(row) >= queries and _is_numbering(row[-queries:])
-    return is_numbered or all(isinstance(cell, str) for cell in row)
 
 
 def _is_numbering(cells: list[float | str]) -> bool:

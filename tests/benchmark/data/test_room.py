@@ -5,7 +5,7 @@ import pytest
 
 from fewdiv.data import room as module
 from fewdiv.data.catalog import open_store
-from fewdiv.data.raytracer import shading_layers
+from fewdiv.data.room import shading_layers
 
 
 def test_the_released_data(room):
