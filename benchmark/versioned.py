@@ -14,6 +14,14 @@ Model = TypeVar("Model", bound=BaseModel)
 Upgrades = Mapping[int, Callable[[dict[str, Any]], dict[str, Any]]]
 
 
+def upgraded(fields: dict[str, Any], upgrades: Upgrades) -> dict[str, Any]:
+    """Turn a file's fields into those of the newest format."""
+    for version, upgrade in sorted(upgrades.items()):
+        if fields.get("format") == version:
+            fields = upgrade(fields) | {"format": version + 1}
+    return fields
+
+
 def load_versioned(
     path: Path,
     model: type[Model],
@@ -49,10 +57,8 @@ def load_versioned(
         raise InputError(f"{path} is not a {kind}: field 'format' is missing or wrong. {fix}")
     if version > newest:
         raise NewerFormat(path, version)
-    while upgrades and fields["format"] < newest:
-        fields = upgrades[fields["format"]](fields) | {"format": fields["format"] + 1}
     try:
         # As JSON, since strict models take dates and tuples only in that form.
-        return model.model_validate_json(json.dumps(fields))
+        return model.model_validate_json(json.dumps(upgraded(fields, upgrades or {})))
     except ValidationError as error:
         raise InputError(f"{path}: {first_problem(error)}. {fix}") from None

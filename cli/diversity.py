@@ -42,7 +42,6 @@ def diversity(
     """Measure how diverse a suite's tasks are, or those that a partition method trains on."""
     from fewdiv.data.labels import parse_split
     from fewdiv.devices.choice import choose_device
-    from fewdiv.diversity.records import FIGURES
     from fewdiv.diversity.task2vec import Task2Vec
     from fewdiv.progress import note
     from fewdiv.runs.plan.arguments import parse_settings
@@ -77,7 +76,7 @@ def diversity(
             measurement = subject.task2vec(Task2Vec(probe, weights, preset, tasks, images))
             path = measurement.save()
             note(f"Wrote {path}")
-            figures = measurement.model_dump(include={"recipe", *FIGURES})
+            figures = measurement.model_dump(include={"recipe", "tasks", *measurement.FIGURES})
             rows = _task2vec_rows(measurement)
 
     partial = subject.store.info.partial

@@ -70,6 +70,12 @@ def submit(
     out: Annotated[
         Path | None, typer.Option(help="Write the whole submission here, such as CHECKOUT/submissions/NAME.")
     ] = None,
+    same_behaviour: Annotated[
+        bool,
+        typer.Option(
+            "--same-behaviour", help="Declare that your edits changed nothing, which joins the rows."
+        ),
+    ] = False,
 ) -> None:
     """Check a method, gather its results into its submission, and say what a ranked entry still needs."""
     from fewdiv.contract.options import plain_options
@@ -88,7 +94,7 @@ def submit(
     source = find_method(submission.folder)
     presets = {budget: plain_options(source.options(budget)) for budget in RANKED_SEEDS}
     code = CurrentCode(row_key(source).code_sha256, presets)
-    choice = choose_results(submission, code, results or (), out)
+    choice = choose_results(submission, code, results or (), out, same_behaviour)
     if failures := _run_checks(submission.name, submission.folder, {}, show_all=False):
         raise RunError(
             f"Nothing was submitted: {submission.name} failed {len(failures)} check(s), listed above, so its "

@@ -13,7 +13,7 @@ from fewdiv.results.result import Result
 from fewdiv.results.statistics import Estimate, effect_size
 
 from .reading.sources import Sources, load_given
-from .rows.entries import Entry, Note, build_entries, current_revisions, paired_seeds
+from .rows.entries import Entry, Note, build_entries, paired_seeds
 from .rows.selection import Selection
 from .rows.settings import Setting
 from .views.ranking import like_settings, paired_difference, scopes
@@ -90,51 +90,61 @@ class Difference:
         }
 
 
-def find_side(name: str, entries: Sequence[Entry], sources: Sources) -> list[Entry]:
-    """The entries that a name stands for, or those at a path."""
+def find_side(
+    side: Side, name: str, entries: Sequence[Entry], sources: Sources
+) -> tuple[list[Entry], list[Note]]:
+    """Find the entries of one revision that a side stands for, and notes on them if they are not `entries`.
+
+    A method's name stands for all its rows. `precedence` tells which of them it means where several would do.
+    """
+    found, notes = [], []
+    if isinstance(side, str):
+        found = [each for each in entries if _row_name(side) in (*each.names, variant_name(each.first))]
+    if not found:
+        results = _results_at(side, entries, sources) if isinstance(side, str) else list(side)
+        found, notes = build_entries(Sources([], results, sources.submissions))
+    if not found:
+        raise InputError(f"{name} holds no results.")
+    if len(variants := sorted({variant_name(entry.first) for entry in found})) > 1:
+        fix = (
+            f"Name one, and add `--results {name}`." if isinstance(side, str) else "Pass those of one method."
+        )
+        raise InputError(f"{name} holds results of {', '.join(variants)}. {fix}")
+    # The method's current revision, or else the highest.
+    revision = max((not entry.is_other_revision, entry.first.revision) for entry in found)[1]
+    return [entry for entry in found if entry.first.revision == revision], notes
+
+
+def _row_name(name: str) -> str:
     file, _, class_name = name.rpartition(":")
-    wanted = class_name if file.endswith(".py") else result_name(name)
-    named = [entry for entry in entries if wanted in (entry.label, variant_name(entry.first))]
-    if named:
-        return _of_one_revision(named, sources)
+    return class_name if file.endswith(".py") else result_name(name)
+
+
+def _results_at(name: str, entries: Sequence[Entry], sources: Sources) -> list[Result]:
+    """Read the results at a name that no row has."""
     if name in sources.submissions and not any(entry.first.method == name for entry in entries):
         raise InputError(
             f"{name} has no results yet. `fewdiv eval --method {name} --suite builtin` makes some."
         )
-    if not Path(name).exists():
-        looks_like_a_path = wanted == name and "[" not in name and Path(name).name != name
-        if looks_like_a_path:
-            raise InputError(f"{name} does not exist. Give a folder or file of results, or a method's name.")
-        raise unknown("method with results", wanted, {entry.label for entry in entries})
-    found, _ = build_entries(Sources([], load_given([Path(name)]), sources.submissions))
-    if len(variants := _variants(found)) > 1:
-        raise InputError(
-            f"{name} holds results of {', '.join(variants)}. Name one, and add `--results {name}`."
-        )
-    return _of_one_revision(found, sources)
+    if Path(name).exists():
+        return load_given([Path(name)])
+    if _row_name(name) == name and "[" not in name and Path(name).name != name:
+        raise InputError(f"{name} does not exist. Give a folder or file of results, or a method's name.")
+    raise unknown("method with results", _row_name(name), {entry.label for entry in entries})
 
 
-def _variants(entries: Sequence[Entry]) -> list[str]:
-    return sorted({variant_name(entry.first) for entry in entries})
+def precedence(*entries: Entry) -> int:
+    """Rate rows for a bare name. It means the row without a remark, which is the shipped or submitted one."""
+    return sum(entry.label == variant_name(entry.first) for entry in entries)
 
 
-def _of_one_revision(entries: list[Entry], sources: Sources) -> list[Entry]:
-    """Keep the entries of the method's current revision, or else of the highest."""
-    revisions = {entry.first.revision for entry in entries}
-    current = current_revisions(sources).get(entries[0].first.method)
-    chosen = current if current in revisions else max(revisions)
-    return [entry for entry in entries if entry.first.revision == chosen]
-
-
-def _entries_of_results(
-    name: str, results: Sequence[Result], sources: Sources
-) -> tuple[list[Entry], list[Note]]:
-    found, notes = build_entries(Sources([], list(results), sources.submissions))
-    if not found:
-        raise InputError(f"{name} holds no results.")
-    if len(variants := _variants(found)) > 1:
-        raise InputError(f"{name} holds results of {', '.join(variants)}. Pass those of one method.")
-    return _of_one_revision(found, sources), notes
+def other_rows(used: Sequence[Entry], candidates: Sequence[Entry], settings: Sequence[Setting]) -> list[str]:
+    """Name the rows that were passed over for the `used` ones, though they have some of these settings."""
+    labels = {entry.label for entry in used}
+    others = [each.label for each in candidates if each.label not in labels and each.runs.keys() & settings]
+    return [
+        f'There are also results of "{label}". Give that name to use them.' for label in dict.fromkeys(others)
+    ]
 
 
 def compare_sides(
@@ -145,15 +155,14 @@ def compare_sides(
     names, sides = [], []
     notes: list[str] = []
     for letter, side in (("a", a), ("b", b)):
-        if isinstance(side, str):
-            found = find_side(side, entries, sources)
-            its_names = variant_name(found[0].first), found[0].label
-            side_notes = [note for note in all_notes if note.name in its_names]
-        else:
-            found, side_notes = _entries_of_results(letter, side, sources)
         names.append(side if isinstance(side, str) else letter)
+        found, side_notes = find_side(side, names[-1], entries, sources)
+        if found[0] in entries:
+            side_notes = [
+                note for note in all_notes if note.name in (variant_name(found[0].first), found[0].label)
+            ]
         sides.append(found)
-        notes += [str(note) for note in side_notes if str(note) not in notes]
+        notes += map(str, side_notes)
     selection.require_known([*entries, *sides[0], *sides[1]])
     entries_a, entries_b = map(selection.apply, sides)
 
@@ -162,23 +171,25 @@ def compare_sides(
         for column, scope in scopes(settings):
             if pair := _best_pair(entries_a, entries_b, scope, with_itself=a == b):
                 differences.append(_difference(str(title), column.title, scope, *pair, (names[0], names[1])))
+                notes += other_rows(pair, [*entries_a, *entries_b], scope)
     if not differences:
         reason = _why_nothing_is_shared(names[0], entries_a, names[1], entries_b)
         raise InputError(f"{names[0]} and {names[1]} share no episodes. {reason}")
     for name in dict.fromkeys(name for each in differences for name in each.fitted_elsewhere):
         notes.append(f"{name} was fitted outside fewdiv, so no interval here covers its training.")
-    return differences, notes
+    return differences, list(dict.fromkeys(notes))
 
 
 def _best_pair(
     entries_a: Sequence[Entry], entries_b: Sequence[Entry], scope: list[Setting], with_itself: bool
 ) -> tuple[Entry, Entry] | None:
-    """Choose the two entries with the most seeds in common. The user's wins a tie with a shipped one."""
-    pairs = []
-    for a, b in product(reversed(entries_a), reversed(entries_b)):
-        if paired_seeds(a, b, scope) and (with_itself or a.runs != b.runs):
-            pairs.append((a, b))
-    return max(pairs, key=lambda pair: len(paired_seeds(pair[0], pair[1], scope)), default=None)
+    """Choose the two entries that the names mean, or else those with the most seeds in common."""
+    pairs = [
+        (a, b)
+        for a, b in product(entries_a, entries_b)
+        if paired_seeds(a, b, scope) and (with_itself or a.runs != b.runs)
+    ]
+    return max(pairs, key=lambda pair: (precedence(*pair), len(paired_seeds(*pair, scope))), default=None)
 
 
 def _difference(

@@ -62,6 +62,11 @@ def make_result(
     return Result(**plain | score_fields(np.where(right, truth, 1 - truth), key) | fields)
 
 
+def of_release(release, code="1"):
+    """The fields that a result of an earlier release has once it is read."""
+    return {"upgraded_from": release, "code_sha256": code * 64}
+
+
 def elsewhere(suite, data, fingerprint="d", **fields):
     """The fields of a result on data that is not here."""
     prints = dict.fromkeys(["data_fingerprint", "train_fingerprint"], fingerprint * 64)

@@ -1,9 +1,11 @@
 """What a release stored still opens. Never rewrite a folder in `released/`; add one for a new format.
 
 `formats-1` is a home and a submission: 60 images, whose red is 200 in odd rows and whose green is the row.
-`formats-2` adds what the next release stored on those images.
+`formats-2` adds what the next release stored on those images, and `formats-3` what 0.3 did, with the
+leaderboard that it printed for all three together.
 """
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -60,10 +62,10 @@ def formats_2(tmp_path):
     shutil.copytree(REPOSITORY / "tests/released/formats-2", tmp_path, dirs_exist_ok=True)
 
 
-def seeds_by_row():
+def seeds_by_row(method="kept"):
     printed = run_cli("leaderboard", "--no-shipped", "--view", "accuracy", "--format", "json").out
     cells = [cell for table in json.loads(printed)["tables"] for cell in table["cells"]]
-    return {cell["method"]: cell["seeds"] for cell in cells if cell["method"].startswith("kept")}
+    return {cell["method"]: cell["seeds"] for cell in cells if cell["method"].startswith(method)}
 
 
 def test_a_fit_of_format_2_opens_and_is_said_to_be_computed_again(formats_2, home, capsys):
@@ -78,9 +80,45 @@ def test_a_fit_of_format_2_opens_and_is_said_to_be_computed_again(formats_2, hom
 
 def test_unsubmitted_results_of_format_2_stay_beside_new_ones(formats_2):
     shutil.rmtree("submissions/kept/results")
-    Path("submissions/kept/smoke.json").unlink()
     fewdiv.evaluate("kept", "tints", seeds=2)
-    assert seeds_by_row() == {"kept": 1, "kept (earlier fewdiv)": 2}
+    assert seeds_by_row() == {"kept": 1, "kept (fewdiv 0.2)": 2}
+
+
+def test_a_submission_of_format_2_keeps_its_row_and_takes_new_seeds(formats_2):
+    fewdiv.evaluate("kept", "tints", seeds=2)
+    assert seeds_by_row() == {"kept": 2, "kept (not submitted)": 1}
+    assert run_cli("submit", "kept", "--same-behaviour").code == 0
+    assert seeds_by_row() == {"kept": 3} and run_cli("verify", "submissions/kept").code == 0
+
+
+@pytest.fixture
+def formats_3(formats_2, tmp_path):
+    shutil.copytree(REPOSITORY / "tests/released/formats-3", tmp_path, dirs_exist_ok=True)
+
+
+def test_all_releases_show_as_the_last_one_printed_them(formats_3):
+    views = "accuracy,diversity,factors"
+    printed = run_cli("leaderboard", "--suite", "tints", "--view", views, "--format", "csv").out
+    expected = Path("leaderboard.csv").read_text(encoding="utf-8")
+    for new, old in zip(*(csv.reader(text.splitlines()) for text in (printed, expected)), strict=True):
+        assert new == old
+    for path in ("submissions", "home/results"):
+        assert run_cli("verify", path).code == 0
+
+
+def test_a_result_of_any_format_is_saved_in_the_newest_with_all_its_fields(formats_3, tmp_path):
+    results = fewdiv.load_results()
+    stored = [json.loads(result.path.read_bytes()) for result in results]
+    assert {fields["format"] for fields in stored} == {1, 2, 3}
+    for result, fields in zip(results, stored, strict=True):
+        saved = json.loads(result.save(tmp_path / "again.json").path.read_bytes())
+        assert saved == saved | fields | {"format": 4}
+        assert fewdiv.load_result(tmp_path / "again.json").model_dump() == result.model_dump()
+
+
+def test_earlier_results_of_a_shipped_method_join_new_ones(formats_3):
+    fewdiv.evaluate("pixel-ridge", "tints", seeds=1)
+    assert seeds_by_row("pixel-ridge") == {"pixel-ridge": 2}
 
 
 def test_a_run_that_was_made_again_is_no_repeated_seed(tmp_path):

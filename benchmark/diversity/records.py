@@ -4,25 +4,24 @@ Needs neither torch nor data.
 """
 
 import hashlib
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue
 
+from .. import migrations
 from ..data.labels import Split
 from ..files import safe_name, write_atomically
 from ..home import home
 from ..identity.row import conflict
 from ..results.result import Budget, Result, Sha256, StoredModel, Text
-from ..versioned import load_versioned
+from ..versioned import Upgrades, load_versioned
 
 MIN_TASKS = 5
 MAX_TASKS = 5000
-FIGURES = {"tasks", "score", "ci95", "floor", "floor_ci95", "floor_overlap"}
 # Up to some 500 classes, a partition that settles a factor has at least this AMI with it.
 MISSED_BELOW = 0.2
-_ADDED_IN_FORMAT_2: dict[str, Any] = {"test_factors": True, "trainer": {"overrides", "inputs"}}
 
 Distance = Annotated[float, Field(ge=0, le=1)]
 Margin = Annotated[float, Field(ge=0)]
@@ -47,23 +46,20 @@ class Trainer(StoredModel):
     method: Text
     budget: Budget
     supervised: bool
-    code_sha256: Sha256  # the name that `version_sha256` has in the file
+    revision: int | None = None  # None in an earlier release's, whose hash settles it
+    code_sha256: Sha256
     options: dict[str, JsonValue]
     overrides: dict[str, JsonValue] = {}  # the options that differ from the budget's preset
     inputs: dict[Text, Text] = {}  # each file that it read, with its hash, and each Hub commit
 
-    @property
-    def version_sha256(self) -> str:
-        return self.code_sha256
-
     def made(self, result: Result) -> bool:
-        """Whether `result` is of this method, in this version and with these options."""
+        """Whether `result` is of this method and revision, with these options and inputs."""
         if (self.method, self.budget, self.supervised) != (result.method, result.budget, result.supervised):
             return False
         # A method may gain an option within a revision. The side that lacks it ran with its default.
         if self.overrides.keys() - result.options.keys() or result.overrides.keys() - self.options.keys():
             return False
-        return self.version_sha256 == result.version_sha256 and not conflict(self, result)
+        return self.revision in (None, result.revision) and not conflict(self, result)
 
 
 class Record(StoredModel):
@@ -72,6 +68,8 @@ class Record(StoredModel):
     FOLDER: ClassVar[str]  # in the user's home, and in a submission
     KIND: ClassVar[str]
     COMMAND: ClassVar[str]  # that makes one
+    UPGRADES: ClassVar[Upgrades]
+    FIGURES: ClassVar[set[str]]  # the fields that were measured, and not asked for
 
     format: int
     metric: str
@@ -87,26 +85,14 @@ class Record(StoredModel):
     partial: bool
 
     @property
-    def subject(self) -> str:
-        """What was measured, without the figures."""
-        return self._json_without(type(self).model_fields.keys() - Record.model_fields.keys())
-
-    def _json_without(self, figures: Set[str]) -> str:
-        excluded: dict[str, Any] = dict.fromkeys([*figures, "format"], True)
-        excluded["trainer"] = {"overrides"}  # which follow from its options
-        return self.model_dump_json(exclude=excluded)
-
-    @property
     def file_name(self) -> str:
-        return self._file_name(self.subject)
-
-    def _file_name(self, key: str) -> str:
+        """A name that only a repeat of this measurement shares."""
         names = f"{self.trainer.method}-{self.suite}" if self.trainer else self.suite
-        digest = hashlib.sha256(key.encode()).hexdigest()
+        digest = hashlib.sha256(self.model_dump_json(exclude=self.FIGURES).encode()).hexdigest()
         return f"{safe_name(names)[:100]}-{digest[:10]}.json"
 
     def describes(self, result: Result) -> bool:
-        """Whether these are training tasks of the method behind `result`, at any seed."""
+        """Whether these are training tasks of the method behind `result`, at any seed and for any code."""
         if self.trainer is None or not self.trainer.made(result):
             return False
         # Only a supervised method's tasks depend on the suite.
@@ -135,7 +121,10 @@ class Record(StoredModel):
         newest = cls.model_fields["format"].default
         fix = f"Restore the file, or delete it and run `{cls.COMMAND}` again."
         paths = sorted((root / cls.FOLDER).glob("[!.]*.json"))
-        return [load_versioned(path, cls, newest=newest, kind=cls.KIND, fix=fix) for path in paths]
+        return [
+            load_versioned(path, cls, newest=newest, kind=cls.KIND, fix=fix, upgrades=cls.UPGRADES)
+            for path in paths
+        ]
 
 
 class Measurement(Record):
@@ -144,8 +133,10 @@ class Measurement(Record):
     FOLDER = "task2vec"
     KIND = "Task2Vec measurement"
     COMMAND = "fewdiv diversity --metric task2vec"
+    UPGRADES = migrations.TASK2VEC
+    FIGURES = {"score", "ci95", "floor", "floor_ci95", "floor_overlap"}
 
-    format: int = 2
+    format: int = 3
     metric: Literal["task2vec"] = "task2vec"
     recipe: Recipe
     tasks: Annotated[int, Field(ge=MIN_TASKS, le=MAX_TASKS)]
@@ -154,19 +145,6 @@ class Measurement(Record):
     floor: Distance
     floor_ci95: Margin
     floor_overlap: Distance  # the share of images that both draws hold, which lowers the floor
-
-    @property
-    def subject(self) -> str:
-        """All that was asked for, but the number of tasks. It is the same in either format."""
-        return self._json_without(FIGURES)
-
-    @property
-    def file_name(self) -> str:
-        return self._file_name(f"{self.subject}{self.tasks}")
-
-    def file_text(self) -> str:
-        later_fields = _ADDED_IN_FORMAT_2 if self.format == 1 else None
-        return self.model_dump_json(indent=1, exclude=later_fields) + "\n"
 
 
 class Dci(StoredModel):
@@ -190,8 +168,10 @@ class Recovery(Record):
     FOLDER = "factors"
     KIND = "measurement of factors"
     COMMAND = "fewdiv factors"
+    UPGRADES = migrations.FACTORS
+    FIGURES = {"recovery", "mig", "dci", "similarity"}
 
-    format: int = 1
+    format: int = 2
     metric: Literal["factors"] = "factors"
     recovery: dict[str, Annotated[float, Field(ge=-1, le=1)]]  # each factor's best AMI with any partition
     mig: float | None  # None for a method without codes

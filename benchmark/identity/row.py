@@ -1,15 +1,14 @@
 """Which row does a result belong to? That of its version of the method.
 
-Results are of one version if they have the same revision and version hash, and no input file or option
-has two values among them. A name that only some have is no conflict: each seed may have a checkpoint of
-its own, and a class may gain an option. This needs no torch.
+Results are of one version if they have the same revision, the same code or code that was declared to behave
+alike, and no input file or option with two values. A name that only some of them have is no conflict: each
+seed may have a checkpoint of its own, and a class may gain an option. This needs no torch.
 """
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from pydantic import BaseModel
@@ -17,7 +16,7 @@ from pydantic import BaseModel
 from ..grouping import grouped
 from ..results.result import Result
 
-HASH_SCHEME = 3
+_ANY_CODE = "any"  # stands among the hashes of results that go by their revision alone
 
 
 class RowKey(BaseModel, frozen=True):
@@ -78,11 +77,9 @@ def run_key(result: Result) -> tuple:
     return result.suite, result.episode_key, result.episodes, result.budget, data
 
 
-def hash_scheme(result: Result) -> int:
-    """Each release has hashed code in its own way, so the same code has another hash in each scheme."""
-    if result.format == 1:
-        return 1
-    return 2 if result.versions.get("fewdiv") == "0.1.0" else HASH_SCHEME
+def run_identity(result: Result) -> tuple:
+    """A key that only the copies of one result share."""
+    return EntryKey.of(result), run_key(result), result.code_sha256, result.created, result.predictions
 
 
 def last_used(result: Result) -> datetime:
@@ -103,53 +100,52 @@ def conflict(a: Configured, b: Configured) -> bool:
 
 @dataclass(eq=False)
 class Version:
-    revision: int
-    sha256: str
-    results: list[Result] = field(default_factory=list)
+    hashes: frozenset[str]  # of all the code that counts as this version
+    results: list[Result] = field(default_factory=list)  # the last used first
     # Of all its results together.
     inputs: dict[str, object] = field(default_factory=dict)
     options: dict[str, object] = field(default_factory=dict)
 
-    def add(self, results: Iterable[Result]) -> None:
-        for result in results:
-            self.results.append(result)
-            self.inputs.update(result.inputs)
-            self.options.update(result.options)
-
-    def is_same_as(self, other: "Version") -> bool:
-        return (self.revision, self.sha256) == (other.revision, other.sha256) and not conflict(self, other)
+    @property
+    def latest_runs(self) -> list[Result]:
+        """The results that count: of several runs of one seed, the last."""
+        return [repeats[0] for repeats in grouped(self.results, run_key).values()]
 
     @property
-    def scheme(self) -> int:
-        return max(map(hash_scheme, self.results))
+    def is_submitted(self) -> bool:
+        return any(result.submission_folder for result in self.results)
 
-    @property
-    def last_used(self) -> datetime:
-        return max(map(last_used, self.results))
+    def shares_code(self, other: "Version") -> bool:
+        return bool(self.hashes & other.hashes) or _ANY_CODE in self.hashes | other.hashes
 
 
-def split_versions(results: Sequence[Result]) -> list[Version]:
-    """The versions among the results of one method, budget and split, the last used first."""
-    # Once a run has shown that some code behaves like its revision, that code's earlier runs count too.
-    stands_for = {}
-    for result in sorted(results, key=last_used):
-        if result.version_sha256 != result.code_sha256:
-            stands_for[result.revision, result.code_sha256] = result.version_sha256
+def split_versions(results: Sequence[Result], current_sha256: str = "") -> list[Version]:
+    """Sort the results of one `EntryKey` into versions, the last used first.
 
-    def identity(result: Result) -> tuple[int, str]:
-        return result.revision, stands_for.get(
-            (result.revision, result.version_sha256), result.version_sha256
-        )
+    Those that go by their revision alone join the code `current_sha256`, or else the code last used.
+    """
+    newest_first = sorted(results, key=_recency, reverse=True)
+    links = {(result.code_sha256, result.version_sha256) for result in results}
+    links |= {(result.code_sha256, _ANY_CODE) for result in results if result.by_revision}
+    if any(result.by_revision for result in results):
+        last_code = next((result.code_sha256 for result in newest_first if not result.by_revision), _ANY_CODE)
+        links.add((_ANY_CODE, current_sha256 or last_code))
+    alike: dict[str, frozenset[str]] = {}
+    for link in links:
+        joined = frozenset(link).union(*(alike.get(sha256, ()) for sha256 in link))
+        alike |= dict.fromkeys(joined, joined)
 
-    # The hashes settle a tie, so that the order of files never does.
-    newest_first = sorted(results, key=lambda each: (last_used(each), each.version_sha256), reverse=True)
     versions = []
-    for (revision, sha256), remaining in grouped(newest_first, identity).items():
+    for hashes, remaining in grouped(newest_first, lambda result: alike[result.code_sha256]).items():
         while remaining:
-            version = Version(revision, sha256)
-            remaining = _fill(version, remaining)
-            versions.append(version)
-    return sorted(versions, key=lambda version: version.last_used, reverse=True)
+            versions.append(Version(hashes))
+            remaining = _fill(versions[-1], remaining)
+    return sorted(versions, key=lambda version: _recency(version.results[0]), reverse=True)
+
+
+def _recency(result: Result) -> tuple[datetime, str]:
+    # The hash settles a tie, so that the order of files never does.
+    return last_used(result), result.version_sha256
 
 
 def _fill(version: Version, newest_first: list[Result]) -> list[Result]:
@@ -160,7 +156,9 @@ def _fill(version: Version, newest_first: list[Result]) -> list[Result]:
         if conflict(version, result) or replaced & result.inputs.items():
             others.append(result)
         else:
-            version.add([result])
+            version.results.append(result)
+            version.inputs.update(result.inputs)
+            version.options.update(result.options)
     return others
 
 
@@ -173,62 +171,19 @@ def _replaced_inputs(newest_first: list[Result]) -> set[tuple[str, str]]:
     return replaced - newest_first[0].inputs.items()
 
 
-class Evidence(Enum):
-    """What the runs that two versions share say of them."""
+def versions_to_show(results: Sequence[Result]) -> dict[Version, str]:
+    """Choose the versions of a user's results that get a row, each with the remark that tells it apart.
 
-    SAME = auto()
-    DIFFERENT = auto()
-    NONE = auto()
-
-
-def has_mistakes(result: Result) -> bool:
-    """Any two good methods agree on a run without mistakes, so only other runs can show two to be one."""
-    return result.accuracy < 100
-
-
-def compare_runs(a: Version, b: Version) -> Evidence:
-    runs_of_a = grouped(a.results, lambda result: (run_key(result), result.episodes_sha256))
-    evidence = Evidence.NONE
-    for result in b.results:
-        repeats = runs_of_a.get((run_key(result), result.episodes_sha256))
-        if not repeats:
-            continue
-        if conflict(a, b) or all(repeat.predictions != result.predictions for repeat in repeats):
-            return Evidence.DIFFERENT
-        if has_mistakes(result):
-            evidence = Evidence.SAME
-    return evidence
-
-
-def earlier_twin(version: Version, others: Sequence[Version]) -> Version | None:
-    """The first version of an earlier fewdiv among `others` that a shared run shows to be `version`."""
-    for other in others:
-        if other.scheme < version.scheme and compare_runs(version, other) is Evidence.SAME:
-            return other
-    return None
-
-
-def runs_not_repeated(earlier: Version, later: Version) -> list[Result]:
-    repeated = set(map(run_key, later.results))
-    return [result for result in earlier.results if run_key(result) not in repeated]
-
-
-def versions_to_show(results: Sequence[Result]) -> list[Version]:
-    """Of a user's work in progress, the version that was last used.
-
-    The last version of an earlier fewdiv follows it for as long as nothing tells whether it is the same code.
+    They are the submitted version and the one that was last used. An upgrade may have changed the hash of
+    unchanged code, so the last version of each earlier release stays until all its runs have been repeated.
     """
     versions = split_versions(results)
-    for version in sorted(versions, key=lambda each: each.scheme):
-        if twin := earlier_twin(version, versions):
-            version.add(twin.results)
-            versions.remove(twin)
-    latest = max(versions, key=lambda version: version.last_used)
-    # Within one scheme, the hashes tell the versions apart.
-    oldest_scheme = min(map(hash_scheme, latest.results))
-    earlier = next((version for version in versions if version.scheme < oldest_scheme), None)
-    if earlier is None:
-        return [latest]
-    if compare_runs(latest, earlier) is Evidence.DIFFERENT or not runs_not_repeated(earlier, latest):
-        return [latest]
-    return [latest, earlier]
+    submitted = next((version for version in versions if version.is_submitted), None)
+    shown = {submitted: ""} if submitted else {}
+    shown.setdefault(versions[0], "not submitted" if submitted else "")
+    for release in sorted({result.upgraded_from for result in results if result.upgraded_from}, reverse=True):
+        last = next(each for each in versions if any(run.upgraded_from == release for run in each.results))
+        repeated = {run_key(result) for version in shown for result in version.results}
+        if not repeated.issuperset(map(run_key, last.results)):
+            shown[last] = f"fewdiv {release}"
+    return shown

@@ -7,7 +7,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field, JsonValue, ValidationError
 
+from .. import migrations
 from ..errors import InputError, NewerFormat, first_problem
+from ..versioned import upgraded
 
 SUBMISSION_FORMAT = 2
 MANIFEST = "submission.toml"
@@ -63,7 +65,9 @@ def read_submission(folder: Path) -> Submission:
     if isinstance(version, int) and version > SUBMISSION_FORMAT:
         raise NewerFormat(path, version)
     try:
-        return Submission.model_validate(fields | {"folder": folder.absolute()})
+        return Submission.model_validate(
+            upgraded(fields, migrations.SUBMISSION) | {"folder": folder.absolute()}
+        )
     except ValidationError as error:
         raise InputError(f"{path}: {first_problem(error)}. Correct that field.") from None
 

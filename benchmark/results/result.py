@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 import numpy as np
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
+from .. import migrations
 from ..data.labels import Factor, Split
 from ..data.store import info_path, read_info
 from ..errors import InputError
@@ -23,29 +24,10 @@ from .statistics import mean_and_ci95
 if TYPE_CHECKING:
     import pandas as pd
 
-# Format 3 adds `unanswered`. A result with every query answered is written as 2, for earlier releases.
-RESULT_FORMAT = 3
+RESULT_FORMAT = 4
 UNANSWERED = -1  # in place of a predicted class
 MAX_RESULT_BYTES = 12_000_000
 MAX_PREDICTIONS = 2_000_000
-_ADDED_IN_FORMAT_2 = {
-    "task_kind",
-    "own_data",
-    "revision",
-    "revision_sha256",
-    "inputs",
-    "fitted_elsewhere",
-    "handed_in",
-    "precision",
-    "reused",
-}
-_FIELDS_AFTER_FORMAT = {1: {*_ADDED_IN_FORMAT_2, "unanswered"}, 2: {"unanswered"}}
-# fewdiv's suites when format 1 was written. In such a file any other name is that of a user's own set.
-_SUITES_OF_FORMAT_1 = {
-    *("room-object", "room-scene", "smallnorb", "shapes3d", "causal3d", "causal3d-lighting"),
-    *("mpi3d-easy", "mpi3d-hard", "celeba-hair", "celeba-primary", "celeba-random", "lfwa"),
-    *("omniglot", "mini-imagenet", "cifar-fs"),
-}
 _SUMMARY_FIELDS = (
     *("method", "suite", "budget", "split", "partial", "ways", "shots", "queries", "seed", "episodes"),
     *("accuracy", "ci95", "episodes_sha256"),
@@ -87,12 +69,12 @@ class Result(StoredModel):
         >>> result.to_pandas().groupby("factors").accuracy.mean()
     """
 
-    format: int = 2
+    format: int = RESULT_FORMAT
     method: Text
     suite: Text
     suite_version: int
     task_kind: TaskKind = "pair"
-    own_data: bool = False  # format 1 lacks it, so ask `declared_suite`
+    own_data: bool = False
     split: Split
     budget: Budget
     ways: int
@@ -118,7 +100,7 @@ class Result(StoredModel):
     episodes_sha256: Sha256
 
     revision: Annotated[int, Field(ge=1)] = 1  # as the submission declares it
-    # The code that this revision's results were first made with, if this run's was shown to behave like it.
+    # The hash of other code that the author has declared to behave like this run's.
     revision_sha256: Sha256 | None = None
     inputs: dict[Text, Text] = {}  # each file that the method read, with its hash, and each Hub commit
     fitted_elsewhere: bool = False  # so the benchmark saw neither its training data nor its seed
@@ -126,6 +108,8 @@ class Result(StoredModel):
     precision: Text = "float32"
 
     code_sha256: Sha256
+    upgraded_from: Text | None = None  # the earlier release that made it, which hashed code in its own way
+    by_revision: bool = False  # its code was fewdiv's own in that release, so only its revision counts
     versions: dict[Text, Text]
     device: Text
     threads: int
@@ -149,16 +133,12 @@ class Result(StoredModel):
         check_shape(
             ways=self.ways, shots=self.shots, queries=self.queries, episodes=self.episodes, seed=self.seed
         )
-        if self.format == 1 and self.task_kind != "pair":
-            raise ValueError("field 'task_kind': format 1 has only the published kind of task")
         if self.task_kind not in KINDS:
             raise ValueError(f"field 'task_kind': {self.task_kind!r} is none of {', '.join(KINDS)}")
         if (ways := KINDS[self.task_kind].only_ways) not in (None, self.ways):
             raise ValueError(f"field 'ways': a task of its kind has {ways} classes, not {self.ways}")
         if self.episodes * self.ways * self.queries > MAX_PREDICTIONS:
             raise ValueError(f"field 'episodes': more than {MAX_PREDICTIONS:,} predictions")
-        if self.format < 3 and self.unanswered:
-            raise ValueError(f"field 'unanswered': format {self.format} has none")
         for field, read in (("predictions", self.predicted), ("tasks", self.task_codes)):
             try:
                 read()
@@ -168,7 +148,7 @@ class Result(StoredModel):
 
     @property
     def version_sha256(self) -> str:
-        """Results of one revision may share a row only if this is equal and their `inputs` agree."""
+        """The hash of the code that it counts as."""
         return self.revision_sha256 or self.code_sha256
 
     @property
@@ -192,11 +172,7 @@ class Result(StoredModel):
     @property
     def declared_suite(self) -> Suite | None:
         """The suite of fewdiv's that this is a result of. None for a user's set, whatever its name."""
-        if self.own_data:
-            return None
-        if self.format == 1 and self.suite not in _SUITES_OF_FORMAT_1:
-            return None
-        return declared_suites().get(self.suite)
+        return None if self.own_data else declared_suites().get(self.suite)
 
     def find_suite(self) -> Suite | None:
         """`declared_suite`, or else that of the user's set, if one of its name is stored here."""
@@ -211,6 +187,13 @@ class Result(StoredModel):
         if self.split == "val":  # which may ask about other factors by now
             suite = suite.model_copy(update={"val_factors": tuple(name for name, _ in self.factors)})
         return suite if suite.name == self.suite else None
+
+    @property
+    def submission_folder(self) -> Path | None:
+        """The folder of the method's submission, if the file lies in one."""
+        folders = self.path.resolve().parents if self.path else ()
+        named = (folder for folder in folders if folder.name == self.method)
+        return next((folder for folder in named if (folder / "submission.toml").is_file()), None)
 
     def predicted(self) -> np.ndarray:
         """The class given to each query, or -1 for none: [episodes, ways * queries]."""
@@ -272,10 +255,6 @@ class Result(StoredModel):
         summary["path"] = None if self.path is None else str(self.path)
         return summary
 
-    def file_text(self) -> str:
-        later_fields = _FIELDS_AFTER_FORMAT.get(self.format)
-        return self.model_dump_json(indent=1, exclude=later_fields) + "\n"
-
     def save(self, path: Path) -> "Result":
         """Write the file, and return a copy that knows its `path`."""
         write_atomically(path, self.file_text())
@@ -323,14 +302,12 @@ def score_fields(predicted: np.ndarray, key: EpisodeKey) -> dict[str, Any]:
     accuracy, ci95 = mean_and_ci95(episode_accuracies(predicted, key))
     unanswered = int(np.count_nonzero(predicted == UNANSWERED))
     codes = np.where(predicted == UNANSWERED, key.ways, predicted)
-    fields: dict[str, Any] = {
+    return {
         "accuracy": round(accuracy, 10),
         "ci95": None if ci95 is None else round(ci95, 10),
+        "unanswered": unanswered,
         "predictions": pack(codes, _code_count(key.ways, unanswered)),
     }
-    if unanswered:
-        fields |= {"format": RESULT_FORMAT, "unanswered": unanswered}
-    return fields
 
 
 def _code_count(ways: int, unanswered: int) -> int:
@@ -363,6 +340,7 @@ def load_result(path: Path | str) -> Result:
         newest=RESULT_FORMAT,
         kind="result file",
         fix="Restore the file, or delete it and run `fewdiv eval` again.",
+        upgrades=migrations.RESULT,
         max_bytes=MAX_RESULT_BYTES,
     )
     return result.model_copy(update={"path": path})

@@ -69,7 +69,7 @@ class Points:
 
     def names(self, longest: int) -> dict[int, str]:
         """The names worth writing, by the points' places: the user's own first, then the most accurate."""
-        order = sorted(range(len(self.rows)), key=lambda at: (not self.rows[at].owner, -self.values[at, 1]))
+        order = sorted(range(len(self.rows)), key=lambda at: (not self.rows[at].is_own, -self.values[at, 1]))
         return {at: _shortened(self.table.title_of(self.rows[at]), longest) for at in order[:_MOST_NAMES]}
 
 

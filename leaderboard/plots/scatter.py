@@ -42,7 +42,7 @@ def scatter_figure(table: Table) -> Figure:
         shape, colour = MARKERS[track]
         values = points.values[[row.track == track for row in points.rows]]
         axes.plot(*values.T, shape, color=colour, label=TRACKS[track])
-    if len(own := points.values[[bool(row.owner) for row in points.rows]]):
+    if len(own := points.values[[row.is_own for row in points.rows]]):
         axes.plot(*own.T, "o", markersize=11, markerfacecolor="none", color=RING_COLOUR, label="Yours")
     figure.legend(loc="lower center", ncols=len(MARKERS) + 1, frameon=False)
     _name_points(axes, points)

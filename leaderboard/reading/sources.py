@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fewdiv.diversity.records import Measurement, Recovery
+from fewdiv.diversity.records import Record, load_records
 from fewdiv.errors import InputError
+from fewdiv.files import files_under
 from fewdiv.home import home, results_folder
 from fewdiv.methods.submission import (
     MANIFEST,
@@ -29,8 +30,8 @@ class Sources:
     shipped: list[Result]
     own: list[Result]
     submissions: dict[str, Submission]
-    measurements: list[Measurement] = field(default_factory=list)
-    recoveries: list[Recovery] = field(default_factory=list)
+    shipped_records: list[Record] = field(default_factory=list)  # measurements of tasks
+    own_records: list[Record] = field(default_factory=list)
     head_files: list[Path] = field(default_factory=list)  # read only for the view that shows them
 
 
@@ -42,27 +43,8 @@ def submissions_in(path: Path) -> list[Path]:
     return sorted(manifest.parent for manifest in manifests)
 
 
-def submission_holding(result: Result) -> Path | None:
-    """The folder of the method's submission that the file lies in. Its name may find another one."""
-    if result.path is None:
-        return None
-    for folder in result.path.resolve().parents:
-        if folder.name == result.method and (folder / MANIFEST).is_file():
-            return folder
-    return None
-
-
-def visible_files(folder: Path, pattern: str) -> list[Path]:
-    """List a folder's files at any depth, less hidden ones such as `._*` and Jupyter's checkpoints."""
-    return sorted(
-        path
-        for path in folder.rglob(pattern)
-        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
-
-
 def json_files(*folders: Path) -> list[Path]:
-    return [file for folder in folders for file in visible_files(folder, "*.json")]
+    return [file for folder in folders for file in files_under(folder) if file.suffix == ".json"]
 
 
 def result_files(path: Path) -> list[Path]:
@@ -110,29 +92,16 @@ def gather(paths: Sequence[Path] = (), shipped: bool = True) -> Sources:
     shipped_folders = submissions_in(shipped_folder())
     local_folders = [folder for folder in folders if folder not in shipped_folders]
 
-    shipped_results = []
-    measured_in = []
-    if shipped:
-        shipped_results = load_checked(json_files(*(folder / RESULTS for folder in shipped_folders)))
-        # The shipped folder itself holds the measurements of suites.
-        measured_in += [shipped_folder(), *shipped_folders]
-    measured_in += local_folders
     if paths:
-        own_results = load_given(paths)
+        own = load_given(paths)
     else:
-        own_files = json_files(results_folder(), *(folder / RESULTS for folder in local_folders))
-        own_results = load_checked(own_files)
-        measured_in.append(home())
-    measurements = _longest_measurements(measured_in)
-    recoveries = {each.subject: each for folder in measured_in for each in Recovery.load_all(folder)}
-    head_files = json_files(shipped_folder() / HEADS) if shipped else []
-    return Sources(
-        shipped_results, own_results, submissions, measurements, list(recoveries.values()), head_files
-    )
+        own = load_checked(json_files(results_folder(), *(folder / RESULTS for folder in local_folders)))
+    measured_in = local_folders if paths else [*local_folders, home()]
+    own_records = [record for folder in measured_in for record in load_records(folder)]
+    if not shipped:
+        return Sources([], own, submissions, own_records=own_records)
 
-
-def _longest_measurements(folders: Sequence[Path]) -> list[Measurement]:
-    """Keep each seed's longest measurement, since its first tasks are those of the shorter ones."""
-    measurements = [each for folder in folders for each in Measurement.load_all(folder)]
-    measurements.sort(key=lambda each: each.tasks)
-    return list({each.subject: each for each in measurements}.values())
+    results = load_checked(json_files(*(folder / RESULTS for folder in shipped_folders)))
+    # The shipped folder itself holds the measurements of suites.
+    records = [record for folder in (shipped_folder(), *shipped_folders) for record in load_records(folder)]
+    return Sources(results, own, submissions, records, own_records, json_files(shipped_folder() / HEADS))

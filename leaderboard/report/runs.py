@@ -10,7 +10,7 @@ from fewdiv.identity.row import last_used
 from fewdiv.results.result import BUDGETS, Result
 from fewdiv.tasks.suites import custom_suites, group_suites, is_group
 
-from ..compare import find_side
+from ..compare import find_side, other_rows, precedence
 from ..reading.sources import Sources
 from ..rows.entries import Entry, build_entries, paired_seeds
 from ..rows.selection import Selection
@@ -26,6 +26,10 @@ class Runs:
     entry: Entry
     against: Entry | None
     setting: Setting
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [self.entry, self.against] if self.against else [self.entry]
 
     @property
     def seeds(self) -> list[int]:
@@ -52,7 +56,7 @@ class Runs:
     @property
     def fitted_elsewhere(self) -> list[str]:
         """The methods whose training the benchmark did not see."""
-        return [entry.label for entry in (self.entry, self.against) if entry and entry.fitted_elsewhere]
+        return [entry.label for entry in self.entries if entry.fitted_elsewhere]
 
     def at_every_shots(self) -> list["Runs"]:
         """These runs and those that differ in their shots alone, ascending."""
@@ -69,12 +73,12 @@ def choose_runs(
 ) -> tuple[list[Runs], list[str]]:
     """The runs of each selected suite that has any, and notes on what was passed over."""
     entries, _ = build_entries(sources)
-    method_entries = find_side(method, entries, sources)
-    against_entries = [None] if against is None else find_side(against, entries, sources)
+    method_entries, _ = find_side(method, method, entries, sources)
+    against_entries = [] if against is None else find_side(against, against, entries, sources)[0]
     selection.require_known([*entries, *method_entries])
 
     candidates = []
-    for entry, other in product(method_entries, against_entries):
+    for entry, other in product(method_entries, against_entries or [None]):
         for selected in selection.apply([entry]):
             candidates += [Runs(entry, other, setting) for setting in selected.runs if setting.split == split]
     candidates = [runs for runs in candidates if runs.seeds]
@@ -90,13 +94,16 @@ def choose_runs(
             continue
         best = max(of_suite, key=_preference)
         chosen.append(best)
+        notes += other_rows(
+            best.entries, [*method_entries, *against_entries], [runs.setting for runs in of_suite]
+        )
         if budgets := {runs.setting.budget for runs in of_suite} - {best.setting.budget}:
             notes.append(f"{suite} also has results at --budget {', '.join(sorted(budgets))}.")
     if not chosen:
         raise _no_runs(method, against, selection, split)
     for label in dict.fromkeys(label for runs in chosen for label in runs.fitted_elsewhere):
         notes.append(f"{label} was fitted outside fewdiv, so no interval here covers its training.")
-    return chosen, notes
+    return chosen, list(dict.fromkeys(notes))
 
 
 def _wanted_suites(names: Sequence[str]) -> list[tuple[str, bool | None]]:
@@ -123,6 +130,7 @@ def _preference(runs: Runs) -> tuple:
     results = runs.results + runs.against_results
     return (
         not setting.is_custom,
+        precedence(*runs.entries),
         BUDGETS.index(runs.first.budget),
         not setting.shape_changes,
         not setting.partial,

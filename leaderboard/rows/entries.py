@@ -6,18 +6,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fewdiv.diversity.records import Record
 from fewdiv.grouping import grouped
 from fewdiv.identity.row import (
     EntryKey,
     Version,
     assignments,
-    has_mistakes,
-    last_used,
-    runs_not_repeated,
+    run_identity,
     split_versions,
     variant_name,
     versions_to_show,
@@ -26,7 +25,7 @@ from fewdiv.methods.submission import Submission
 from fewdiv.results.result import Result
 
 from ..reading.sources import Sources
-from .settings import RANKED_SEEDS, Setting, run_key
+from .settings import RANKED_SEEDS, Setting
 
 
 def eval_flags(result: Result, seeds: Iterable[int], suites: str | None = None) -> list[str]:
@@ -56,26 +55,29 @@ class Entry:
     title: str  # the label, with the submission's title in place of the method's name
     runs: dict[Setting, dict[int, Result]]  # by seed
     submission: Submission | None
+    version: Version
+    is_own: bool = True  # its results are all the user's; otherwise they are all shipped
     is_other_revision: bool = False  # the method now has another revision than these results
-    # The user's own among its results. Results cannot be hashed, so these are their `run_key`s.
-    own_runs: frozenset[tuple[Setting, int]] = frozenset()
+    records: Sequence[Record] = ()  # measurements of this code's tasks, by whoever made the results
     # Each run's episode accuracies, which many tables ask for. The entry's narrowed copies share them.
     rescored: dict[tuple[Setting, int], np.ndarray] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(
-        cls, results: Sequence[Result], submission: Submission | None, remarks: Sequence[str] = ()
+        cls, version: Version, submission: Submission | None, remarks: Sequence[str] = (), **fields: Any
     ) -> "Entry":
-        """Make the entry of `results`, which share their version. Of two runs of a seed, the later counts.
-
-        The label has the `remarks` in parentheses.
-        """
+        """Make the entry of a version. Its label has the `remarks` in parentheses."""
         runs: dict[Setting, dict[int, Result]] = defaultdict(dict)
-        for result in sorted(results, key=lambda result: (result.seed, last_used(result))):
+        for result in sorted(version.latest_runs, key=lambda result: result.seed):
             runs[Setting.of(result)][result.seed] = result
-        remark = f" ({', '.join(remarks)})" if remarks else ""
-        title = variant_name(results[0], submission.shown_title if submission else "")
-        return cls(variant_name(results[0]) + remark, title + remark, dict(runs), submission)
+        remark = f" ({', '.join(filter(None, remarks))})" if any(remarks) else ""
+        title = variant_name(result, submission.shown_title if submission else "")
+        return cls(variant_name(result) + remark, title + remark, dict(runs), submission, version, **fields)
+
+    @property
+    def names(self) -> set[str]:
+        """What commands may call this row alone."""
+        return {self.label} if self.is_own else {self.label, f"{self.label} (shipped)"}
 
     @property
     def results(self) -> list[Result]:
@@ -86,12 +88,9 @@ class Entry:
         """A result that stands for all in what they share: method, revision, overrides, budget and split."""
         return self.results[0]
 
-    def owner(self, settings: Iterable[Setting]) -> str:
-        """Say whose the results in these settings are: `yours`, `partly yours`, or nothing if shipped."""
-        runs = {(setting, seed) for setting in settings for seed in self.runs.get(setting, ())}
-        if runs <= self.own_runs:
-            return "yours"
-        return "partly yours" if runs & self.own_runs else ""
+    @property
+    def is_submitted(self) -> bool:
+        return not self.is_own or self.version.is_submitted
 
     @property
     def ablation_of(self) -> str | None:
@@ -174,33 +173,47 @@ def build_entries(
     shipped = grouped(sources.shipped, EntryKey.of)
     own = grouped(sources.own, EntryKey.of)
     revisions = current_revisions(sources)
+    shipped_variants = {key.variant for key in shipped}
+    # `fewdiv submit` in a checkout copies the user's results among the shipped ones.
+    shipped_runs = {run_identity(result) for key in own for result in shipped.get(key, ())}
+
+    def entry(version: Version, is_own: bool, *remarks: str) -> Entry:
+        method, revision = version.results[0].method, version.results[0].revision
+        is_other = revision != revisions[method]
+        records = sources.own_records if is_own else sources.shipped_records
+        return Entry.of(
+            version,
+            sources.submissions.get(method),
+            [f"revision {revision}" if is_other else "", *remarks],
+            is_own=is_own,
+            is_other_revision=is_other,
+            records=[each for each in records if each.trainer and each.trainer.code_sha256 in version.hashes],
+        )
+
     entries, notes = [], []
     for key in sorted({*shipped, *own}, key=lambda key: (key.variant, -key.revision, key)):
-        results = [*shipped.get(key, ()), *own.get(key, ())]
-        method = results[0].method
-        shipped_version = split_versions(shipped[key])[0] if key in shipped else None
-        own_versions = versions_to_show(own[key]) if key in own else []
-        rows = _rows(shipped_version, own_versions)
-        own_ids = set(map(id, own.get(key, ())))
-        is_other_revision = key.revision != revisions[method]
-        for version, remarks in rows:
-            if is_other_revision:
-                remarks = [f"revision {key.revision}", *remarks]
-            entry = Entry.of(version.results, sources.submissions.get(method), remarks)
-            own_runs = frozenset(run_key(result) for result in entry.results if id(result) in own_ids)
-            entries.append(replace(entry, is_other_revision=is_other_revision, own_runs=own_runs))
+        versions = split_versions(shipped.get(key, []))[:1]
+        entries += [entry(version, False) for version in versions]
+        for version, remark in versions_to_show(own[key]).items() if key in own else ():
+            versions.append(version)
+            if shipped_runs.issuperset(map(run_identity, version.latest_runs)):
+                continue
+            unmarked = entry(version, True, remark)
+            if key.variant not in shipped_variants:
+                entries.append(unmarked)
+                continue
+            # On the user's own data there is no shipped row to be mistaken for.
+            entries += with_runs_in([entry(version, True, "yours", remark)], lambda each: not each.is_custom)
+            entries += with_runs_in([unmarked], lambda each: each.is_custom)
 
-        shown = sum(map(is_shown, results))
-        in_rows = sum(is_shown(result) for version, _ in rows for result in version.results)
-        if left_out := shown - in_rows:
+        shown = sum(map(is_shown, [*shipped.get(key, ()), *own.get(key, ())]))
+        if left_out := shown - sum(is_shown(result) for version in versions for result in version.results):
             text = f"left out {left_out} result(s) of earlier code, options or input files."
             notes.append(Note(key.variant, key.budget, text))
-        if shown and any(_EARLIER_FEWDIV in remarks for _, remarks in rows):
-            notes.append(Note(key.variant, key.budget, how_to_join(*own_versions)))
-    for entry in entries:
-        if uncounted := ",".join(map(str, _uncounted_seeds(entry, is_shown))):
+    for each in entries:
+        if uncounted := ",".join(map(str, _uncounted_seeds(each, is_shown))):
             text = f"a ranked score leaves out seed(s) {uncounted} where an earlier seed was not run."
-            notes.append(Note(entry.label, entry.first.budget, text))
+            notes.append(Note(each.label, each.first.budget, text))
     return entries, notes
 
 
@@ -210,37 +223,6 @@ def current_revisions(sources: Sources) -> dict[str, int]:
     for result in [*sources.shipped, *sources.own]:
         revisions[result.method] = max(result.revision, revisions.get(result.method, 1))
     return revisions | {name: submission.revision for name, submission in sources.submissions.items()}
-
-
-_EARLIER_FEWDIV = "earlier fewdiv"
-
-
-def _rows(shipped: Version | None, own: list[Version]) -> list[tuple[Version, list[str]]]:
-    """Each row's version, and the remarks that tell it from the others.
-
-    A user's version joins the shipped one if they are the same, and else stands beside it.
-    """
-    rows: list[tuple[Version, list[str]]] = [(shipped, [])] if shipped else []
-    for version in own:
-        if shipped and shipped.is_same_as(version):
-            shipped.add(version.results)
-            continue
-        remarks = ["yours"] if shipped else []
-        if version is not own[0]:
-            remarks.append(_EARLIER_FEWDIV)
-        rows.append((version, remarks))
-    return rows
-
-
-def how_to_join(latest: Version, earlier: Version) -> str:
-    """Advise on a version, and an earlier fewdiv's that no shared run links to it or tells from it."""
-    apart = "the results of an earlier fewdiv have their own row, as nothing shows that the code is the same."
-    telling_runs = [result for result in runs_not_repeated(earlier, latest) if has_mistakes(result)]
-    if not telling_runs:
-        return f"{apart} Evaluate their suites and seeds again to replace them."
-    quickest = min(telling_runs, key=lambda result: result.fit_seconds + result.test_seconds)
-    flags = shlex.join(eval_flags(quickest, [quickest.seed]))
-    return f"{apart} Evaluate it with `{flags}`: if that repeats the earlier predictions, the rows join."
 
 
 def _uncounted_seeds(entry: Entry, is_shown: Callable[[Result], bool]) -> list[int]:

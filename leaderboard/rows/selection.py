@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fewdiv.errors import unknown
+from fewdiv.grouping import grouped
 from fewdiv.identity.row import variant_name
 from fewdiv.results.result import BUDGETS, Result
 from fewdiv.tasks.suites import GROUPS, custom_suites, declared_suites, group_suites, is_group
@@ -74,17 +75,28 @@ class Selection:
         if not known.issuperset(self.suites):
             require("suite", self.suites, known | {suite.name for suite in custom_suites()})
         require("budget", self.budgets, BUDGETS)
-        names = {name for entry in entries for name in (entry.label, entry.first.method)}
+        names = {name for entry in entries for name in (*entry.names, entry.first.method)}
         require("method with results", self.methods, {*names, *other_methods})
 
     def apply(self, entries: Sequence[Entry]) -> list[Entry]:
-        """Keep what is selected. A row of another revision must be asked for, unless it is all there is."""
-        current = {entry.first.method for entry in entries if not entry.is_other_revision}
-        named = []
-        for entry in entries:
-            is_replaced = entry.is_other_revision and entry.first.method in current and not self.all_revisions
-            if entry.label in self.methods or (self.has_method(entry.first.method) and not is_replaced):
-                named.append(entry)
+        """Keep what is selected. A row that a later revision has replaced must be asked for."""
+        current = grouped(
+            [each for each in entries if not each.is_other_revision], lambda each: each.first.method
+        )
+
+        def is_replaced(entry: Entry) -> bool:
+            if self.all_revisions or not entry.is_other_revision:
+                return False
+            # Only submitted results take the place of submitted ones.
+            successors = current.get(entry.first.method, [])
+            return any(each.is_submitted or not entry.is_submitted for each in successors)
+
+        named = [
+            entry
+            for entry in entries
+            if entry.names & set(self.methods)
+            or (self.has_method(entry.first.method) and not is_replaced(entry))
+        ]
         return with_runs_in(named, self._has_setting)
 
 

@@ -1,12 +1,9 @@
 """What the site's controls choose between, and the plain words that go with each table."""
 
-from collections.abc import Sequence
-
 from fewdiv.data.catalog import catalog
 from fewdiv.tasks.kinds import DERIVED_KINDS
 from fewdiv.tasks.suites import declared_suites
 
-from ..rows.entries import Entry
 from ..views.tables import Row, Table
 
 # Each control's name in a page's address, and its label. A later one offers what the earlier ones leave.
@@ -76,10 +73,4 @@ def terms(table: Table) -> dict[str, str]:
 
 
 def own_rows(table: Table) -> list[Row]:
-    return [row for row in table.ordered_rows if row.owner]
-
-
-def owner_of(entries: Sequence[Entry]) -> str:
-    """Say whose a method's results are, as `Entry.owner` does of one row's."""
-    owners = {entry.owner(entry.runs) for entry in entries}
-    return owners.pop() if len(owners) == 1 else "partly yours"
+    return [row for row in table.ordered_rows if row.is_own]

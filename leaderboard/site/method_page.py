@@ -47,7 +47,7 @@ class Standing(NamedTuple):
 
 
 def standings(tables: Sequence[Table]) -> dict[str, list[Standing]]:
-    """Each method's places: the ranked ones first, by group of suites, and then among the most rivals."""
+    """Each method's places: shipped and ranked ones first, by group of suites, then by the most rivals."""
     found = defaultdict(list)
     for table in tables:
         for rows in table.sections.values():
@@ -58,7 +58,8 @@ def standings(tables: Sequence[Table]) -> dict[str, list[Standing]]:
     groups = list(dict.fromkeys(table.suites for table in tables))
 
     def order(place: Standing) -> tuple:
-        return not place.row.rank, not place.row.cells[-1], groups.index(place.table.suites), -place.rivals
+        table, row, rivals = place
+        return row.is_own, not row.rank, not row.cells[-1], groups.index(table.suites), -rivals
 
     return {method: sorted(places, key=order) for method, places in found.items()}
 
@@ -69,7 +70,7 @@ def method_page(board: Board, entries: list[Entry], links: FileLinks) -> dict[st
     code = name_in_repository(cls.path) if cls else None
     helps, is_dress = help_of(cls), bool(code and code.startswith("dress/"))
     # What is ranked now comes first, and of that the entry with the most results.
-    entries = sorted(entries, key=lambda entry: (entry.is_other_revision, -len(entry.results)))
+    entries = sorted(entries, key=lambda entry: (entry.is_other_revision, entry.is_own, -len(entry.results)))
     description = about.description if about else ""
     published = []
     if "reported" in board.views:

@@ -128,7 +128,9 @@ def _render(board: Board, repository: str | None) -> dict[str, str]:
     suites = _suites_with_pages(board)
     for name, group in suites:
         add(suite_page(name, group), "suite", name, **_suite(board, name, group))
-    own = {(setting.suite, setting.group) for entry in board.entries for setting, _ in entry.own_runs}
+    own = {
+        (setting.suite, setting.group) for entry in board.entries if entry.is_own for setting in entry.runs
+    }
     by_title = grouped(suites, lambda suite: GROUP_TITLES[suite[1]])
     add("contents.html", "contents", menu["contents.html"], suites=by_title, own_suites=own)
 

@@ -16,7 +16,6 @@ from fewdiv.methods.submission import read_submission, submission_folders
 from fewdiv.results.result import Result
 
 from ..reading.audit import DIVERSITY_RANGES
-from ..reading.sources import submission_holding
 from ..rows.settings import Setting
 from .verify import has_data, suite_of
 
@@ -158,4 +157,4 @@ def _run_again(stored: Result, method: str | None, device: str, folder: Path) ->
 
 
 def _submission_folder(result: Result) -> Path | None:
-    return submission_holding(result) or submission_folders().get(result.method)
+    return result.submission_folder or submission_folders().get(result.method)

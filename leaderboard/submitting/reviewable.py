@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fewdiv.files import file_sha256
+from fewdiv.files import file_sha256, files_under
 from fewdiv.methods.submission import MANIFEST, Submission, read_submission, submission_folders
 from fewdiv.results.result import Result
 
-from ..reading.sources import RESULTS, visible_files
+from ..reading.sources import RESULTS
 
 
 def unreviewable(submission: Submission, results: Sequence[Result]) -> Iterator[str]:
@@ -56,7 +56,7 @@ def _files_read(result: Result) -> dict[str, str]:
 
 def _own_files(folder: Path) -> Iterator[Path]:
     """The files that travel with the folder: no hidden one, and no link to a file outside it."""
-    for path in visible_files(folder, "*"):
+    for path in files_under(folder):
         if path.resolve().is_relative_to(folder.resolve()) and not path.is_relative_to(folder / RESULTS):
             yield path
 

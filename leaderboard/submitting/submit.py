@@ -3,24 +3,16 @@
 import hashlib
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
 from fewdiv.diversity.records import load_records
 from fewdiv.errors import InputError, unknown
-from fewdiv.files import DRAFT_PREFIX, replacing, safe_name, write_atomically
+from fewdiv.files import DRAFT_PREFIX, replacing, safe_name
 from fewdiv.grouping import grouped
 from fewdiv.home import home, results_folder
-from fewdiv.identity.row import (
-    HASH_SCHEME,
-    Version,
-    earlier_twin,
-    first_conflict,
-    hash_scheme,
-    split_versions,
-    versions_to_show,
-)
+from fewdiv.identity.row import first_conflict, last_used, run_identity, run_key, split_versions
 from fewdiv.methods.submission import (
     MANIFEST,
     Submission,
@@ -31,8 +23,9 @@ from fewdiv.methods.submission import (
 from fewdiv.results.result import Result
 
 from ..reading.sources import RESULTS, json_files, load_checked, load_given
-from ..rows.entries import Entry, how_to_join
+from ..rows.entries import Entry
 from ..rows.settings import RANKED_SEEDS, STANDARD_SHOTS, Setting, suites_of_group
+from .rerun import judge
 from .reviewable import unreviewable
 
 REPLACED = "replaced"  # in the user's results: what `fewdiv submit` displaced
@@ -42,7 +35,7 @@ REPLACED = "replaced"  # in the user's results: what `fewdiv submit` displaced
 class CurrentCode:
     """What a result would say of the method, if it were evaluated now."""
 
-    version_sha256: str
+    sha256: str
     presets: Mapping[str, Mapping[str, object]]  # all its options, by budget
 
 
@@ -55,7 +48,6 @@ class Choice:
     present: list[Result]  # what that folder holds so far
     entries: list[Entry]  # of the current revision, one a budget
     earlier_revisions: list[Result]  # submitted before, and kept as they are
-    version_sha256: str | None  # of the results of the code as it is now; None if there are none
     notes: list[str]
 
     @property
@@ -83,11 +75,12 @@ def find_submission(method: str) -> Submission:
 
 
 def choose_results(
-    submission: Submission, code: CurrentCode, paths: Sequence[Path] = (), out: Path | None = None
+    submission: Submission, code: CurrentCode, paths: Sequence[Path], out: Path | None, same_behaviour: bool
 ) -> Choice:
     """The results that can be ranked, of one version at each budget. Nothing is written yet.
 
-    That version is the method's as it is now, or failing that the last used.
+    That version is the method's as it is now, or failing that the last used. With `same_behaviour`, the
+    author declares that the code as it is now behaves like that of the results before the last edit.
     """
     folder = out or _default_folder(submission)
     _require_free(folder, submission)
@@ -103,32 +96,34 @@ def choose_results(
         if result.method == submission.name and result not in earlier_revisions
     ]
     rankable, notes = _rankable(candidates, submission)
+    if same_behaviour:
+        rankable = _declared_alike(rankable, code)
 
-    current_sha256 = code.version_sha256
-    if current_sha256 not in {each.version_sha256 for each in submitted if hash_scheme(each) < HASH_SCHEME}:
-        rankable, current_sha256 = _join_earlier(rankable, current_sha256)
     entries = []
-    submitted_sha256 = None
     for budget, results in sorted(grouped(rankable, lambda result: result.budget).items()):
-        versions = split_versions(results)
-        chosen = _current_version(versions, current_sha256, code.presets[budget])
-        if chosen:
-            submitted_sha256 = chosen.sha256
-        else:
+        versions = split_versions(results, code.sha256)
+        of_code = [version for version in versions if code.sha256 in version.hashes]
+        chosen = next(
+            (each for each in of_code if not first_conflict(each.options, code.presets[budget])), None
+        )
+        if chosen is None:
             chosen = versions[0]
             notes.append(
-                f"Warning: the {budget} results are of other code than the method has now, or of another "
-                "version of Python or fewdiv. If you have changed the method, evaluate it again."
+                f"Warning: the {budget} results are of other code than the method has now. Evaluate it again "
+                "or, if the edits changed nothing, submit with --same-behaviour."
             )
         if stale := len(results) - len(chosen.results):
-            notes.append(f"Left out {stale} {budget} result(s) of other code, options or input files.")
-            if len(unsettled := versions_to_show(results)) > 1:
-                notes.append(f"At {budget}, {how_to_join(*unsettled)} Then submit again.")
-        entries.append(Entry.of([_as_submitted(result, chosen) for result in chosen.results], submission))
+            notes.append(
+                f"Left out {stale} {budget} result(s) of other code, options or input files. If only the "
+                "code was edited, and behaves as before, --same-behaviour keeps them."
+            )
+        sha256 = code.sha256 if code.sha256 in chosen.hashes else chosen.results[0].version_sha256
+        as_submitted = [_as_submitted(result, sha256) for result in chosen.latest_runs]
+        entries.append(Entry.of(replace(chosen, results=as_submitted), submission))
     if not submission.authors:
         notes.append(f"{MANIFEST} names no authors.")
 
-    choice = Choice(submission, folder, present, entries, earlier_revisions, submitted_sha256, notes)
+    choice = Choice(submission, folder, present, entries, earlier_revisions, notes)
     if problem := next(unreviewable(submission, choice.results), None):
         raise InputError(f"Nothing was submitted. {problem}")
     return choice
@@ -147,14 +142,6 @@ def _rankable(results: Sequence[Result], submission: Submission) -> tuple[list[R
     return rankable, notes
 
 
-def _current_version(versions: list[Version], sha256: str, preset: Mapping[str, object]) -> Version | None:
-    for version in versions:
-        hashes = {version.sha256, *(result.version_sha256 for result in version.results)}
-        if sha256 in hashes and first_conflict(version.options, preset) is None:
-            return version
-    return None
-
-
 def _why_left_out(result: Result, submission: Submission) -> str:
     """Why a result cannot be submitted, or nothing if it can."""
     if result.revision != submission.revision:
@@ -166,27 +153,32 @@ def _why_left_out(result: Result, submission: Submission) -> str:
     return ""
 
 
-def _join_earlier(results: list[Result], version_sha256: str) -> tuple[list[Result], str]:
-    """Give the current code the hash of an earlier fewdiv's results, if a shared run shows it made them."""
-    for same_budget in grouped(results, lambda result: result.budget).values():
-        versions = split_versions(same_budget)
-        current = next((version for version in versions if version.sha256 == version_sha256), None)
-        if current and (twin := earlier_twin(current, versions)):
-            joined = [
-                result.model_copy(update={"revision_sha256": twin.sha256})
-                if result.version_sha256 == version_sha256
-                else result
-                for result in results
-            ]
-            return joined, twin.sha256
-    return results, version_sha256
+def _declared_alike(results: list[Result], code: CurrentCode) -> list[Result]:
+    """Mark the submitted results, or else those of the other code last used, as those of the current code."""
+    others = [each for each in results if each.version_sha256 != code.sha256 and not each.by_revision]
+    if any(result.submission_folder for result in results):
+        before = [result for result in others if result.submission_folder]
+    else:
+        before = split_versions(others)[0].latest_runs if others else []
+
+    # The declaration is the author's, but it must not contradict what is on record.
+    refusal = "Nothing was submitted: {}, so the edit changed the behaviour. Leave out --same-behaviour."
+    repeats = {run_key(run): run for run in sorted(results, key=last_used) if run.code_sha256 == code.sha256}
+    for result in before:
+        if name := first_conflict(result.options, code.presets[result.budget]):
+            raise InputError(refusal.format(f"the option {name} has another value at {result.budget}"))
+        if (repeat := repeats.get(run_key(result))) and judge([(result, repeat)])[0].problem:
+            raise InputError(refusal.format(f"{repeat.path} does not repeat {result.path}"))
+
+    hashes, declared = {result.version_sha256 for result in before}, {"revision_sha256": code.sha256}
+    return [run.model_copy(update=declared) if run.version_sha256 in hashes else run for run in results]
 
 
-def _as_submitted(result: Result, version: Version) -> Result:
+def _as_submitted(result: Result, sha256: str) -> Result:
     """Make a result name its version, and not its last use, which would change at every `eval`."""
     changes: dict[str, object] = {"reused": None}
-    if result.version_sha256 != version.sha256:
-        changes["revision_sha256"] = version.sha256
+    if result.version_sha256 != sha256 and not result.by_revision:
+        changes["revision_sha256"] = sha256
     return result.model_copy(update=changes)
 
 
@@ -217,9 +209,12 @@ def write_submission(choice: Choice) -> list[str]:
     if folder.resolve() != source.resolve():
         _copy_code(source, folder)
     notes = _replace_results(folder / RESULTS, choice.present, [*choice.earlier_revisions, *choice.results])
+    held = load_records(folder)
     for measurement in load_records(home()):
-        if any(map(measurement.describes, choice.results)):
-            measurement.save(folder)
+        for entry in choice.entries:
+            is_of_code = measurement.trainer and measurement.trainer.code_sha256 in entry.version.hashes
+            if is_of_code and any(map(measurement.describes, entry.results)) and measurement not in held:
+                measurement.save(folder)
     return notes
 
 
@@ -254,15 +249,18 @@ def _file_name(result: Result) -> Path:
 
 def _replace_results(folder: Path, present: Sequence[Result], chosen: Sequence[Result]) -> list[str]:
     """Make `folder` hold `chosen` alone. Whatever that displaces is kept among the user's results."""
-    texts = {folder / _file_name(result): result.file_text() for result in chosen}
+    files = {folder / _file_name(result): result for result in chosen}
     archive = results_folder() / REPLACED
-    displaced = {result.file_text() for result in present} - set(texts.values())
-    for text in displaced:
-        write_atomically(archive / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.json", text)
-    for path, text in texts.items():
-        write_atomically(path, text)
+    kept = {run_identity(result) for result in chosen}
+    displaced = [each for each in present if run_identity(each) not in kept]
+    for result in displaced:
+        result.save(archive / f"{hashlib.sha256(result.file_text().encode()).hexdigest()[:16]}.json")
+    unchanged = {(result.path, result.file_text()) for result in present}
+    for path, result in files.items():
+        if (path, result.file_text()) not in unchanged:
+            result.save(path)
     for result in present:
-        if result.path and result.path not in texts:
+        if result.path and result.path not in files:
             result.path.unlink()
     if displaced:
         return [f"Moved {len(displaced)} result(s) that these replace to {archive}."]

@@ -148,11 +148,10 @@ def _episodes_key(result: Result) -> tuple[Setting, int]:
 def _entry_problems(results: Sequence[Result]) -> Iterator[str]:
     """Find what is wrong among results that would make one row."""
     fix = "`fewdiv submit` gathers the results of one version."
-    for other in results:
-        if other.version_sha256 != results[0].version_sha256:
-            name = "revision_sha256" if other.revision_sha256 else "code_sha256"
-            yield _differs(other, results[0], name, f"mixed code in one revision. {fix}")
-            break
+    hashed = [result for result in results if not result.by_revision]
+    if other := next((each for each in hashed if each.version_sha256 != hashed[0].version_sha256), None):
+        name = "revision_sha256" if other.revision_sha256 else "code_sha256"
+        yield _differs(other, hashed[0], name, f"mixed code in one revision. {fix}")
     yield from _conflicting(results, "options", f"mixed options. {fix}")
     yield from _conflicting(results, "inputs", f"mixed input files. {fix}")
     for name in ("supervised", "fitted_elsewhere"):
@@ -163,9 +162,9 @@ def _entry_problems(results: Sequence[Result]) -> Iterator[str]:
             yield from _unlike(same_data, name, f"mixed declarations. {fix}")
     for first, *repeats in grouped(results, run_key).values():
         for repeat in repeats:
-            # After an upgrade or a harmless edit, `eval` makes a run again beside the first.
-            is_made_again = repeat.created != first.created and repeat.predictions == first.predictions
-            if not is_made_again:
+            # `eval` may make a run again beside the first, but a submission must say which one it means.
+            is_ambiguous = repeat.submission_folder and repeat.predictions != first.predictions
+            if repeat.created == first.created or is_ambiguous:
                 yield f"{repeat.path}: field 'seed': seed {first.seed} is repeated in {first.path}. Keep one."
 
 

@@ -26,7 +26,7 @@ def factors_view(chosen: Chosen) -> list[Table]:
     for title, setting, present in by_setting(chosen.entries):
         rows = []
         for entry in present:
-            if measured := _measured(entry, setting, chosen.sources.recoveries):
+            if measured := _measured(entry, setting):
                 cells = [*_cells(measured, setting), accuracy_cell(entry, [setting])]
                 rows.append(entry_row(entry, [setting], cells))
         if rows:
@@ -37,7 +37,7 @@ def factors_view(chosen: Chosen) -> list[Table]:
     return tables
 
 
-def _measured(entry: Entry, setting: Setting, recoveries: Sequence[Recovery]) -> list[Recovery]:
+def _measured(entry: Entry, setting: Setting) -> list[Recovery]:
     """Find a measurement for each seed. A fit that serves several suites may have one for each."""
     if setting.data != setting.train_data:  # then the tested factors are not those of the training images
         return []
@@ -45,8 +45,8 @@ def _measured(entry: Entry, setting: Setting, recoveries: Sequence[Recovery]) ->
     results = entry.runs[setting].values()
     by_seed = {
         each.seed: each
-        for each in recoveries
-        if tested & each.recovery.keys() and any(map(each.describes, results))
+        for each in entry.records
+        if isinstance(each, Recovery) and tested & each.recovery.keys() and any(map(each.describes, results))
     }
     return list(by_seed.values())
 

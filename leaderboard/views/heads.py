@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from fewdiv.grouping import grouped
 from fewdiv.identity.row import assignments, first_conflict
-from fewdiv.results.result import Result
 
 from ..reading.sources import load_checked
 from ..rows.entries import Entry, build_entries
@@ -38,7 +37,9 @@ def head_tables(entries: Sequence[Entry]) -> list[Table]:
     encoders = []
     for alike in grouped(entries, _method_and_conditions).values():
         if any(_chose_head(entry) for entry in alike):
-            encoders += _encoders(alike)
+            by_owner = grouped(alike, lambda entry: entry.is_own)
+            for is_own, of_owner in sorted(by_owner.items()):
+                encoders += _encoders(of_owner, " (yours)" if is_own and len(by_owner) > 1 else "")
     chosen = [entry for encoder in encoders for entry in encoder.heads.values() if _chose_head(entry)]
     tables = []
     for title, settings in like_settings(chosen).items():
@@ -54,19 +55,14 @@ def _chose_head(entry: Entry) -> bool:
     return "head" in entry.first.overrides
 
 
-def _options(entry: Entry) -> dict[str, object]:
-    """Of all its results, since the earlier ones may be of a time when the method had no `head`."""
-    return {name: value for result in entry.results for name, value in result.options.items()}
-
-
-def _encoders(entries: Sequence[Entry]) -> list[Encoder]:
+def _encoders(entries: Sequence[Entry], mark: str) -> list[Encoder]:
     """Sort one method's entries into encoders. Heads that were put on different code never share one."""
     # An option that only some of the heads have is theirs.
-    shared = set.intersection(*(set(_options(entry)) for entry in entries)) - {"head"}
+    shared = set.intersection(*(set(entry.version.options) for entry in entries)) - {"head"}
     versions: list[list[Entry]] = []
-    for entry in sorted(entries, key=lambda entry: (bool(entry.own_runs), bool(entry.first.overrides))):
+    for entry in sorted(entries, key=lambda entry: bool(entry.first.overrides)):
         for version in versions:
-            if all(_is_same_code(entry.first, other.first) for other in version):
+            if all(_is_same_code(entry, other) for other in version):
                 version.append(entry)
                 break
         else:
@@ -76,21 +72,21 @@ def _encoders(entries: Sequence[Entry]) -> list[Encoder]:
     for number, version in enumerate(versions, 1):
         for entry in version:
             overrides = entry.first.overrides
-            suffix = _in_brackets({name: overrides[name] for name in overrides.keys() & shared})
+            suffix = _in_brackets({name: overrides[name] for name in overrides.keys() & shared}) + mark
             if number > 1:
                 suffix += f" (version {number})"
             of_head = {name: overrides[name] for name in overrides.keys() - shared - {"head"}}
-            head = f"{_options(entry).get('head', UNNAMED_HEAD)}{_in_brackets(of_head)}"
+            head = f"{entry.version.options.get('head', UNNAMED_HEAD)}{_in_brackets(of_head)}"
             encoders.setdefault(suffix, Encoder(suffix)).heads[head] = entry
     return [encoders[suffix] for suffix in sorted(encoders)]
 
 
-def _is_same_code(a: Result, b: Result) -> bool:
-    if (a.revision, a.version_sha256, a.supervised) != (b.revision, b.version_sha256, b.supervised):
+def _is_same_code(a: Entry, b: Entry) -> bool:
+    if (a.first.revision, a.first.supervised) != (b.first.revision, b.first.supervised):
         return False
     # A head's own file is no part of the encoder, and may gain another head between two runs.
-    inputs = {name: digest for name, digest in a.inputs.items() if not name.endswith(".py")}
-    return first_conflict(inputs, b.inputs) is None
+    inputs = {name: digest for name, digest in a.first.inputs.items() if not name.endswith(".py")}
+    return a.version.shares_code(b.version) and first_conflict(inputs, b.first.inputs) is None
 
 
 def _in_brackets(overrides: Mapping[str, object]) -> str:
@@ -151,6 +147,4 @@ def _row(encoder: Encoder, heads: dict[str, Entry], names: list[str], scope: Seq
     title = entry.submission.shown_title if entry.submission else method
     row = entry_row(entry, scope, cells)
     label, title = method + encoder.suffix, title + encoder.suffix
-    owners = {each.owner(scope) for each in heads.values()}
-    owner = owners.pop() if len(owners) == 1 else "partly yours"
-    return replace(row, label=label, title=title, transductive=False, status="", owner=owner)
+    return replace(row, label=label, title=title, transductive=False, status="")

@@ -141,8 +141,7 @@ def entry_row(entry: Entry, settings: Sequence[Setting], cells: list[Cell | None
         track = "label-free"
     status = min((_status(entry, [setting]) for setting in present), key=_STATUS_ORDER.index)
     transductive = any(result.transductive for result in results)
-    owner = entry.owner(present)
-    return Row(entry.label, track, cells, transductive, status, entry=entry, title=entry.title, owner=owner)
+    return Row(entry.label, track, cells, transductive, status, entry=entry, title=entry.title)
 
 
 def data_notes(settings: Sequence[Setting]) -> list[str]:

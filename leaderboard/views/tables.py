@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from fewdiv.grouping import grouped
+from fewdiv.identity.row import variant_name
 from fewdiv.results.intervals import PERCENT, TOO_UNCERTAIN, Limits, interval_ends, interval_text
 from fewdiv.results.result import unanswered_text
 from fewdiv.results.statistics import Estimate
@@ -133,8 +134,11 @@ class Row:
     rank: int | None = None
     entry: Entry | None = None
     title: str = ""  # the name for readers, if it is another
-    owner: str = ""  # see `Entry.owner`
     setting: Setting | None = None  # if the row stands for a suite
+
+    @property
+    def is_own(self) -> bool:
+        return self.entry is not None and self.entry.is_own
 
     @property
     def fitted_elsewhere(self) -> bool:
@@ -243,10 +247,12 @@ class Table:
 
     @cached_property
     def correlation(self) -> Correlation | None:
-        """Over its methods. An earlier revision is no further method."""
+        """Over its methods. A further row of a method, such as the user's rerun, is no further point."""
         if not self.correlates:
             return None
-        ends = [(row.cells[0], row.cells[-1]) for row in self.rows if not row.is_other_revision]
+        current = [row for row in self.rows if not row.is_other_revision]
+        by_method = grouped(current, lambda row: variant_name(row.entry.first) if row.entry else row.label)
+        ends = [(row.cells[0], row.cells[-1]) for row, *_ in by_method.values()]
         points = [(float(x.value), float(y.value)) for x, y in ends if x and y]
         return correlate([x for x, _ in points], [y for _, y in points])
 

@@ -1,19 +1,27 @@
 """Task2Vec in the diversity view: columns beside 1−IoU, and tables of the suites' own tasks."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from fewdiv.diversity.records import Measurement
-from fewdiv.grouping import grouped
+from fewdiv.diversity.records import Measurement, Record
 from fewdiv.results.intervals import FRACTION
 
-from .tables import Cell, Column, Row, Table
+from .tables import Cell, Chosen, Column, Row, Table
 
 FLOOR_NOTE = (
     "Task2Vec's ± is a 95% interval over tasks. The floor is the distance between two draws of one task: "
     "only what lies above it comes from the tasks' classes."
 )
+
+
+def _longest(records: Iterable[Record]) -> list[Measurement]:
+    """Keep each seed's longest measurement in a row, whose first tasks are those of the shorter ones."""
+    measured = sorted(
+        (each for each in records if isinstance(each, Measurement)), key=lambda each: each.tasks
+    )
+    return list({(each.suite, each.seed, each.recipe.label): each for each in measured}.values())
 
 
 def _cells(measured: Sequence[Measurement]) -> list[Cell | None]:
@@ -48,19 +56,26 @@ def with_task2vec(table: Table, measured: Mapping[str, Sequence[Measurement]]) -
     return replace(table, columns=columns, rows=rows, notes=[*notes, FLOOR_NOTE])
 
 
-def suite_tables(measured: Sequence[Measurement]) -> list[Table]:
+def suite_tables(chosen: Chosen) -> list[Table]:
     """A table for each recipe, split and number of ways."""
     columns = [Column(title) for title in ("Task2Vec", "Floor", "Images in both draws (%)", "Tasks")]
     notes = [FLOOR_NOTE, "Images that both draws hold make the floor too low."]
-    tables = []
-    for title, alike in sorted(grouped(measured, _suites_title).items()):
-        rows = []
-        for label, of_suite in sorted(grouped(alike, _suite_label).items()):
-            overlap = Cell(100 * fmean(each.floor_overlap for each in of_suite), digits=0)
-            tasks = Cell(sum(each.tasks for each in of_suite), digits=0)
-            rows.append(Row(label, "suites", [*_cells(of_suite), overlap, tasks]))
-        tables.append(Table("diversity", title, columns, rows, notes, subject="Suite"))
-    return tables
+    shipped, selection = chosen.sources.shipped_records, chosen.selection
+    shipped_suites = {each.suite for each in shipped if each.trainer is None}
+    by_row = defaultdict(list)
+    for records in (shipped, chosen.sources.own_records):
+        for each in records:
+            is_selected = selection.has(each.suite, None) and selection.has_split(each.split)
+            if isinstance(each, Measurement) and each.trainer is None and is_selected:
+                mark = " (yours)" if records is not shipped and each.suite in shipped_suites else ""
+                by_row[_suites_title(each), _suite_label(each) + mark].append(each)
+    rows = defaultdict(list)
+    for title, label in sorted(by_row):
+        measured = _longest(by_row[title, label])
+        overlap = Cell(100 * fmean(each.floor_overlap for each in measured), digits=0)
+        tasks = Cell(sum(each.tasks for each in measured), digits=0)
+        rows[title].append(Row(label, "suites", [*_cells(measured), overlap, tasks]))
+    return [Table("diversity", title, columns, rows[title], notes, subject="Suite") for title in rows]
 
 
 def _suites_title(measured: Measurement) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from fewdiv.diversity.records import Measurement
 from fewdiv.grouping import grouped
 from fewdiv.results.intervals import FRACTION
 from fewdiv.results.result import Diversity, Result
@@ -14,7 +13,7 @@ from ..rows.entries import Entry
 from ..rows.settings import Setting
 from .ranking import accuracy_cell, accuracy_of, data_notes, entry_row, factor_remark, like_settings
 from .tables import Cell, Chosen, Column, Row, Scatter, Table
-from .task2vec import suite_tables, with_task2vec
+from .task2vec import _longest, suite_tables, with_task2vec
 
 SCORE = "1−IoU"
 DIVERSITY = f"Diversity of the training tasks ({SCORE})"
@@ -53,15 +52,11 @@ def _score(fits: list[Diversity]) -> Cell | None:
 
 def diversity_view(chosen: Chosen) -> list[Table]:
     """The diversity of the methods' training tasks and, unless methods are named, of the suites' own."""
-    selection, measurements = chosen.selection, chosen.sources.measurements
-    of_suites = [each for each in measurements if each.trainer is None and not selection.methods]
-    shown = [
-        each for each in of_suites if selection.has(each.suite, None) and selection.has_split(each.split)
-    ]
-    return _training_tables(chosen.entries, measurements) + suite_tables(shown)
+    of_suites = [] if chosen.selection.methods else suite_tables(chosen)
+    return _training_tables(chosen.entries) + of_suites
 
 
-def _training_tables(entries: Sequence[Entry], measurements: Sequence[Measurement]) -> list[Table]:
+def _training_tables(entries: Sequence[Entry]) -> list[Table]:
     """A table for each training set and budget. A supervised method's tasks depend on the suite too."""
     fitted = [
         (setting, entry)
@@ -85,7 +80,7 @@ def _training_tables(entries: Sequence[Entry], measurements: Sequence[Measuremen
             results = [result for setting in settings for result in entry.runs[setting].values()]
             row = entry_row(entry, settings, _diversity_cells(_diversities(results)))
             rows.append(replace(row, label=label, title=entry.title + remark, status=""))
-            measured[label] = [each for each in measurements if any(map(each.describes, results))]
+            measured[label] = _longest(each for each in entry.records if any(map(each.describes, results)))
         table = Table("diversity", title, columns, sorted(rows, key=lambda row: row.label), notes)
         tables.append(with_task2vec(table, measured))
     return tables

@@ -161,7 +161,7 @@ def test_the_challenge_is_ranked_on_its_ten_suites_and_never_takes_in_a_users_se
         on = f"room-object-{suite.task_kind}"
         fields = {} if suite.name == on else elsewhere(suite.name, suite.data, partial=False)
         save_all(make_runs("a", [0.7, 0.8], [on], suite_version=suite.version, **fields), results)
-    earlier = elsewhere("cards-single", "cards-single", format=1)
+    earlier = elsewhere("cards-single", "cards-single", own_data=True)
     later = elsewhere("cards-single", "cards", "e", own_data=True)
     save_all([make_result("old", **earlier), make_result("new", on="room-object-single", **later)], results)
     cells = only_table("--suite", "challenge")

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from helpers import run_cli
-from synthetic_results import make_result, make_runs, save_all
+from synthetic_results import make_result, make_runs, save_all, write_submission
 
 from fewdiv.diversity.records import Recovery, Trainer
 
@@ -59,3 +59,15 @@ def test_a_measurement_of_other_code_is_not_shown_and_a_later_format_is_refused(
     assert tables() == []
     next(home.glob("factors/*.json")).write_text('{"format": 99}')
     assert run_cli("leaderboard", "--view", "factors").code == 2
+
+
+def test_a_users_measurement_never_changes_a_shipped_row(results, shipped, home):
+    result = make_result("a")
+    folder = write_submission(shipped / "a")
+    save_all([result], folder / "results")
+    measure(result, 0.3)
+    (home / "factors").rename(folder / "factors")
+    measure(result, 0.9)
+    save_all([make_result("a", day=1)], results)
+    (found,) = map(values, tables())
+    assert (found["a", "Recovery"], found["a (yours)", "Recovery"]) == pytest.approx((0.1, 0.3))

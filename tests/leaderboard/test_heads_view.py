@@ -65,5 +65,5 @@ def test_the_shipped_heads_are_in_no_other_view(results, shipped):
     save_all(with_head("a", "ridge"), results)
     save_all(with_head("a", AWKWARD), shipped / "heads")
     assert {method for method, _ in only_table()} == {"a"}
-    assert set(only_table(view="heads")) == {("a", "ridge"), ("a", AWKWARD)}
+    assert set(only_table(view="heads")) == {("a (yours)", "ridge"), ("a", AWKWARD)}
     assert not tables("--no-shipped", view="heads")

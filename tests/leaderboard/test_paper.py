@@ -4,7 +4,9 @@ import csv
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -150,9 +152,8 @@ def test_names_cover_neither_each_other_nor_a_point(seed):
 
 
 def test_a_crowded_plot_names_the_users_own_and_the_best():
-    rows = [
-        Row(f"m{n}", "label-free", [Cell(n % 7), Cell(n / 10)], owner="yours" * (n == 3)) for n in range(1000)
-    ]
+    rows = [Row(f"m{n}", "label-free", [Cell(n % 7), Cell(n / 10)]) for n in range(1000)]
+    rows[3] = replace(rows[3], entry=SimpleNamespace(is_own=True))
     table = Table("compute", "T", [Column("x"), Column("y")], rows, scatter=Scatter(0, 1, "x"))
     with plot_style():
         names = {name.get_text() for name in scatter_figure(table).axes[0].texts}

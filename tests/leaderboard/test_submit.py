@@ -2,7 +2,8 @@ import re
 
 import pytest
 from helpers import run_cli
-from synthetic_results import edit, elsewhere, make_result, make_runs, save_all
+from leaderboard_cells import seeds_by_row
+from synthetic_results import edit, elsewhere, make_result, make_runs, of_release, save_all
 
 from fewdiv.methods.registry import find_method
 from fewdiv.methods.scaffold import scaffold
@@ -22,7 +23,9 @@ def current_code():
 
 
 def held(folder):
-    return [load_result(path) for path in sorted(folder.rglob("*.json")) if path.name != "smoke.json"]
+    return [
+        load_result(path) for path in sorted(folder.rglob("*.json")) if path.stem not in ("smoke", "options")
+    ]
 
 
 def test_gathers_what_can_be_ranked_and_says_what_is_missing(idea, results):
@@ -95,6 +98,48 @@ def test_a_new_revision_leaves_the_earlier_results_as_they_are(idea, results):
     save_all([make_result("idea", 0.8, revision=2, **current_code())], results)
     assert "holds 1 result(s) of revision 2" in run_cli("submit", "idea").out
     assert held(idea)[0] == earlier and held(idea)[1].revision == 2
+    assert run_cli("verify", idea).code == 0
+
+
+def test_same_behaviour_joins_the_rows_across_edits_and_upgrades(idea, results):
+    runs = make_runs("idea", [0.7, 0.8], ["room-object"], **of_release("0.3"))
+    for folder in (results, idea / "results"):
+        save_all(runs, folder)
+    (idea / "smoke.json").write_text("{")
+    for seed in (2, 3):
+        with (idea / "method.py").open("a") as file:
+            file.write(f"Idea.edit = {seed}\n")
+        save_all([make_result("idea", seed=seed, day=seed, **current_code())], results)
+        assert seeds_by_row() == {"idea": seed, "idea (not submitted)": 1}
+        out = run_cli("submit", "idea", "--same-behaviour").out
+        assert not any(word in out for word in ("Warning", "Left out", "Moved"))
+        assert seeds_by_row() == {"idea": seed + 1} and run_cli("verify", idea).code == 0
+
+
+def test_same_behaviour_holds_for_runs_that_are_made_later(idea, results):
+    save_all([make_result("idea")], idea / "results")
+    assert "Warning" not in run_cli("submit", "idea", "--same-behaviour").out
+    save_all([make_result("idea", seed=1, day=1, **current_code())], results)
+    assert seeds_by_row() == {"idea": 2}
+
+
+@pytest.mark.parametrize(
+    ("options", "named"), [({"steps": 10}, "does not repeat"), ({"fit_images": 3}, "the option fit_images")]
+)
+def test_same_behaviour_is_refused_if_the_results_contradict_it(idea, results, options, named):
+    save_all([make_result("idea", 0.7, options=options)], idea / "results")
+    before = held(idea)
+    save_all([make_result("idea", 0.8, day=1, **current_code())], results)
+    code, _, err = run_cli("submit", "idea", "--same-behaviour")
+    assert code == 2 and named in err and held(idea) == before
+
+
+def test_a_seed_is_added_to_a_method_that_an_earlier_release_shipped(idea, results):
+    runs = make_runs("idea", [0.7, 0.8], ["room-object"], by_revision=True, **of_release("0.3"))
+    save_all(runs, idea / "results")
+    save_all([make_result("idea", seed=2, day=1, **current_code())], results)
+    assert "holds 3 result(s)" in run_cli("submit", "idea").out
+    assert [result.model_dump() for result in held(idea)[:2]] == [run.model_dump() for run in runs]
     assert run_cli("verify", idea).code == 0
 
 

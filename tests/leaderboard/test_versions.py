@@ -1,5 +1,6 @@
 """Which results share a row."""
 
+import json
 import os
 import shutil
 from datetime import UTC, datetime
@@ -7,10 +8,9 @@ from datetime import UTC, datetime
 import pytest
 from helpers import run_cli
 from leaderboard_cells import only_table, seeds_by_row
-from synthetic_results import make_result, make_runs, save_all, write_submission
+from synthetic_results import elsewhere, make_result, make_runs, of_release, save_all, write_submission
 
 OTHER_CODE = {"code_sha256": "e" * 64}
-FORMAT_1 = {"format": 1, "code_sha256": "1" * 64}
 LATER = datetime(2027, 1, 1, tzinfo=UTC)
 
 
@@ -61,19 +61,76 @@ def test_a_reverted_edit_stops_counting_whatever_the_files_times(results, work):
         assert cell["value"] == pytest.approx(reverted.accuracy)
 
 
-def test_own_results_join_shipped_ones_only_as_the_same_version(results, shipped):
-    for name in "abc":
-        runs = make_runs(name, [0.7, 0.8], ["room-object"], **FORMAT_1)
-        save_all(runs, write_submission(shipped / name) / "results")
-    vouched = {"revision_sha256": "1" * 64, "day": 1}
-    own = [
-        make_result("a", seed=2, options={"steps": 10, "added": 1}, inputs={"hf:x/y": "1"}, **vouched),
-        make_result("b", day=1),
-        make_result("c", seed=2, options={"steps": 11}, **vouched),
-    ]
-    save_all(own, results)
-    assert seeds_by_row() == {"a": 3, "b": 2, "b (yours)": 1, "c": 2, "c (yours)": 1}
-    assert seeds_by_row("--no-shipped") == {"a": 1, "b": 1, "c": 1}
+def test_the_last_of_several_runs_of_a_seed_counts(results):
+    last = make_result("a", 0.6, day=2)
+    save_all([make_result("a", 0.9, day=1), last, make_result("a", 0.8)], results)
+    (cell,) = only_table().values()
+    assert (cell["value"], cell["seeds"]) == (pytest.approx(last.accuracy), 1)
+    assert run_cli("leaderboard").err == "" and run_cli("verify", results).code == 0
+
+
+@pytest.fixture
+def base(results, shipped):
+    """A shipped method `a`, the user's own runs of its very code, and the user's method `b`."""
+    save_all(one_suite([0.7, 0.72]), write_submission(shipped / "a") / "results")
+    before = only_table()["a", "room-object"]
+    save_all(one_suite([0.6, 0.6, 0.6], day=1) + make_runs("b", [0.5] * 3, ["room-object"]), results)
+    return before
+
+
+def test_own_runs_stand_beside_a_shipped_row_and_never_change_it(base):
+    assert only_table()["a", "room-object"] == base
+    assert seeds_by_row() == {"a": 2, "a (yours)": 3, "b": 3}
+    assert seeds_by_row("--method", "a") == {"a": 2, "a (yours)": 3}
+    assert seeds_by_row("--method", "a (shipped)") == {"a": 2}
+    assert seeds_by_row("--method", "a (yours)") == {"a (yours)": 3}
+    assert seeds_by_row("--no-shipped") == {"a": 3, "b": 3}
+
+
+def test_compare_and_report_take_the_shipped_row_unless_yours_is_named(base):
+    for name, accuracy in {"a": base["value"], "a (yours)": pytest.approx(60, abs=1)}.items():
+        compared = run_cli("compare", name, "b", "--json")
+        (found,) = json.loads(compared.out)["comparisons"]
+        reported = run_cli("report", name, "--suite", "room-object", "--json")
+        (report,) = json.loads(reported.out)["reports"]
+        assert (found["a"], found["accuracy_a"]) == (name, accuracy)
+        assert (report["method"], report["overall"]["accuracy"]) == (name, pytest.approx(found["accuracy_a"]))
+        assert all(
+            ('also results of "a (yours)"' in each.err) == (name == "a") for each in (compared, reported)
+        )
+    (found,) = json.loads(run_cli("compare", "a (yours)", "a", "--json").out)["comparisons"]
+    assert (found["a"], found["b"], found["seeds"]) == ("a (yours)", "a", [0, 1])
+
+
+def test_own_runs_are_marked_at_any_budget_but_not_on_own_data(base, results):
+    save_all([make_result("a", budget="paper"), make_result("a", **elsewhere("mine", "mine"))], results)
+    assert seeds_by_row("--budget", "paper") == {"a (yours)": 1}
+    assert seeds_by_row("--suite", "mine") == {"a": 1}
+
+
+def test_what_was_submitted_in_a_checkout_is_not_shown_twice(results, shipped):
+    for folder in (results, write_submission(shipped / "a") / "results"):
+        save_all(one_suite([0.7, 0.8]), folder)
+    assert seeds_by_row() == seeds_by_row(shipped) == {"a": 2}
+
+
+@pytest.mark.parametrize(("is_shipped", "new_row"), [(False, "a (not submitted)"), (True, "a (yours)")])
+def test_a_submitted_entry_stays_after_an_edit(results, shipped, work, is_shipped, new_row):
+    folder = write_submission((shipped if is_shipped else work / "submissions") / "a")
+    save_all(one_suite([0.7, 0.8]), folder / "results")
+    before = only_table()["a", "room-object"]
+    save_all([make_result("a", 0.9, day=1, **OTHER_CODE)], results)
+    assert seeds_by_row() == {"a": 2, new_row: 1} and only_table()["a", "room-object"] == before
+    assert "left out" not in run_cli("leaderboard").err
+
+
+def test_a_submitted_revision_stays_until_the_next_is_submitted(results, work):
+    folder = write_submission(work / "a", format=2, revision=2)
+    save_all(one_suite([0.7, 0.8]), folder / "results")
+    save_all([make_result("a", revision=2, day=1)], results)
+    assert seeds_by_row() == {"a": 1, "a (revision 1)": 2}
+    save_all([make_result("a", revision=2, day=1)], folder / "results")
+    assert seeds_by_row() == {"a": 1}
 
 
 def test_revisions_never_mix_and_earlier_ones_are_labelled(results, shipped):
@@ -81,45 +138,23 @@ def test_revisions_never_mix_and_earlier_ones_are_labelled(results, shipped):
     save_all(
         [make_result("a", seed=2, revision=2), make_result("b", seed=2), make_result("b", seed=0)], results
     )
-    assert seeds_by_row("--all-revisions") == {"a": 1, "a (revision 1)": 2, "b": 2}
+    assert seeds_by_row("--all-revisions") == {"a (yours)": 1, "a (revision 1)": 2, "b": 2}
     assert "a (revision 1)" not in run_cli("compare", "a", "b").out
     assert "a (revision 1)" in run_cli("compare", "a (revision 1)", "b").out
 
 
-@pytest.mark.parametrize(
-    ("earlier", "new", "rows"),
-    [
-        ([0.7, 0.8], {2: 0.7}, {"a": 1, "a (earlier fewdiv)": 2}),
-        ([0.7, 0.8], {0: 0.7, 2: 0.7}, {"a": 3}),
-        ([0.7, 0.8], {0: 0.6}, {"a": 1}),
-        ([0.7, 0.8, 0.7], {0: 0.7, 1: 0.6}, {"a": 2}),
-        ([1.0, 0.8], {0: 1.0}, {"a": 1, "a (earlier fewdiv)": 2}),
-        ([1.0, 1.0], {0: 1.0, 1: 1.0}, {"a": 2}),
-    ],
-    ids=["no shared run", "repeated", "differs", "one of two differs", "no mistakes to repeat", "all rerun"],
-)
-def test_format_1_results_stay_until_a_run_settles_them(results, earlier, new, rows):
-    save_all(one_suite(earlier, **FORMAT_1), results)
-    save_all([make_result("a", chance, seed=seed, day=1) for seed, chance in new.items()], results)
-    assert seeds_by_row() == rows
-    assert ("the rows join" in run_cli("leaderboard").err) == (len(rows) == 2)
-
-
-def test_the_note_names_a_run_that_joins_the_rows(results):
-    save_all([*one_suite([1.0, 0.8], **FORMAT_1), make_result("a", seed=2, day=1)], results)
-    assert "`--suite room-object --budget quick --shots 5 --seeds 1`" in run_cli("leaderboard").err
-    save_all([make_result("a", 0.8, seed=1, day=2)], results)
+def test_each_earlier_release_keeps_a_row_until_its_runs_are_repeated(results):
+    abandoned = make_result("a", seed=5, day=-9, **of_release("0.1", "0"))
+    save_all([abandoned, *one_suite([0.7] * 3, day=-2, **of_release("0.1"))], results)
     assert seeds_by_row() == {"a": 3}
+    save_all([*one_suite([0.8] * 2, day=-1, **of_release("0.3", "3")), make_result("a")], results)
+    assert seeds_by_row() == {"a": 1, "a (fewdiv 0.3)": 2, "a (fewdiv 0.1)": 3}
+    save_all(one_suite([0.6] * 2), results)
+    assert seeds_by_row() == {"a": 2, "a (fewdiv 0.1)": 3}
 
 
-def test_a_new_run_joins_the_format_1_version_that_it_repeats(results):
-    kept, trial = one_suite([0.7, 0.8], **FORMAT_1), one_suite([0.5] * 3, day=1, format=1, **OTHER_CODE)
-    save_all([*kept, *trial, make_result("a", 0.7, day=2)], results)
-    (cell,) = only_table().values()
-    assert cell["value"] == pytest.approx((kept[0].accuracy + kept[1].accuracy) / 2)
-
-
-def test_format_1_results_stay_beside_a_run_that_joins_the_shipped_row(results, shipped):
-    save_all(one_suite([0.7, 0.8]), write_submission(shipped / "a") / "results")
-    save_all([make_result("a", seed=3, **FORMAT_1), make_result("a", seed=2, day=1)], results)
-    assert seeds_by_row() == {"a": 3, "a (yours, earlier fewdiv)": 1}
+def test_earlier_results_of_fewdivs_own_code_go_by_their_revision(results):
+    for seed, release in enumerate(("0.1", "0.3")):
+        save_all([make_result("a", seed=seed, by_revision=True, **of_release(release, str(seed)))], results)
+    save_all([make_result("a", seed=3, day=1, **OTHER_CODE), make_result("a", seed=2, day=2)], results)
+    assert seeds_by_row() == {"a": 3}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ...grouping import grouped
-from ...identity.row import EntryKey, last_used, run_key, versions_to_show
+from ...identity.row import EntryKey, versions_to_show
 from ...results.result import Result
 
 if TYPE_CHECKING:
@@ -26,7 +26,8 @@ class Results(list[Result]):
         """
         import pandas
 
-        shown = _on_leaderboard(self)
+        versions = [each for row in grouped(self, EntryKey.of).values() for each in versions_to_show(row)]
+        shown = {id(result) for version in versions for result in version.latest_runs}
         rows = []
         for result in self:
             row = result.summary() | {"fit_seconds": result.fit_seconds, "test_seconds": result.test_seconds}
@@ -50,14 +51,3 @@ class Results(list[Result]):
         hidden = [f"option_{name}" if name in ours else name for name in presets]
         table = self.to_pandas().drop(columns=["episodes_sha256", "path", *hidden], errors="ignore")
         return table.drop(columns="left_out") if self and not table["left_out"].any() else table
-
-
-def _on_leaderboard(results: list[Result]) -> set[int]:
-    """The `id` of each result that a leaderboard would show. Results cannot be hashed."""
-    shown = set()
-    for of_one_row in grouped(results, EntryKey.of).values():
-        for version in versions_to_show(of_one_row):
-            shown |= {
-                id(max(repeats, key=last_used)) for repeats in grouped(version.results, run_key).values()
-            }
-    return shown

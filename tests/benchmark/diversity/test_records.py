@@ -4,21 +4,19 @@ import pytest
 from helpers import REPOSITORY
 
 import fewdiv
-from fewdiv.diversity.records import Measurement
+from fewdiv.diversity.records import Measurement, Recovery
 
 DRESS = REPOSITORY / "submissions" / "dress"
 
 
 @pytest.fixture
 def measurement():
-    """As the first release stored it."""
-    return next(each for each in Measurement.load_all(DRESS) if each.format == 1)
+    return next(each for each in Recovery.load_all(DRESS) if each.data == "room")
 
 
 @pytest.fixture
-def result(measurement):
-    results = map(fewdiv.load_result, sorted(DRESS.glob("results/quick/room-object-*.json")))
-    return next(each for each in results if each.code_sha256 == measurement.trainer.code_sha256)
+def result():
+    return fewdiv.load_result(min(DRESS.glob("results/revision-2/quick/room-object-v*.json")))
 
 
 def changed(model, **fields):
@@ -29,11 +27,9 @@ def with_trainer(measurement, **fields):
     return changed(measurement, trainer=changed(measurement.trainer, **fields))
 
 
-def test_a_measurement_follows_the_version_and_not_the_code(measurement, result):
-    edited = changed(result, code_sha256="0" * 64)
-    assert measurement.describes(result)
-    assert not measurement.describes(edited)
-    assert measurement.describes(changed(edited, revision_sha256=result.code_sha256))
+def test_a_measurement_is_of_one_revision(measurement, result):
+    assert with_trainer(measurement, revision=2).describes(result)
+    assert not with_trainer(measurement, revision=3).describes(result)
 
 
 def test_a_new_option_matters_only_once_it_is_set(measurement, result):
@@ -60,7 +56,8 @@ def test_two_own_suites_of_one_name_are_kept_apart(measurement, result):
     assert same.file_name != other.file_name
 
 
-def test_format_1_is_saved_as_it_was_and_counts_once_beside_format_2(measurement, tmp_path):
-    originals = [json.loads(path.read_bytes()) for path in DRESS.glob("task2vec/*.json")]
-    assert json.loads(measurement.save(tmp_path).read_bytes()) in originals
-    assert changed(measurement, format=2).subject == measurement.subject
+def test_format_1_is_saved_in_the_newest_format_with_its_figures(tmp_path):
+    home = REPOSITORY / "tests/released/formats-1/home"
+    (measurement,) = Measurement.load_all(home)
+    original = json.loads(next(home.glob("task2vec/*.json")).read_bytes())
+    assert json.loads(measurement.save(tmp_path).read_bytes()) == original | {"format": 3, "test_factors": []}

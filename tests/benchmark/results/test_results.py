@@ -37,7 +37,7 @@ def test_the_harness_scores_what_a_plain_loop_does(room):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 4}, "newer fewdiv"),
+        ({"format": 5}, "newer fewdiv"),
         ({"accuracy": "high"}, "field 'accuracy'"),
         ({"predictions": "AAAA"}, "field 'predictions'"),
         ({"tasks": "!"}, "field 'tasks'"),
@@ -103,9 +103,12 @@ def test_task_codes_must_name_levels_that_exist():
 def test_a_result_on_a_users_set_is_never_taken_for_one_of_ours():
     make_toy("cards")
     (result,) = fewdiv.evaluate(Centroid, "cards", episodes=1)
-    earlier = result.model_copy(update={"format": 1}).save(result.path.with_name("earlier.json"))
-    assert "own_data" not in earlier.path.read_text()
-    for loaded in map(fewdiv.load_result, (result.path, earlier.path)):
+    fields = json.loads(result.path.read_text())
+    earlier = result.path.with_name("earlier.json")
+    earlier.write_text(
+        json.dumps({name: fields[name] for name in fields.keys() - {"own_data"}} | {"format": 1})
+    )
+    for loaded in map(fewdiv.load_result, (result.path, earlier)):
         assert loaded.declared_suite is None and loaded.find_suite().is_custom
     assert result.model_copy(update={"own_data": False}).declared_suite.group == "extra"
 

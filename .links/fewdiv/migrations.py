@@ -1,0 +1,1 @@
+../../benchmark/migrations.py
