@@ -33,7 +33,7 @@ def _result_from_1(fields: Fields) -> Fields:
 
 def _result_from_2(fields: Fields) -> Fields:
     """Format 3 added unanswered queries."""
-    return {"unanswered": 0} | fields
+    return fields | {"unanswered": 0}
 
 
 def _result_from_3(fields: Fields) -> Fields:

@@ -88,12 +88,11 @@ def submit(
         write_submission,
     )
     from fewdiv.methods.registry import find_method
-    from fewdiv.runs.plan.jobs import row_key
 
     submission = find_submission(method)
     source = find_method(submission.folder)
     presets = {budget: plain_options(source.options(budget)) for budget in RANKED_SEEDS}
-    code = CurrentCode(row_key(source).code_sha256, presets)
+    code = CurrentCode(source.code_sha256, presets)
     choice = choose_results(submission, code, results or (), out, same_behaviour)
     if failures := _run_checks(submission.name, submission.folder, {}, show_all=False):
         raise RunError(

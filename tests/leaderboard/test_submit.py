@@ -8,7 +8,6 @@ from synthetic_results import edit, elsewhere, make_result, make_runs, of_releas
 from fewdiv.methods.registry import find_method
 from fewdiv.methods.scaffold import scaffold
 from fewdiv.results.result import load_result
-from fewdiv.runs.plan.jobs import row_key
 
 
 @pytest.fixture
@@ -19,7 +18,7 @@ def idea(work, results, monkeypatch):
 
 
 def current_code():
-    return {"code_sha256": row_key(find_method("idea")).code_sha256}
+    return {"code_sha256": find_method("idea").code_sha256}
 
 
 def held(folder):

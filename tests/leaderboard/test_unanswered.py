@@ -36,10 +36,9 @@ def test_a_file_keeps_which_queries_were_unanswered(ways, work):
     assert loaded.accuracy == pytest.approx(100 * (predicted == episodes.query_labels).mean())
 
 
-def test_only_a_result_with_unanswered_queries_needs_format_3():
+def test_a_file_counts_its_unanswered_queries_as_wrong():
     answered, shy = (json.loads(shy_result(skipped).file_text()) for skipped in (0, 1))
-    assert answered["format"] == 2 and "unanswered" not in answered
-    assert (shy["format"], shy["unanswered"], shy["accuracy"]) == (3, 20, 90)
+    assert (answered["unanswered"], shy["unanswered"], shy["accuracy"]) == (0, 20, 90)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +46,7 @@ def test_only_a_result_with_unanswered_queries_needs_format_3():
     [
         ({"unanswered": 1}, "unanswered"),
         ({"unanswered": 0}, "predictions"),
-        ({"format": 2}, "unanswered"),
+        ({"format": 2}, "predictions"),
         ({"accuracy": 100.0}, "accuracy"),
     ],
 )

@@ -51,6 +51,7 @@ def test_another_checkpoint_is_another_trainer(measurement, result):
 def test_two_own_suites_of_one_name_are_kept_apart(measurement, result):
     tested = sorted(name for name, _ in result.factors)
     supervised, result = with_trainer(measurement, supervised=True), changed(result, supervised=True)
+    supervised = changed(supervised, suite=result.suite)
     same, other = (changed(supervised, test_factors=factors) for factors in (tested, tested[1:]))
     assert same.describes(result) and not other.describes(result)
     assert same.file_name != other.file_name
