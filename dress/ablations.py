@@ -21,9 +21,8 @@ from fewdiv.toolkit import (
     rescaled_partitions,
 )
 
-from . import own_encoder, stages
-from .learner import DressLearner
-from .method import Dress
+from .encoders import OwnEncoder
+from .method import Dress, DressLearner, cluster_dimensions, codes
 from .options import DressLearnerOptions, DressOptions, is_own, one_of
 
 
@@ -51,14 +50,16 @@ class NoDisentangle(DressLearner, UsesDino):
 
     def inspect_codes(self, data: TrainingData, run: Run) -> Tensor:
         """Give the numbers that are clustered, of all the images or of the first ones."""
-        if own := self.options.own_encoder(run.device):
-            return run.stage(own_encoder.encode, data, own)["codes"].flatten(1)
+        if is_own(self.options.encoder):
+            own = OwnEncoder(self.options, data, run)
+            own.fit()
+            return own.encode()[0].flatten(1)
         return dino_features(data, run, self.options)
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
         features = self.inspect_codes(data, run)
         clusters = capped_clusters(self.options.clusters, len(features), run.ways)
-        labels = run.stage(stages.cluster_dimensions, features.unsqueeze(2), clusters)
+        labels = run.stage(cluster_dimensions, features.unsqueeze(2), clusters)
         return pad_labels(labels, len(data))
 
 
@@ -76,7 +77,9 @@ class NoAlign(Dress):
 
     def require_applicable(self, data: TrainingData) -> None:
         """Raise `NotApplicable` unless the encoder gives slots. `--dry-run` asks this too."""
-        if not self.options.uses_slots(data):
+        own = self.options.own_encoder()
+        has_slots = hasattr(type(own), "slots") if own else self.options.encoder_name(data) != "fdae"
+        if not has_slots:
             raise NotApplicable(
                 "the encoder's codes come in a fixed order, so there is no alignment to leave out. "
                 "`--set encoder=lsd` gives these images a slot encoder, as does a class of your own "
@@ -105,7 +108,7 @@ class JointCluster(Dress):
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
         options = self.options
-        latents = stages.codes(data, run, options)
+        latents = codes(data, run, options)
         clusters = capped_clusters(options.clusters, len(data), run.ways)
         return run.stage(cluster_jointly, latents, options.joint_components, options.partitions, clusters)
 

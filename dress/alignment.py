@@ -60,7 +60,9 @@ def slots_and_order(
     return slots, torch.cat(orders)
 
 
-def reorder(values: Tensor, order: Tensor) -> Tensor:
-    """Put each image's slots in `values` [B, slots, ...] into `order`."""
+def reorder(values: Tensor, order: Tensor | None) -> Tensor:
+    """Put each image's slots in `values` [B, slots, ...] into `order`. Codes that are no slots have none."""
+    if order is None:
+        return values
     images = torch.arange(len(values), device=values.device)
     return values[images[:, None], order]

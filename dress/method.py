@@ -1,24 +1,133 @@
-"""DRESS: meta-learning on clusters of each dimension of a disentangled encoder."""
+"""DRESS, stage by stage: train an encoder, encode, align, cluster each dimension, and meta-train.
+
+Any method may call `encoder`, `codes` and `partitions`, and then shares their cache with `dress`.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewdiv import Run, TrainingData
+from fewdiv import InputError, PartitionMethod, Run, TrainingData
+from fewdiv.toolkit import LONG_LEARNER, LearnerOptions, capped_clusters, kmeans, track
 
-from . import own_encoder, stages
-from .alignment import ALIGNMENT_IMAGES, reorder, slot_order, typical_masks
-from .fdae import FdaeEncoder
-from .learner import DressLearner
-from .lsd import LsdRecipe
-from .options import DressOptions, is_own
-from .vae import VAE
+from .alignment import reorder
+from .encoders import INSPECTED_IMAGES, TrainedNetwork, choose_encoder
+from .options import DressLearnerOptions, DressOptions
 
-INSPECTED_IMAGES = 8
 # How much of a pixel's brightness `inspect` adds as grey, so that a mask shows over black too.
 GREY = 0.2
+
+
+def encoder(data: TrainingData, run: Run, options: DressOptions) -> nn.Module:
+    """Give the trained encoder's network, in eval mode on the run's device.
+
+    Args:
+        data: The training images, as `fit` is given them.
+        run: That of the `fit`.
+        options: They choose the encoder, and how it is trained.
+
+    Example:
+        >>> def fit(self, data, run):
+        ...     model = fewdiv.dress.encoder(data, run, DressOptions(encoder_size="small"))
+        ...     latents = model(data.images(slice(8), model.recipe.image_size))
+    """
+    chosen = choose_encoder(data, run, options)
+    if not isinstance(chosen, TrainedNetwork):
+        raise InputError(f"{options.encoder} is not one of DRESS's networks. Use `fewdiv.build_encoder`.")
+    chosen.fit()
+    return chosen.model()
+
+
+def codes(data: TrainingData, run: Run, options: DressOptions, aligned: bool = True) -> Tensor:
+    """Give every image's FDAE codes after PCA, or slots: float16 [images, dimensions, length] on the CPU.
+
+    Those of a user's own encoder are float32.
+
+    Args:
+        data: The training images, as `fit` is given them.
+        run: That of the `fit`.
+        options: They choose the encoder, and how it is trained.
+        aligned: False leaves each image's slots in the order that they come.
+
+    Example:
+        >>> def partition(self, data, run):
+        ...     first_components = fewdiv.dress.codes(data, run, self.options)[..., 0]
+        ...     return first_components.T > 0
+    """
+    chosen = choose_encoder(data, run, options)
+    chosen.fit()
+    latents, order = chosen.encode()
+    return reorder(latents, order) if aligned else latents
+
+
+def partitions(data: TrainingData, run: Run, options: DressOptions, aligned: bool = True) -> Tensor:
+    """Cluster the images once for each latent dimension, as labels [dimensions, images].
+
+    Args:
+        data: The training images, as `fit` is given them.
+        run: That of the `fit`.
+        options: They choose the encoder and the number of clusters.
+        aligned: False leaves each image's slots in the order that they come.
+
+    Example:
+        >>> def partition(self, data, run):
+        ...     return fewdiv.dress.partitions(data, run, self.options)[:3]
+    """
+    latents = codes(data, run, options, aligned)
+    clusters = capped_clusters(options.clusters, len(data), run.ways)
+    pooled = 1
+    if options.pool_concepts and options.encoder_name(data) == "fdae":
+        # FDAE's content codes form one pool, and its mask codes another.
+        pooled = latents.shape[1] // 2
+    return run.stage(cluster_dimensions, latents, clusters, pooled)
+
+
+def cluster_dimensions(run: Run, latents: Tensor, clusters: int, pooled: int = 1) -> Tensor:
+    """A stage: k-means of each dimension, or of each `pooled` neighbouring dimensions together."""
+    labelings = []
+    with track("Clustering", latents.shape[1]) as advance:
+        for pool_codes in latents.split(pooled, dim=1):
+            labels = kmeans(pool_codes.flatten(0, 1), clusters, device=run.device).labels
+            labelings.append(labels.view(len(latents), -1).T.int())
+            advance(pooled)
+    return torch.cat(labelings)
+
+
+class DressLearner(PartitionMethod):
+    """DRESS's learner and budgets, for partitions of your own. Write `partition`.
+
+    Example:
+        >>> class Brightness(DressLearner):
+        ...     def partition(self, data, run):
+        ...         return [(10 * data.images(slice(None), 8).mean((1, 2, 3))).long()]
+    """
+
+    Options = DressLearnerOptions
+    presets = {
+        "smoke": {"encoder_budget": "smoke"},
+        "quick": {"encoder_budget": "quick", "face_warm_start_steps": 400},
+        "long": LONG_LEARNER,
+    }
+    encoder_data: Sequence[str] = ()  # the encoder's external data
+
+    def __init__(self, options: Any = None, device: torch.device | str = "cpu") -> None:
+        super().__init__(options, device)
+        # What the encoder learned from, the whole method has learned from.
+        if encoder := self.options.own_encoder(device):
+            self.supervised = self.supervised or encoder.supervised
+            self.fitted_elsewhere = self.fitted_elsewhere or encoder.fitted_elsewhere
+            self.label_free_elsewhere = encoder.label_free_elsewhere
+            self.encoder_data = encoder.external_data
+
+    def learner_options(self, data: TrainingData) -> LearnerOptions:
+        options = self.options.learner_options()
+        if data.kind == "faces" and not options.warm_start_steps:
+            return replace(options, warm_start_steps=self.options.face_warm_start_steps)
+        return options
 
 
 class Dress(DressLearner):
@@ -38,60 +147,36 @@ class Dress(DressLearner):
         "quick": {"encoder_size": "small", "clusters": 50},
     }
     aligned = True
-    used_vae = False
+
+    def partition(self, data: TrainingData, run: Run) -> Tensor:
+        return partitions(data, run, self.options, self.aligned)
 
     def fit(self, data: TrainingData, run: Run) -> None:
-        super().fit(data, run)
-        if not is_own(self.options.encoder):
-            recipe = self.options.recipe(data)
-            self.used_vae = isinstance(recipe, LsdRecipe) and recipe.latent
+        super().fit(data, run)  # meta-trains on `partition`
+        self.encoder_data = choose_encoder(data, run, self.options).pretrained or self.encoder_data
 
     @property
     def external_data(self) -> Sequence[str]:  # type: ignore[override]
-        if self.used_vae:
-            return [f"{VAE} (frozen; gives LSD's denoising targets)"]
         return self.encoder_data
 
-    def partition(self, data: TrainingData, run: Run) -> Tensor:
-        return stages.partitions(data, run, self.options, self.aligned)
-
-    def inspect_codes(self, data: TrainingData, run: Run) -> Tensor | None:
-        """Give the codes behind the partitions that `run` has made, if they came from an encoder."""
-        options = stages.used_options.get(run)
-        return stages.codes(data, run, options, self.aligned) if options else None
+    def inspect_codes(self, data: TrainingData, run: Run) -> Tensor:
+        """Give the encoder's codes, which `fewdiv factors` scores."""
+        return codes(data, run, self.options, self.aligned)
 
     def inspect(self, data: TrainingData, run: Run) -> dict[str, Tensor]:
-        """The training tasks, and one image a row beside what each concept's mask lets through."""
+        """Draw the training tasks, and one image a row beside what each concept's mask lets through."""
         pictures = super().inspect(data, run)
-        masks = self._masks(data, run)
-        if masks is None:
+        chosen = choose_encoder(data, run, self.options)
+        chosen.fit()
+        found = chosen.masks()
+        if found is None:
             return pictures
+        masks, order = found
+        if self.aligned:
+            masks = reorder(masks, order)
         images = data.images(slice(INSPECTED_IMAGES)).unsqueeze(1)
         masks = F.interpolate(masks.to(run.device), data.image_size, mode="bilinear")
         # Scaled to each image's strongest mask, so that soft masks can be seen.
         masks = masks / masks.amax((1, 2, 3), keepdim=True)
         masked = masks.unsqueeze(2) * (GREY + (1 - GREY) * images)
         return pictures | {"masks": torch.cat([images, masked], dim=1)}
-
-    def _masks(self, data: TrainingData, run: Run) -> Tensor | None:
-        """Give the masks [INSPECTED_IMAGES, concepts, H, W] of the encoder that `run` has used, if any."""
-        options = stages.used_options.get(run)
-        if options is None:
-            return None
-        if own := options.own_encoder(run.device):
-            encoded = run.stage(own_encoder.encode, data, own)
-            if "masks" not in encoded:
-                return None
-            masks, order = encoded["masks"][:INSPECTED_IMAGES], encoded["order"][:INSPECTED_IMAGES]
-            return reorder(masks, order) if self.aligned else masks
-
-        model = stages.encoder(data, run, options)
-        size = model.recipe.image_size
-        if isinstance(model, FdaeEncoder):
-            return model.masks(model(data.images(slice(INSPECTED_IMAGES), size)))
-        batches = data.images(slice(ALIGNMENT_IMAGES), size).split(INSPECTED_IMAGES)
-        all_masks = torch.cat([masks for _, masks in map(model, batches)])
-        masks = all_masks[:INSPECTED_IMAGES]
-        if self.aligned:
-            masks = reorder(masks, slot_order(masks, typical_masks(all_masks)))
-        return masks

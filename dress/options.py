@@ -1,20 +1,27 @@
 """DRESS's options, and the encoder recipe that they select."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 import torch
 from pydantic import AfterValidator, Field
+from torch import Tensor
 
 from fewdiv import FeatureMethod, InputError, TrainingData, build_encoder
 from fewdiv.toolkit import Count, LearnerOptions, Steps
 
 from . import fdae, lsd, parts
-from .concepts import count_concepts
-from .own_encoder import has_slots
 
 Recipe = fdae.FdaeRecipe | lsd.LsdRecipe | parts.PartsRecipe
+RECIPES: dict[str, Mapping[str, Recipe]] = {"fdae": fdae.RECIPES, "lsd": lsd.RECIPES, "parts": parts.RECIPES}
+
+# For data whose number of concepts has to be estimated.
+FEWEST_CONCEPTS = 4
+MOST_CONCEPTS = 12
+SAMPLED_IMAGES = 2000
+SAMPLED_IMAGE_SIZE = 32
 
 
 def is_own(encoder: str) -> bool:
@@ -46,12 +53,6 @@ class DressLearnerOptions(LearnerOptions):
         encoder = getattr(self, "encoder", "")
         return build_encoder(encoder, self.encoder_budget, device) if is_own(encoder) else None
 
-    def learner_options_on(self, data: TrainingData) -> LearnerOptions:
-        options = self.learner_options()
-        if data.kind == "faces" and not options.warm_start_steps:
-            return replace(options, warm_start_steps=self.face_warm_start_steps)
-        return options
-
 
 @dataclass(kw_only=True)
 class DressOptions(DressLearnerOptions):
@@ -81,17 +82,13 @@ class DressOptions(DressLearnerOptions):
     # Share one clustering among all of FDAE's concepts, as the authors' code does.
     pool_concepts: bool = False
 
-    def uses_slots(self, data: TrainingData) -> bool:
-        """Whether the encoder for `data` gives slots, which need aligning."""
-        if own := self.own_encoder():
-            return has_slots(own)
-        return self.encoder_name(data) != "fdae"
-
     def recipe(self, data: TrainingData) -> Recipe:
-        """The settings of the encoder for `data`."""
-        if is_own(self.encoder):
-            raise InputError(f"{self.encoder} is not one of DRESS's networks. Use `fewdiv.build_encoder`.")
-        recipe = self._default_recipe(data)
+        """Give the settings of the encoder for `data`, which must be one of DRESS's own."""
+        recipe = RECIPES[self.encoder_name(data)].get(self.encoder_size)
+        if recipe is None:
+            raise InputError("The part encoder has no published size. Set encoder_size=small or encoder=lsd.")
+        if recipe is fdae.PUBLISHED and data.name in fdae.PUBLISHED_CODE_LENGTHS:
+            recipe = replace(fdae.PUBLISHED, code_length=fdae.PUBLISHED_CODE_LENGTHS[data.name])
         schedule = recipe.schedule
         if self.encoder_steps is not None:
             schedule = replace(schedule, steps=self.encoder_steps)
@@ -108,16 +105,34 @@ class DressOptions(DressLearnerOptions):
             return "lsd"
         return "parts"
 
-    def _default_recipe(self, data: TrainingData) -> Recipe:
-        encoder = self.encoder_name(data)
-        if encoder == "parts":
-            if self.encoder_size not in parts.RECIPES:
-                raise InputError(
-                    "The part encoder has no published size. Set encoder_size=small or encoder=lsd."
-                )
-            return parts.RECIPES[self.encoder_size]
-        if encoder == "lsd":
-            return lsd.RECIPES[self.encoder_size]
-        if self.encoder_size == "published" and data.name in fdae.PUBLISHED_CODE_LENGTHS:
-            return replace(fdae.PUBLISHED, code_length=fdae.PUBLISHED_CODE_LENGTHS[data.name])
-        return fdae.RECIPES[self.encoder_size]
+    def resolved(self, data: TrainingData) -> dict[str, object]:
+        """Give the values that the options which default to auto or None take on `data`."""
+        if is_own(self.encoder):
+            return {}
+        recipe = self.recipe(data)
+        return {
+            "encoder": self.encoder_name(data),
+            "encoder_steps": recipe.schedule.steps,
+            "encoder_batch": recipe.schedule.batch,
+            "concepts": recipe.concepts,
+        }
+
+
+def intrinsic_dimension(points: Tensor) -> float:
+    """The two-nearest-neighbour estimate (Facco et al., 2017), by maximum likelihood."""
+    points = points.double().unique(dim=0)
+    if len(points) < 3:
+        return 0.0
+    distances = torch.cdist(points, points).fill_diagonal_(torch.inf)
+    nearest, second_nearest = distances.topk(2, largest=False).values.unbind(1)
+    ratios = (second_nearest / nearest.clamp_min(1e-12)).clamp_min(1)
+    return float(1 / ratios.log().mean())
+
+
+def count_concepts(data: TrainingData) -> int:
+    """Give the number of concepts that the data declares, or else its estimated intrinsic dimension."""
+    if data.concepts:
+        return data.concepts
+    images = data.images(slice(SAMPLED_IMAGES), SAMPLED_IMAGE_SIZE)
+    estimate = intrinsic_dimension(images.flatten(1).cpu())
+    return round(min(max(estimate, FEWEST_CONCEPTS), MOST_CONCEPTS))

@@ -4,7 +4,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from fewdiv import InputError
-from fewdiv.dress import lsd, vae
+from fewdiv.dress import lsd
 
 from .timing import BenchReport
 
@@ -25,7 +25,7 @@ def operations(device: torch.device, rounds: int) -> BenchReport:
             layers_per_block=2,
         )
         image = torch.empty(1, 3, size, size)
-        latents = torch.empty(1, vae.LATENT_CHANNELS, size // vae.DOWNSCALE, size // vae.DOWNSCALE)
+        latents = torch.empty(1, lsd.LATENT_CHANNELS, size // lsd.DOWNSCALE, size // lsd.DOWNSCALE)
     with FlopCounterMode(display=False) as step:
         model.loss(image, latents, *model.draw_noise(image, latents)).backward()
     with torch.no_grad(), FlopCounterMode(display=False) as encoding:

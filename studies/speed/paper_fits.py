@@ -9,7 +9,7 @@ import torch
 from fewdiv import Run, TrainingData
 from fewdiv.baselines import cactus_dc, meta_gmvae, psco, ptft, usl
 from fewdiv.contract.stand_in import StandIn
-from fewdiv.dress import fdae, lsd, vae
+from fewdiv.dress import fdae, lsd
 from fewdiv.methods.registry import find_method
 from fewdiv.tasks.partitions import LabelPartitions
 from fewdiv.toolkit import Training
@@ -59,8 +59,8 @@ def _encoder_training(run: Run, data: TrainingData, recipe: fdae.FdaeRecipe | ls
     if isinstance(recipe, fdae.FdaeRecipe):
         return fdae.fdae_training(run, data, fdae.Fdae(recipe))
     # What a step costs does not depend on the moments' values, so the VAE is not needed.
-    side = recipe.image_size // vae.DOWNSCALE
-    moments = np.broadcast_to(np.float32(1), (len(data), 2, vae.LATENT_CHANNELS, side, side))
+    side = recipe.image_size // lsd.DOWNSCALE
+    moments = np.broadcast_to(np.float32(1), (len(data), 2, lsd.LATENT_CHANNELS, side, side))
     return lsd.lsd_training(run, data, lsd.Lsd(recipe), moments if recipe.latent else None)
 
 

@@ -14,7 +14,7 @@ import torch
 from fewdiv import InputError, Run, TrainingData
 from fewdiv.contract.run import uncached
 from fewdiv.dress import Dress
-from fewdiv.dress.stages import cluster_dimensions
+from fewdiv.dress.method import cluster_dimensions
 from fewdiv.files import draft_folder
 from fewdiv.methods.registry import find_method
 from fewdiv.tasks.partitions import LabelPartitions

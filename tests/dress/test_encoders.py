@@ -11,14 +11,15 @@ from sklearn.metrics import adjusted_rand_score
 from toy import make_toy
 
 import fewdiv
-from fewdiv.dress import Dress, DressOptions, codes, fdae, lsd, partitions
+from fewdiv.dress import Dress, DressOptions, codes, encoders, fdae, lsd, partitions
 from fewdiv.dress.alignment import reorder, slot_order, typical_masks
-from fewdiv.dress.concepts import count_concepts, intrinsic_dimension
-from fewdiv.dress.slot_attention import SlotAttention
-from fewdiv.dress.stages import cluster_dimensions
+from fewdiv.dress.layers import SlotAttention
+from fewdiv.dress.lsd import encode_moments, load_vae, sample_latents
+from fewdiv.dress.method import cluster_dimensions
+from fewdiv.dress.options import count_concepts, intrinsic_dimension
 from fewdiv.dress.unet import UNet
-from fewdiv.dress.vae import encode_moments, load_vae, sample_latents
-from fewdiv.toolkit import Schedule
+from fewdiv.runs.trials.sample_data import sample_data
+from fewdiv.toolkit import Schedule, pca
 
 
 @pytest.fixture(autouse=True)
@@ -265,3 +266,15 @@ def test_lsd_trains_on_the_latents_of_a_local_vae(home, tmp_path, vae_folder, mo
         fewdiv.evaluate(
             "dress", "toy", budget="smoke", options={"encoder": "lsd", "vae": tmp_path / "absent"}
         )
+
+
+def test_images_beyond_the_pca_sample_get_its_axes(monkeypatch):
+    monkeypatch.setattr(encoders, "PCA_SAMPLE", 100)
+    torch.manual_seed(0)
+    data = sample_data("curated", labelled=False)
+    recipe = DressOptions(encoder_size="tiny").recipe(data)
+    model = fdae.FdaeEncoder(recipe).eval().requires_grad_(False)
+    found = encoders.encode_concepts(fewdiv.Run(), data, recipe, model.state_dict(), 2, pool=False)
+    full = model(data.images(slice(None), recipe.image_size))
+    expected = torch.stack([pca(codes[:100], 2)(codes) for codes in full.unbind(1)], 1)
+    torch.testing.assert_close(found.float(), expected, rtol=0, atol=2e-3 * float(expected.abs().max()))

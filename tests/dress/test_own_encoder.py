@@ -144,7 +144,7 @@ def test_weights_that_are_not_declared_are_seen():
 SUBCLASSES = """
 import fewdiv
 
-class Own(fewdiv.dress.Dress):
+class Own(fewdiv.dress.DressLearner):
     def partition(self, data, run):
         return [data.images(slice(None))[:, 1].mean((1, 2)) > 0.2]
 
@@ -159,15 +159,14 @@ class Signs(fewdiv.dress.Dress):
     [
         ("dress", "mine.py:levels", ["tasks"]),
         ("dress", "mine.py:Shuffled", ["masks", "tasks"]),
-        ("sub.py:Own", "fdae", ["tasks"]),
+        ("sub.py:Own", None, ["tasks"]),
         ("sub.py:Signs", "mine.py:Shuffled", ["masks", "tasks"]),
     ],
 )
 def test_inspect_trains_no_encoder_that_is_not_used(home, method, encoder, pictures):
     Path("sub.py").write_text(SUBCLASSES)
-    outcome = run_cli(
-        "inspect", "-m", method, "-s", "toy", "--budget", "smoke", "--set", f"encoder={encoder}"
-    )
+    options = ["--set", f"encoder={encoder}"] if encoder else []
+    outcome = run_cli("inspect", "-m", method, "-s", "toy", "--budget", "smoke", *options)
     assert sorted(Path(line).stem.rpartition("-")[2] for line in outcome.out.split()) == pictures, outcome.err
     assert not list(home.rglob("train_*"))
 

@@ -7,6 +7,7 @@ import torch
 from sklearn.metrics import adjusted_rand_score
 
 import fewdiv
+from fewdiv.data.catalog import catalog
 from fewdiv.dress import Dress, DressOptions, fdae, lsd, partitions, parts, patch_features
 from fewdiv.dress.patch_features import PatchFeatures, agreed_axes
 from fewdiv.methods.registry import find_method
@@ -101,3 +102,9 @@ def test_at_quick_only_faces_get_a_warm_start(name, budget, kind, steps):
     data = fewdiv.TrainingData(np.zeros((2, 16, 16, 3), np.uint8), kind=kind)
     source = find_method(name)
     assert source.build(source.options(budget)).learner_options(data).warm_start_steps == steps
+
+
+def test_options_that_are_left_open_resolve_to_the_published_values():
+    published = {"encoder": "lsd", "encoder_steps": 200_000, "encoder_batch": 128, "concepts": 12}
+    assert DressOptions().resolved(catalog()["celeba"]) == published
+    assert DressOptions(encoder="mine.py:Vae").resolved(catalog()["celeba"]) == {}
