@@ -1,7 +1,8 @@
-"""One file, on disk or inside an archive. Archives are read in place and never unpacked."""
+"""Reading a file as bytes or text, whether it is on disk or in an archive, which is never unpacked."""
 
 import gzip
 import io
+import re
 import shutil
 import tarfile
 import tempfile
@@ -136,3 +137,23 @@ def _tar_members(archive: SourceFile, stream: IO[bytes]) -> _Members:
 
 def in_memory(content: bytes) -> IO[bytes]:
     return io.BufferedReader(io.BytesIO(content))
+
+
+def decode(content: bytes) -> tuple[str, str]:
+    """The text, and the encoding that it was read in."""
+    from bs4 import UnicodeDammit
+
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    return decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+
+
+def split_lines(text: str) -> list[str]:
+    """The lines, whichever system ended them. DOS programs also end the file with Ctrl-Z."""
+    return re.split(r"\r+\n?|\n", text.rstrip("\x1a"))
+
+
+def numbered_lines(content: bytes) -> list[tuple[int, str]]:
+    """The lines that are not blank, stripped, each with its number."""
+    text, _ = decode(content)
+    lines = enumerate(split_lines(text), start=1)
+    return [(number, line.strip()) for number, line in lines if line.strip()]

@@ -108,10 +108,7 @@ def add_data(
     with ExitStack() as stack:
         source = Source(images, labels, dataset, config, file_column, encoding, tested, stack)
         added = terms = None
-        export = (
-            hub_export(source.hub_id, not tested) if source.hub_id else local_export(source.folder, stack)
-        )
-        if export:
+        if export := hub_export(source.hub_id, required=not tested) or local_export(source.folder, stack):
             manifest = export.manifest
             as_exported = (
                 options == LabelOptions(tested)
@@ -125,10 +122,8 @@ def add_data(
             else:
                 note("These options change the export, so it gets a fingerprint of its own.")
             source = replace(source, images=None, dataset=export.folder)
-            group_column = manifest.column("group") if manifest.has_groups else None
-            options = replace(
-                options, test_factors=tested or manifest.test_factors, group_column=group_column
-            )
+            groups = manifest.column("group") if manifest.has_groups else None
+            options = replace(options, test_factors=tested or manifest.test_factors, group_column=groups)
             terms = manifest.terms
         if added is None:
             _check_name_is_free(name)

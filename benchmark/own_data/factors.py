@@ -1,8 +1,10 @@
-"""Turning a column of labels into a factor and its levels."""
+"""Turning a column of labels into a factor and its levels. Numbers may have decimal points or commas."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
+from decimal import Decimal
+from functools import cache
 from itertools import pairwise
 from numbers import Integral
 
@@ -11,7 +13,6 @@ import numpy as np
 from ..data.labels import Factor, equal_width_bins
 from ..errors import InputError
 from ..progress import note
-from .numbers import EXACT_INTEGERS, MISSING, numbers_in
 from .table import LabelTable
 
 NO_LABEL = -1
@@ -20,6 +21,12 @@ MAX_BINS = 1_000
 _EXAMPLES_SHOWN = 5
 # Excel's and LibreOffice's errors in any language: #DIV/0!, #WERT!, #NAME?, #N/A, Err:502, ########.
 _SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\da-z][^\sa-z]*[!?]|#(N/?[AVD]|Н/Д|ERROR)|#{6,}|Err:\d{3}")
+# What tools write for a missing value. Among numbers they can mean nothing else.
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "none", "-", "?"}
+_FEW_VALUES = 10
+_EXACT_INTEGERS = 2**53  # a float holds every whole number below this
+_WHOLE_NUMBER = re.compile(r"0*([0-9]+?)(?:[.,]0+)?")
+_WITH_EXPONENT = re.compile(r"[0-9](\.[0-9]+)?e\+[0-9]{1,2}", re.IGNORECASE)
 
 
 def factor_of(
@@ -40,12 +47,12 @@ def factor_of(
     if errors := set(filter(is_spreadsheet_error, set(cells))):
         note(f"In '{column}', spreadsheet errors count as no label: {_counted(table, column, errors)}.")
         table = table.with_column(column, ["" if cell in errors else cell for cell in cells])
-    numbers = numbers_in(table, column, required=bins is not None)
+    numbers = _numbers_in(table, column, required=bins is not None)
     if numbers is None:
         return text_factor(table, column, keep_case)
     distinct = np.unique(numbers[~np.isnan(numbers)])
     whole = bool((distinct % 1 == 0).all())
-    if bins is None and whole and np.abs(distinct).max() >= EXACT_INTEGERS:
+    if bins is None and whole and np.abs(distinct).max() >= _EXACT_INTEGERS:
         return text_factor(table, column, keep_case)  # long identifiers, which floats would merge
 
     if words := {cells[row] for row in np.flatnonzero(np.isnan(numbers))} - errors - {""}:
@@ -171,3 +178,78 @@ def natural_key(text: str) -> tuple[list, str]:
     parts: list = re.split("([0-9]{1,18})", text)
     parts[1::2] = map(int, parts[1::2])
     return parts, text
+
+
+def plain_id(text: str) -> str:
+    """One spelling for an id that spreadsheets and data frames write as 070, 70, 70.0 or 7e+01."""
+    if _WITH_EXPONENT.fullmatch(text) and Decimal(text) < _EXACT_INTEGERS:
+        text = f"{Decimal(text):f}"
+    whole = _WHOLE_NUMBER.fullmatch(text)
+    return whole[1] if whole else text
+
+
+@cache
+def _notation(decimal_sign: str) -> re.Pattern[str]:
+    thousands_sign = "," if decimal_sign == "." else "."
+    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands_sign} '’]\d{{3}})+"
+    digits = rf"(?:{grouped}|\d+)(?:[{decimal_sign}]\d*)?|[{decimal_sign}]\d+"
+    return re.compile(rf"[+-]?(?:{digits})(?:e[+-]?\d+)?%?")
+
+
+def parse_number(cell: str, decimal_sign: str) -> float | None:
+    """The number in a lower-case cell, or None if it holds none with this decimal sign."""
+    if not _notation(decimal_sign).fullmatch(cell):
+        return None
+    bare = re.sub(rf"[^\de+{decimal_sign}-]", "", cell)
+    return float(bare.replace(decimal_sign, "."))
+
+
+def _numbers_in(table: LabelTable, column: str, required: bool) -> np.ndarray | None:
+    """The column as floats, with NaN where it is empty. None if it is text, unless numbers are `required`."""
+    cells = [cell.lower().replace("−", "-") for cell in table.columns[column]]
+    distinct = [cell for cell in dict.fromkeys(cells) if cell not in MISSING]
+    if not distinct:
+        return None
+    readings = {sign: {cell: parse_number(cell, sign) for cell in distinct} for sign in ".,"}
+    words = {sign: [cell for cell in distinct if readings[sign][cell] is None] for sign in ".,"}
+    decimal_sign = min(words, key=lambda sign: len(words[sign]))
+
+    if words[decimal_sign]:
+        word_count = len(words[decimal_sign])
+        row = cells.index(words[decimal_sign][0])
+        word = table.columns[column][row]
+        # A stray word among many numbers is a slip, and would turn each of them into a level of its own.
+        if required or len(distinct) > _FEW_VALUES * word_count:
+            raise InputError(
+                f"'{column}' holds numbers, but {table.places[row]} has {word!r}. Correct it or empty the "
+                "cell, and keep to one decimal sign. If the numbers are names, give the column to "
+                "--as-text. If it is no factor, name those that are with --factors."
+            )
+        if len(distinct) > 2 * word_count:
+            note(f"The numbers in '{column}' are read as text, since {table.places[row]} has {word!r}.")
+        return None
+    if "none" in cells and not required and len(distinct) <= _FEW_VALUES:  # none, 1 and 2 are levels
+        return None
+    both_notations_fit = not any(words.values())
+    if both_notations_fit and readings["."] != readings[","]:
+        decimal_sign = _settle_decimal_sign(table, column, cells, distinct)
+
+    numbers = np.array([readings[decimal_sign].get(cell, np.nan) for cell in cells])
+    if np.isinf(numbers).any():
+        row = int(np.isinf(numbers).argmax())
+        raise InputError(f"'{column}' is too large at {table.places[row]}. Correct it.")
+    return numbers
+
+
+def _settle_decimal_sign(table: LabelTable, column: str, cells: list[str], distinct: list[str]) -> str:
+    """The decimal sign of a column in which each sign is followed by three digits, as in 1,234."""
+    marked = [cell for cell in distinct if "." in cell or "," in cell]
+    signs = set("".join(marked)) & {".", ","}
+    usual_sign = "," if table.decimal_commas else "."
+    if signs == {usual_sign} or (signs == {"."} and marked == distinct):
+        return signs.pop()
+    row = cells.index(marked[0])
+    raise InputError(
+        f"{table.columns[column][row]!r} in '{column}', {table.places[row]}, may have a decimal sign or a "
+        "thousands separator. Save the column without separators, or with four decimals."
+    )

@@ -11,10 +11,9 @@ from ..errors import InputError
 from ..progress import note
 from .factors import NO_LABEL, factor_of, natural_order, some
 from .folders import CLASS_COLUMN
-from .groups import Groups
 from .images import LabelledPictures
 from .lists import expand_list_column
-from .splits import SPLIT_COLUMN, group_numbers, names_splits, settle_split, split_rows
+from .splits import SPLIT_COLUMN, Groups, group_numbers, names_splits, settle_split, split_rows
 from .summary import MIN_CLASS
 from .table import UNNAMED, LabelTable, column_key
 

@@ -9,8 +9,7 @@ from dataclasses import replace
 
 from ..errors import InputError
 from ..progress import note
-from .factors import natural_order, some, text_levels
-from .numbers import parse_number
+from .factors import natural_order, parse_number, some, text_levels
 from .summary import MIN_CLASS
 from .table import LabelTable, clean
 

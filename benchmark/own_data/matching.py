@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from ..data.entries import SourceFile
 from ..errors import InputError
 from ..progress import note
-from .numbers import plain_id
+from .factors import plain_id
 from .table import LabelTable, clean
 
 _ROWS_SAMPLED = 300

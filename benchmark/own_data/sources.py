@@ -1,4 +1,4 @@
-"""The ways in: which reader takes what the user gave."""
+"""Choosing the reader for the images and labels that a user gave."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -70,15 +70,12 @@ class Source:
     def _read_folder(self, folder: Folder) -> LabelledPictures:
         # `labels` may only name the file that would be read anyway.
         metadata = [Path(file.path) for file in folder.metadata_files]
-        has_table = self.labels is not None and not (
-            is_path(self.labels) and metadata == [existing(self.labels)]
-        )
+        names_metadata = is_path(self.labels) and metadata == [existing(self.labels)]
+        has_table = self.labels is not None and not names_metadata
         if not has_table and (self.config is not None or holds_dataset(folder)):
             return read_dataset(folder, self.config, self.file_column, self.stack)
         if not folder.images:
-            raise InputError(
-                f"Found no images (PNG, JPEG, TIFF and the like) in {folder.path}. Check the path."
-            )
+            raise InputError(f"Found no images, such as PNG or JPEG, in {folder.path}. Check the path.")
         if has_table:
             return label_by_table(folder, self._table(), self.file_column)
         return label_by_metadata(folder, self._read_table, self.file_column) or label_by_class_folders(folder)

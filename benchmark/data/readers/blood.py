@@ -9,10 +9,9 @@ import numpy as np
 
 from ...errors import InputError
 from ..blocks import file_blocks
-from ..entries import SourceFile
+from ..entries import SourceFile, numbered_lines
 from ..finder import Files
 from ..labels import Factor, Labels
-from ..text import numbered_lines
 from .base import Reading, Request
 
 DOWNLOADS = r"(pbc_dataset|wbcatt|blood).*\.(zip|tar|tar\.gz|tgz)|pbc_attr_v1_(train|val|test)\.csv"

@@ -9,10 +9,9 @@ import numpy as np
 
 from ...errors import InputError
 from ..blocks import file_blocks
-from ..entries import SourceFile, file_entry
+from ..entries import SourceFile, file_entry, numbered_lines
 from ..finder import Files, existing
 from ..labels import Factor, Labels, choose_val
-from ..text import numbered_lines
 from .base import Reading, Request
 
 DOWNLOADS = r"img_align_celeba\.(zip|tar|tar\.gz|tgz)|list_(attr_celeba|eval_partition)\..*"

@@ -1,9 +1,8 @@
 """CIFAR-FS, from `cifar100.zip`: a folder of images a class, and Bertinetto's three lists of classes."""
 
 from ..blocks import file_blocks
-from ..entries import SourceFile
+from ..entries import SourceFile, numbered_lines
 from ..finder import Files
-from ..text import numbered_lines
 from .base import Reading, Request
 from .controls import CLASSES, class_labels, shortfall
 

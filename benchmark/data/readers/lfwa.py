@@ -10,10 +10,9 @@ from ...counter import permutation
 from ...errors import InputError
 from ...progress import note
 from ..blocks import file_blocks
-from ..entries import SourceFile
+from ..entries import SourceFile, numbered_lines
 from ..finder import Files
 from ..labels import Factor, Labels
-from ..text import numbered_lines
 from .base import Reading, Request
 
 DOWNLOADS = r"lfw([-_](deep)?funneled)?\.(zip|tar|tar\.gz|tgz)|lfw_attributes\..*"

@@ -177,12 +177,14 @@ def _export_in(folder: Path) -> Export:
     return Export(folder, manifest)
 
 
-def hub_export(repository: str, required: bool) -> Export | None:
+def hub_export(repository: str | None, required: bool) -> Export | None:
     """The export that a repository on the Hub holds, downloaded. None if it is another data set.
 
     A failure to ask is left for the `datasets` library to meet, which may have a copy, unless an export is
     `required`.
     """
+    if repository is None:
+        return None
     import huggingface_hub as hub
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...data.text import numbered_lines
+from ...data.entries import numbered_lines
 from ...errors import InputError
 
 MAX_FILE_BYTES = 100_000_000

@@ -1,6 +1,7 @@
 """Suites that are split by group, and those that were added before groups were kept apart."""
 
 import itertools
+import json
 import zipfile
 from pathlib import Path
 
@@ -195,6 +196,22 @@ def test_an_earlier_suite_and_its_exports_keep_their_episodes(earlier, tmp_path)
             fewdiv.add_data("things", dataset=tmp_path / export)
         assert Store("things").info.fingerprint.startswith("787fa1fbf36ae52d")
         assert (hashes("test"), hashes("val")) == (TEST_HASHES, VAL_HASHES)
+
+
+def test_a_grouped_suite_of_format_2_keeps_its_episodes_and_is_written_as_the_newest(tmp_path, home):
+    """Version 0.3.0 wrote this store and its export from `THINGS`, and printed these hashes."""
+    with zipfile.ZipFile(Path(__file__).with_name("added_in_format_2.zip")) as archive:
+        archive.extractall(tmp_path)
+    export_data("things", tmp_path / "again")
+    for export in (None, "export", "again"):
+        if export:
+            fewdiv.add_data("things", dataset=tmp_path / export)
+        assert Store("things").info.fingerprint.startswith("d115fb78aad6b8e0")
+        assert hashes("test") == ["a28723d05493c6e8", "90cb960b11225dd9"]
+        assert hashes("val") == ["76bb31712031b0bc", "8937c42d591848ab"]
+    for path in (home / "data/things/store.json", tmp_path / "again/fewdiv.json"):
+        fields = json.loads(path.read_text())
+        assert (fields["format"], fields["val_factors"]) == (3, ["kind"])
 
 
 def test_a_random_split_is_as_it_was(tmp_path):

@@ -77,6 +77,12 @@ def test_every_orientation_is_as_pillows(kind):
         assert np.array_equal(open_picture(content, kind), expected)
 
 
+def test_a_users_pillow_image_is_turned_and_not_changed():
+    given = Image.open(io.BytesIO(saved("PNG", exif=exif())))
+    assert np.array_equal(as_picture(given, "given"), np.rot90(PICTURE, -1))
+    assert np.array_equal(given, PICTURE)
+
+
 def test_names_in_a_zip_that_does_not_state_their_encoding(tmp_path, samples, numbered):
     def zip_with(name):
         stand_in = "~" * len(name)  # zipfile would state the encoding of any other
