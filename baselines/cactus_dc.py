@@ -115,72 +115,52 @@ def balanced_draw(labels: Tensor) -> Tensor:
     return by_class[class_starts[classes] + places]
 
 
-class DeepCluster:
-    """An AlexNet that learns, in each epoch, to predict the clusters of its own features.
-
-    `shape` is the AlexNet's, and `count` the number of first images that it learns from.
-    """
-
-    def __init__(
-        self, run: Run, data: TrainingData, shape: tuple[int, int, int], count: int, components: int
-    ) -> None:
-        self.data = data
-        self.device = run.device
-        self.count = count
-        self.components = components
-        self.classes = min(max(count // IMAGES_PER_CLASS, 2), MAX_CLASSES)
-        self.network = AlexNet(*shape)
-        self.head = nn.Linear(shape[2], self.classes)
-        self.network.standardise.measure(data)
-        # Each image's class, and the order of the images. As arrays, they stay on the host on resuming.
-        self.epoch = {"labels": np.zeros(count, np.int64), "order": np.arange(count)}
-
-    def start_epoch(self) -> None:
-        features = whitened_features(self.network, self.data, self.count, self.components)
-        labels = kmeans(features, self.classes, KMEANS_ITERATIONS, self.device).labels
-        self.epoch.update(labels=labels.numpy(), order=balanced_draw(labels).numpy())
-        _reset(self.head)
-        self.network.train()
-
-    def training(self, schedule: Schedule, clustering: bool = True) -> Training:
-        """Define the steps of training. Without `clustering` the labels stay, so steps can be timed alone."""
-
-        def batch(step: int) -> tuple[Tensor, Tensor]:
-            first = step % (self.count // schedule.batch) * schedule.batch
-            if clustering and first == 0:
-                self.start_epoch()
-            chosen = self.epoch["order"][first : first + schedule.batch]
-            views = VIEWS(self.data.images(chosen), self.network.size)
-            return views, to_device(self.epoch["labels"][chosen], self.device)
-
-        def loss(views: Tensor, labels: Tensor) -> Tensor:
-            return F.cross_entropy(self.head(self.network(views).relu()), labels)
-
-        model = nn.ModuleList([self.network, self.head])
-        place(model, self.device)
-        # The head starts anew in each epoch, so it has no momentum.
-        groups: list[dict] = [
-            {"params": self.network.parameters(), "momentum": 0.9},
-            {"params": self.head.parameters()},
-        ]
-        return Training(
-            name="Training DeepCluster",
-            model=model,
-            optimizer=torch.optim.SGD(groups, weight_decay=1e-5),
-            schedule=schedule,
-            batch=batch,
-            loss=loss,
-            other_parts={"epoch": self.epoch},
-        )
-
-
 def deep_cluster(
     run: Run, data: TrainingData, shape: tuple[int, int, int], count: int, components: int, schedule: Schedule
 ) -> Tensor:
-    """A stage: train on the first `count` images, and return the features of all as float16."""
-    model = DeepCluster(run, data, shape, count, components)
-    train(run, model.training(schedule))
-    return whitened_features(model.network, data, len(data), components).half()
+    """A stage: train an AlexNet of this `shape` to predict, in each epoch, the clusters of its own features.
+
+    It learns from the first `count` images, and the features of all the images are returned, as float16.
+    """
+    classes = min(max(count // IMAGES_PER_CLASS, 2), MAX_CLASSES)
+    network = AlexNet(*shape)
+    head = nn.Linear(shape[2], classes)
+    network.standardise.measure(data)
+    model = nn.ModuleList([network, head])
+    place(model, run.device)
+    # Each image's class, and the order of the images. As arrays, they stay on the host on resuming.
+    epoch = {"labels": np.zeros(count, np.int64), "order": np.arange(count)}
+
+    def start_epoch() -> None:
+        features = whitened_features(network, data, count, components)
+        labels = kmeans(features, classes, KMEANS_ITERATIONS, run.device).labels
+        epoch.update(labels=labels.numpy(), order=balanced_draw(labels).numpy())
+        _reset(head)
+        network.train()
+
+    def batch(step: int) -> tuple[Tensor, Tensor]:
+        first = step % (count // schedule.batch) * schedule.batch
+        if first == 0:
+            start_epoch()
+        chosen = epoch["order"][first : first + schedule.batch]
+        return VIEWS(data.images(chosen), network.size), to_device(epoch["labels"][chosen], run.device)
+
+    def loss(views: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(head(network(views).relu()), labels)
+
+    # The head starts anew in each epoch, so it has no momentum.
+    groups: list[dict] = [{"params": network.parameters(), "momentum": 0.9}, {"params": head.parameters()}]
+    training = Training(
+        name="Training DeepCluster",
+        model=model,
+        optimizer=torch.optim.SGD(groups, weight_decay=1e-5),
+        schedule=schedule,
+        batch=batch,
+        loss=loss,
+        other_parts={"epoch": epoch},
+    )
+    train(run, training)
+    return whitened_features(network, data, len(data), components).half()
 
 
 class CactusDc(Cactus):
@@ -205,10 +185,8 @@ class CactusDc(Cactus):
     }
 
     def features(self, data: TrainingData, run: Run) -> Tensor:
-        return run.stage(deep_cluster, data, *self.training_settings(data))
-
-    def training_settings(self, data: TrainingData) -> tuple[tuple[int, int, int], int, int, Schedule]:
         options = self.options
         shape = options.encoder_image_size, options.encoder_width, options.encoder_hidden
         count = min(len(data), options.encoder_images or len(data))
-        return shape, count, options.components, schedule_of(options, count, EPOCHS)
+        schedule = schedule_of(options, count, EPOCHS)
+        return run.stage(deep_cluster, data, shape, count, options.components, schedule)

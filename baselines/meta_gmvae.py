@@ -129,10 +129,10 @@ def fit_classes(support: Tensor, targets: Tensor, query: Tensor) -> tuple[Tensor
     return means, variances.clamp_min(MIN_VARIANCE)
 
 
-def gmvae_training(
+def train_gmvae(
     run: Run, data: TrainingData, size: int, width: int, episodes: int, samples: int, schedule: Schedule
-) -> tuple[SetEncoder, Training]:
-    """A new encoder, and the steps that train it."""
+) -> dict[str, Any]:
+    """A stage: train a new encoder, with a decoder that is then dropped."""
     episode_size = schedule.batch // episodes
     if episode_size < run.ways:
         raise InputError(
@@ -163,7 +163,7 @@ def gmvae_training(
         return reconstruction_loss + log_posterior.mean() - log_prior.mean()
 
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    return encode, Training(
+    training = Training(
         name="Training Meta-GMVAE",
         model=model,
         optimizer=optimizer,
@@ -171,13 +171,8 @@ def gmvae_training(
         batch=batch,
         loss=loss,
     )
-
-
-def train_gmvae(run: Run, data: TrainingData, *settings: Any) -> dict[str, Any]:
-    """A stage: the trained encoder. The settings are those of `gmvae_training`."""
-    encoder, training = gmvae_training(run, data, *settings)
     train(run, training)
-    return {"weights": encoder.state_dict(), "precision": encoder_precision(run.device)}
+    return {"weights": encode.state_dict(), "precision": encoder_precision(run.device)}
 
 
 class MetaGmvae(NetworkMethod):
@@ -196,15 +191,12 @@ class MetaGmvae(NetworkMethod):
     }
 
     def fit(self, data: TrainingData, run: Run) -> None:
-        trained = run.stage(train_gmvae, data, *self.training_settings(data))
-        # One draw serves every image, so that no prediction depends on a query's place.
-        noise = torch.randn(self.options.test_samples, self.options.encoder_width)
-        self.load_state_dict(trained | {"noise": noise})
-
-    def training_settings(self, data: TrainingData) -> tuple[int, int, int, int, Schedule]:
         options = self.options
         shape = options.image_size, options.encoder_width, options.encoder_episodes, options.train_samples
-        return *shape, schedule_of(options, len(data))
+        trained = run.stage(train_gmvae, data, *shape, schedule_of(options, len(data)))
+        # One draw serves every image, so that no prediction depends on a query's place.
+        noise = torch.randn(options.test_samples, options.encoder_width)
+        self.load_state_dict(trained | {"noise": noise})
 
     def build(self) -> SetEncoder:
         return SetEncoder(self.options.image_size, self.options.encoder_width)

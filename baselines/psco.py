@@ -129,10 +129,10 @@ class MomentumEncoder(nn.Module):
         return keys, past
 
 
-def psco_training(
+def train_psco(
     run: Run, data: TrainingData, size: int, width: int, hidden: int, queue: int, schedule: Schedule
-) -> tuple[PscoNetwork, Training]:
-    """A new network, and the steps that train it."""
+) -> dict[str, Any]:
+    """A stage: train a new network by PsCo."""
     network = PscoNetwork(size, width, hidden)
     follower = MomentumEncoder(network, queue)
     network.standardise.measure(data)
@@ -149,7 +149,7 @@ def psco_training(
         predictions = network(query_views)[:, 1]
         return psco_loss(predictions, keys, past)
 
-    return network, Training(
+    training = Training(
         name="Training PsCo",
         model=network,
         optimizer=torch.optim.SGD(network.parameters(), momentum=0.9, weight_decay=5e-4),
@@ -158,11 +158,6 @@ def psco_training(
         loss=loss,
         other_parts={"follower": follower},
     )
-
-
-def train_psco(run: Run, data: TrainingData, *settings: Any) -> dict[str, Any]:
-    """A stage: the trained network. The settings are those of `psco_training`."""
-    network, training = psco_training(run, data, *settings)
     train(run, training)
     return {"weights": network.state_dict(), "precision": encoder_precision(run.device)}
 
@@ -182,16 +177,11 @@ class Psco(NetworkMethod, FeatureMethod):
     }
 
     def fit(self, data: TrainingData, run: Run) -> None:
-        trained = run.stage(train_psco, data, *self.training_settings(data))
-        self.load_state_dict(trained | {"size": self._size(data)})
-
-    def _size(self, data: TrainingData) -> int:
-        return self.options.image_size or published_size(data)
-
-    def training_settings(self, data: TrainingData) -> tuple[int, int, int, int, Schedule]:
         options = self.options
-        schedule = schedule_of(options, len(data), EPOCHS, cosine=True)
-        return self._size(data), options.encoder_width, options.encoder_hidden, options.queue, schedule
+        size = options.image_size or published_size(data)
+        shape = size, options.encoder_width, options.encoder_hidden, options.queue
+        trained = run.stage(train_psco, data, *shape, schedule_of(options, len(data), EPOCHS, cosine=True))
+        self.load_state_dict(trained | {"size": size})
 
     def build(self) -> PscoNetwork:
         return PscoNetwork(self.state["size"], self.options.encoder_width, self.options.encoder_hidden)

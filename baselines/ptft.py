@@ -56,10 +56,10 @@ def contrastive_loss(projections: Tensor) -> Tensor:
     return F.cross_entropy(logits, other_view)
 
 
-def simclr_training(
+def train_simclr(
     run: Run, data: TrainingData, size: int, width: int, depths: tuple[int, ...], schedule: Schedule
-) -> tuple[ResNet, Training]:
-    """A new encoder, and the steps that train it."""
+) -> dict[str, Any]:
+    """A stage: train a new encoder by SimCLR."""
     encoder = backbone(size, width, depths)
     length = encoder.length
     model = nn.Sequential(encoder, nn.Linear(length, length), nn.ReLU(), nn.Linear(length, 4 * length))
@@ -75,7 +75,7 @@ def simclr_training(
         return contrastive_loss(projections.float())
 
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    return encoder, Training(
+    training = Training(
         name="Training SimCLR",
         model=model,
         optimizer=optimizer,
@@ -83,11 +83,6 @@ def simclr_training(
         batch=two_views,
         loss=loss,
     )
-
-
-def train_simclr(run: Run, data: TrainingData, *settings: Any) -> dict[str, Any]:
-    """A stage: the trained encoder. The settings are those of `simclr_training`."""
-    encoder, training = simclr_training(run, data, *settings)
     train(run, training)
     return {"weights": encoder.state_dict(), "precision": encoder_precision(run.device)}
 
@@ -120,15 +115,11 @@ class Ptft(NetworkMethod, FeatureMethod):
     }
 
     def fit(self, data: TrainingData, run: Run) -> None:
-        trained = run.stage(train_simclr, data, *self.training_settings(data))
-        self.load_state_dict(trained | {"size": self._size(data), "seed": run.seed})
-
-    def _size(self, data: TrainingData) -> int:
-        return self.options.image_size or published_size(data)
-
-    def training_settings(self, data: TrainingData) -> tuple[int, int, tuple[int, ...], Schedule]:
-        schedule = schedule_of(self.options, len(data), EPOCHS)
-        return self._size(data), self.options.encoder_width, self.options.encoder_depths, schedule
+        options = self.options
+        size = options.image_size or published_size(data)
+        schedule = schedule_of(options, len(data), EPOCHS)
+        trained = run.stage(train_simclr, data, size, options.encoder_width, options.encoder_depths, schedule)
+        self.load_state_dict(trained | {"size": size, "seed": run.seed})
 
     def build(self) -> ResNet:
         return backbone(self.state["size"], self.options.encoder_width, self.options.encoder_depths)

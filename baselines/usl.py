@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -68,7 +68,7 @@ class UnionClassifier:
         return torch.stack(losses).sum() / labels.numel()
 
 
-def usl_training(
+def pretrain(
     run: Run,
     data: TrainingData,
     labels: np.ndarray,
@@ -76,14 +76,14 @@ def usl_training(
     size: int,
     width: int,
     schedule: Schedule,
-) -> Training:
-    """The steps that train a new `UnionClassifier`."""
+) -> Tensor:
+    """A stage: train a new `UnionClassifier`, and give its flat parameters."""
     classifier = UnionClassifier(size, width, levels, schedule.rate, run.device)
 
     def batch(step: int) -> tuple[Tensor, Tensor]:
         return classifier.batch(data, data.batch_indices(step, schedule.batch, run.seed), labels)
 
-    return Training(
+    training = Training(
         name="Training USL",
         model=classifier.flat,
         optimizer=classifier.optimizer,
@@ -91,14 +91,8 @@ def usl_training(
         batch=batch,
         loss=classifier.loss,
     )
-
-
-def pretrain(run: Run, data: TrainingData, *settings: Any) -> Tensor:
-    """A stage: the trained network's flat parameters. The settings are those of `usl_training`."""
-    training = usl_training(run, data, *settings)
     train(run, training)
-    (flat,) = training.parameters()
-    return flat.detach()
+    return classifier.flat.detach()
 
 
 def logistic_probabilities(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
@@ -143,15 +137,13 @@ class Usl(Method):
 
     def fit(self, data: TrainingData, run: Run) -> None:
         labels, levels = labels_of(data, self.options.factors)
-        self.weights = run.stage(pretrain, data.unlabelled(), labels, levels, *self.training_settings(data))
+        settings = self.options.image_size, self.options.width, schedule_of(self.options, len(data), EPOCHS)
+        self.weights = run.stage(pretrain, data.unlabelled(), labels, levels, *settings)
         self.outputs = sum(levels)
 
     def require_applicable(self, data: TrainingData) -> None:
         """Raise `NotApplicable` if there are no factors to train on, so that `--dry-run` can say so."""
         labels_of(data, self.options.factors)
-
-    def training_settings(self, data: TrainingData) -> tuple[int, int, Schedule]:
-        return self.options.image_size, self.options.width, schedule_of(self.options, len(data), EPOCHS)
 
     def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
         network = Network(self.options.image_size, self.options.width, self.outputs)

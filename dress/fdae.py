@@ -190,8 +190,9 @@ def make_optimizer(model: Fdae) -> torch.optim.Optimizer:
     return torch.optim.RAdam(model.parameters())
 
 
-def fdae_training(run: Run, data: TrainingData, model: Fdae) -> Training:
-    recipe = model.recipe
+def train_fdae(run: Run, data: TrainingData, recipe: FdaeRecipe) -> dict[str, Tensor]:
+    """A stage: the weights of an `FdaeEncoder`."""
+    model = Fdae(recipe)
     model.to(run.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def batch(step: int) -> Tensor:
@@ -202,7 +203,7 @@ def fdae_training(run: Run, data: TrainingData, model: Fdae) -> Training:
         with mixed_precision(run.device):
             return model.loss(images)
 
-    return Training(
+    training = Training(
         name="Training FDAE",
         model=model,
         optimizer=make_optimizer(model),
@@ -211,10 +212,5 @@ def fdae_training(run: Run, data: TrainingData, model: Fdae) -> Training:
         loss=loss,
         divergence_advice="Try a larger encoder_batch.",
     )
-
-
-def train_fdae(run: Run, data: TrainingData, recipe: FdaeRecipe) -> dict[str, Tensor]:
-    """A stage: the weights of an `FdaeEncoder`."""
-    model = Fdae(recipe)
-    train(run, fdae_training(run, data, model))
+    train(run, training)
     return model.encoder.state_dict()

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -181,9 +180,12 @@ def sample_latents(moments: Tensor) -> Tensor:
     return LATENT_SCALE * (mean + deviation * torch.randn_like(mean))
 
 
-def lsd_training(run: Run, data: TrainingData, model: Lsd, moments: np.ndarray | None) -> Training:
-    """Define the steps that train `model` to denoise latents with the VAE's `moments`, or else pixels."""
-    recipe = model.recipe
+def train_lsd(run: Run, data: TrainingData, recipe: LsdRecipe, vae_folder: Path | None) -> dict[str, Tensor]:
+    """A stage: the weights of a `SlotEncoder`, trained to denoise the VAE's latents or else pixels."""
+    moments = None
+    if recipe.latent:
+        moments = run.shared_stage(encode_moments, data, recipe.image_size, vae_folder).numpy()
+    model = Lsd(recipe)
     model.to(run.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def batch(step: int) -> tuple[Tensor, ...]:
@@ -200,7 +202,7 @@ def lsd_training(run: Run, data: TrainingData, model: Lsd, moments: np.ndarray |
         with mixed_precision(run.device):
             return model.loss(*tensors)
 
-    return Training(
+    training = Training(
         name="Training LSD",
         model=model,
         optimizer=torch.optim.AdamW(model.parameters(), weight_decay=0.01, fused=True),
@@ -211,13 +213,5 @@ def lsd_training(run: Run, data: TrainingData, model: Lsd, moments: np.ndarray |
         clip=1.0,
         divergence_advice="Try a larger encoder_batch.",
     )
-
-
-def train_lsd(run: Run, data: TrainingData, recipe: LsdRecipe, vae_folder: Path | None) -> dict[str, Tensor]:
-    """A stage: the weights of a `SlotEncoder`."""
-    moments = None
-    if recipe.latent:
-        moments = run.shared_stage(encode_moments, data, recipe.image_size, vae_folder).numpy()
-    model = Lsd(recipe)
-    train(run, lsd_training(run, data, model, moments))
+    train(run, training)
     return model.encoder.state_dict()

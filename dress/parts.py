@@ -94,28 +94,23 @@ def _weights(masks: Tensor) -> Tensor:
     return masks * (areas + AREA_FLOOR).rsqrt()
 
 
-def parts_training(model: PartEncoder, features: Tensor) -> Training:
-    """Define the steps that train `model` on the training images' `features`, which are on its device."""
-    schedule = model.recipe.schedule
-
-    def batch(step: int) -> Tensor:
-        return features[torch.randint(len(features), (schedule.batch,), device=features.device)]
-
-    return Training(
-        name="Training the part encoder",
-        model=model,
-        optimizer=torch.optim.Adam(model.parameters(), fused=True),
-        schedule=schedule,
-        batch=batch,
-        loss=model.loss,
-        divergence_advice="Try a larger encoder_batch.",
-    )
-
-
 def train_parts(run: Run, data: TrainingData, recipe: PartsRecipe) -> dict[str, Tensor]:
     """A stage: the weights of a `PartEncoder`."""
     model = PartEncoder(recipe).to(run.device)
     images = encode_all(lambda batch: batch, data, recipe.image_size, limit=recipe.images)
     features = model.features.fit(images.to(run.device))
-    train(run, parts_training(model, features))
+
+    def batch(step: int) -> Tensor:
+        return features[torch.randint(len(features), (recipe.schedule.batch,), device=features.device)]
+
+    training = Training(
+        name="Training the part encoder",
+        model=model,
+        optimizer=torch.optim.Adam(model.parameters(), fused=True),
+        schedule=recipe.schedule,
+        batch=batch,
+        loss=model.loss,
+        divergence_advice="Try a larger encoder_batch.",
+    )
+    train(run, training)
     return model.state_dict()

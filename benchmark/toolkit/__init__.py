@@ -29,11 +29,10 @@ from .heads import (
 from .maml.learners import AdaptationOptions, Learner
 from .maml.network import Network
 from .maml.training import LONG_LEARNER, LearnerOptions, meta_train
-from .recomputing import recomputed
 from .resnet import ResNet
 from .sparse import sparse_scores
 from .tim import tim_scores
-from .training import Schedule, Training, train
+from .training import Schedule, Training, recomputed, train
 
 __all__ = [
     "DINO_PRESETS",

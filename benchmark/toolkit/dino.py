@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import torch
 from pydantic import Field
-from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -16,6 +15,7 @@ from ..contract.options import MAX_IMAGE_SIZE, Count
 from ..devices.precision import mixed_precision
 from ..errors import InputError
 from .encoding import encode_all
+from .pretrained import ModelAddress, load_config, load_model
 
 if TYPE_CHECKING:
     from ..contract.run import Run
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 DINO = "facebook/dinov2-with-registers-small"
 DINO_COMMIT = "0d9846e56b43a21fa46d7f3f5070f0506a5795a9"
+ADVICE = f"Download {DINO} on a machine that reaches the Hub, and name the folder with `--set dino=FOLDER`."
 PATCH = 14
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
@@ -68,7 +69,16 @@ class Dino(nn.Module):
 
     def __init__(self, folder: Path | None, device: torch.device) -> None:
         super().__init__()
-        self.model = _load(folder).to(device).eval().requires_grad_(False)
+        address = ModelAddress("hf", DINO, DINO_COMMIT, advice=ADVICE)
+        if folder:
+            address = ModelAddress("hf", str(folder), is_folder=True, advice=ADVICE)
+            if not (folder / "config.json").is_file():
+                raise InputError(f"{folder} holds no config.json. {ADVICE}")
+        config = load_config(address)
+        if config.model_type != "dinov2_with_registers":
+            raise InputError(f"{folder} holds a '{config.model_type}' model. {ADVICE}")
+        model, _ = load_model(address, config)
+        self.model = model.to(device).eval().requires_grad_(False)
         self.mean = torch.tensor(IMAGENET_MEAN, device=device).view(3, 1, 1)
         self.deviation = torch.tensor(IMAGENET_DEVIATION, device=device).view(3, 1, 1)
 
@@ -76,32 +86,6 @@ class Dino(nn.Module):
         with mixed_precision(images.device):
             output = self.model((images - self.mean) / self.deviation)
         return output.pooler_output.float()
-
-
-def _load(folder: Path | None) -> nn.Module:
-    fix = (
-        f"Download {DINO} from huggingface.co on a machine that reaches it, and name the folder with "
-        "`--set dino=FOLDER`."
-    )
-    if folder and not (folder / "config.json").is_file():
-        raise InputError(f"{folder} holds no config.json. {fix}")
-    try:
-        from transformers import Dinov2WithRegistersModel
-    except ImportError:
-        raise InputError("DINOv2 needs transformers: `pip install 'fewdiv[hf]'`.") from None
-    source, revision = DINO, DINO_COMMIT
-    if folder:
-        source, revision = str(folder), "main"
-    try:
-        model, report = Dinov2WithRegistersModel.from_pretrained(
-            source, revision=revision, use_safetensors=True, output_loading_info=True
-        )
-    except (OSError, RuntimeError, SafetensorError, ValueError) as error:
-        raise InputError(f"Cannot load {source}: {str(error).splitlines()[0]} {fix}") from None
-    # transformers fills in missing weights at random, with only a warning.
-    if report["missing_keys"]:
-        raise InputError(f"{source} lacks the weights {min(report['missing_keys'])}. {fix}")
-    return model.float()
 
 
 def dino_features(data: "TrainingData", run: "Run", options: DinoOptions) -> Tensor:

@@ -1,12 +1,14 @@
-"""The training loop of every shipped method: resumable, and with advice when it fails."""
+"""The training loop of every shipped method: resumable, sparing of memory, and with advice when it fails."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from ..contract.faults import memory_advice
 from ..devices.transfer import free_gpu_bytes
@@ -151,3 +153,38 @@ def train(run: "Run", training: Training) -> None:
                 training.step(index)
     except Diverged as error:
         raise Diverged(f"{error} {training.divergence_advice}") from None
+
+
+def recomputed(module: nn.Module, x: Tensor) -> Tensor:
+    """`module(x)`, whose inner activations are computed again in the backward pass, and not kept.
+
+    The gradients are the same, and batch norm counts the batch once.
+
+    Args:
+        module: Best, layers whose activations are large and cheap.
+        x: Its input.
+
+    Example:
+        >>> stem = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.MaxPool2d(2))
+        >>> recomputed(stem, torch.rand(4, 3, 16, 16)).sum().backward()
+    """
+    return checkpoint(
+        module, x, use_reentrant=False, context_fn=lambda: (nullcontext(), _spare_buffers(module))
+    )
+
+
+@contextmanager
+def _spare_buffers(module: nn.Module) -> Iterator[None]:
+    """Let copies stand in for the module's running statistics, and throw them away afterwards."""
+    buffers = [
+        (layer, name, buffer)
+        for layer in module.modules()
+        for name, buffer in layer.named_buffers(recurse=False)
+    ]
+    for layer, name, buffer in buffers:
+        setattr(layer, name, buffer.clone())
+    try:
+        yield
+    finally:
+        for layer, name, buffer in buffers:
+            setattr(layer, name, buffer)

@@ -1,6 +1,7 @@
 """Running the benchmarks that were asked for."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,8 @@ from fewdiv.devices.choice import choose_device, describe_device, prepare
 from fewdiv.errors import InputError, unknown
 from fewdiv.runs.record.result_files import library_versions
 
-from . import embedding, gpu, lsd, races, scaling
+from . import gpu, races, scaling
+from .embedding import embedding
 from .timing import BenchReport
 
 Benchmark = Callable[[torch.device, int], BenchReport]
@@ -23,13 +25,13 @@ DEFAULT: dict[str, Benchmark] = {
     "diversity": races.diversity,
 }
 BENCHMARKS: dict[str, Benchmark] = DEFAULT | {
-    "lsd": lsd.operations,
+    "lsd": races.lsd_operations,
     "memory": scaling.memory,
     "scale": scaling.scale,
     "prism": scaling.prism,
     "million": scaling.million,
-    "embedding-dinov2": embedding.dinov2,
-    "embedding-resnet": embedding.resnet,
+    "embedding-dinov2": partial(embedding, "embedding-dinov2", "facebook/dinov2-small"),
+    "embedding-resnet": partial(embedding, "embedding-resnet", "microsoft/resnet-50"),
 }
 GPU = "gpu"
 

@@ -19,14 +19,6 @@ SIZE = 112
 PLAIN_BATCH = 32
 
 
-def dinov2(device: torch.device, rounds: int) -> BenchReport:
-    return embedding("embedding-dinov2", "facebook/dinov2-small", device, rounds)
-
-
-def resnet(device: torch.device, rounds: int) -> BenchReport:
-    return embedding("embedding-resnet", "microsoft/resnet-50", device, rounds)
-
-
 def embedding(name: str, model: str, device: torch.device, rounds: int) -> BenchReport:
     """Time the way from stored pixels to features on the CPU. Ours includes the groups of `choose`."""
     count = 1024 if device.type == "cuda" else 2 * PLAIN_BATCH

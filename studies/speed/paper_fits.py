@@ -1,19 +1,18 @@
 """The fits that measure the `paper` presets, on noise in the shape of the published data sets."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+from unittest import mock
 
-import numpy as np
 import torch
 
-from fewdiv import Run, TrainingData
-from fewdiv.baselines import cactus_dc, meta_gmvae, psco, ptft, usl
+from fewdiv import Run, RunError
 from fewdiv.contract.stand_in import StandIn
-from fewdiv.dress import fdae, lsd
+from fewdiv.dress import lsd
 from fewdiv.methods.registry import find_method
-from fewdiv.tasks.partitions import LabelPartitions
 from fewdiv.toolkit import Training
-from fewdiv.toolkit.maml.training import meta_training
 
 CELEBA = StandIn.of("celeba")
 
@@ -31,37 +30,43 @@ class TrialFit:
         return " ".join([self.method, *(f"{name}={value}" for name, value in self.options.items())])
 
     def first_training(self, budget: str, device: torch.device) -> Training:
-        """Build the training that the fit starts with, without the stages that come before it."""
         source = find_method(self.method)
-        method: Any = source.build(source.options(budget, self.options), device)
-        run, data = Run(device=device), self.stand_in.noise(device)
-        match self.method:
-            case "dress":
-                return _encoder_training(run, data, method.options.recipe(data))
-            case "cactus-dc":
-                *settings, schedule = method.training_settings(data)
-                return cactus_dc.DeepCluster(run, data, *settings).training(schedule, clustering=False)
-            case "ptft":
-                return ptft.simclr_training(run, data, *method.training_settings(data))[1]
-            case "psco":
-                return psco.psco_training(run, data, *method.training_settings(data))[1]
-            case "meta-gmvae":
-                return meta_gmvae.gmvae_training(run, data, *method.training_settings(data))[1]
-            case "usl":
-                labels, levels = usl.labels_of(data, method.options.factors)
-                return usl.usl_training(run, data, labels, levels, *method.training_settings(data))
-        # What a meta-step costs hardly depends on the partitions, so any will do.
-        partitions = LabelPartitions([np.arange(len(data)) % run.ways])
-        return meta_training(run, data, partitions, method.learner_options(data))
+        method = source.build(source.options(budget, self.options), device)
+        return first_training(partial(method.fit, self.stand_in.noise(device)), device)
 
 
-def _encoder_training(run: Run, data: TrainingData, recipe: fdae.FdaeRecipe | lsd.LsdRecipe) -> Training:
-    if isinstance(recipe, fdae.FdaeRecipe):
-        return fdae.fdae_training(run, data, fdae.Fdae(recipe))
-    # What a step costs does not depend on the moments' values, so the VAE is not needed.
-    side = recipe.image_size // lsd.DOWNSCALE
-    moments = np.broadcast_to(np.float32(1), (len(data), 2, lsd.LATENT_CHANNELS, side, side))
-    return lsd.lsd_training(run, data, lsd.Lsd(recipe), moments if recipe.latent else None)
+def first_training(fit: Callable[[Run], object], device: torch.device | str = "cpu") -> Training:
+    """Run `fit` up to its first training step, and hand over that training with no step taken."""
+
+    def stop(training: Training, index: int) -> None:
+        raise _Reached(training)
+
+    try:
+        with mock.patch.object(Training, "step", stop):
+            fit(_UncachedRun(device=device))
+    except _Reached as reached:
+        return reached.args[0]
+    raise RunError("the fit trains nothing")
+
+
+class _Reached(Exception):
+    """Ends a fit at its first training, which it carries."""
+
+
+class _UncachedRun(Run):
+    def stage(self, step: Any, *args: Any, **kwargs: Any) -> Any:
+        return step(self, *args, **kwargs)
+
+    def shared_stage(self, step: Any, *args: Any, **kwargs: Any) -> Any:
+        if step is not lsd.encode_moments:
+            return self.stage(step, *args, **kwargs)
+        # What a step of LSD costs does not depend on the values of the VAE's moments, so it is not loaded.
+        data, size, _ = args
+        side = size // lsd.DOWNSCALE
+        return torch.ones(1, device="cpu").expand(len(data), 2, lsd.LATENT_CHANNELS, side, side)
+
+    def loop(self, name: str, steps: int, /, **parts: Any) -> Iterator[int]:
+        return iter(range(steps))
 
 
 # Every kind of training step that a `paper` preset has. The baselines' are largest on faces, and

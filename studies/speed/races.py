@@ -1,19 +1,22 @@
-"""The benchmarks that race fewdiv against a baseline."""
+"""The benchmarks that set fewdiv beside plain code, and beside the peer libraries that are installed."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from statistics import median
 
 import numpy as np
 import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.flop_counter import FlopCounterMode
 
-from fewdiv import RunError, partition_distance
+from fewdiv import InputError, RunError, partition_distance
 from fewdiv.devices.graphs import Graphed
 from fewdiv.devices.precision import has_bfloat16
-from fewdiv.dress import fdae
+from fewdiv.dress import fdae, lsd
 from fewdiv.toolkit import AdaptationOptions, Learner, kmeans, mixed_precision
 from fewdiv.toolkit.maml.reference import PlainLearner
 
-from .peers import Episode, peer_steps
 from .timing import OURS, BenchReport, race
 
 WAYS = 2
@@ -21,6 +24,7 @@ IMAGES = 10  # of a task's support, and of its queries
 TASKS = 8
 AGREEMENT = 1e-9
 BFLOAT16 = "fewdiv in bfloat16"
+Episode = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
 def noise_episodes(
@@ -158,3 +162,85 @@ def diversity(device: torch.device, rounds: int, count: int = 1_000_000) -> Benc
     }
     what = f"1 - IoU of two partitions of {count:,} images into 200 clusters"
     return BenchReport("diversity", what, race("diversity", rivals, rounds, device))
+
+
+def _network(options: AdaptationOptions, ways: int) -> nn.Module:
+    width = options.width
+    layers: list[nn.Module] = []
+    for inputs in (3, width, width, width):
+        norm = nn.BatchNorm2d(width, track_running_stats=False)
+        layers += [nn.Conv2d(inputs, width, 3, padding=1), norm, nn.ReLU(), nn.MaxPool2d(2)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(width * (options.image_size // 16) ** 2, ways))
+
+
+def _higher_task(network: nn.Module, options: AdaptationOptions, task: Episode) -> None:
+    import higher
+
+    support, labels, query, answers = task
+    sgd = torch.optim.SGD(network.parameters(), options.inner_lr)
+    with higher.innerloop_ctx(network, sgd, copy_initial_weights=False) as (adapting, inner):
+        for _ in range(options.inner_steps):
+            inner.step(F.cross_entropy(adapting(support), labels))
+        F.cross_entropy(adapting(query), answers).backward()
+
+
+def _torchopt_task(network: nn.Module, options: AdaptationOptions, task: Episode) -> None:
+    import torchopt
+
+    support, labels, query, answers = task
+    start = torchopt.extract_state_dict(network)
+    inner = torchopt.MetaSGD(network, options.inner_lr)
+    for _ in range(options.inner_steps):
+        inner.step(F.cross_entropy(network(support), labels))
+    F.cross_entropy(network(query), answers).backward()
+    torchopt.recover_state_dict(network, start)
+
+
+def peer_steps(options: AdaptationOptions, ways: int, episodes: Episode) -> dict[str, Callable[[], object]]:
+    """Give the meta-step as written with each peer library that is installed."""
+
+    def step_of(task: Callable[[nn.Module, AdaptationOptions, Episode], None]) -> Callable[[], None]:
+        network = _network(options, ways).to(episodes[0].device)
+        optimizer = torch.optim.Adam(network.parameters())
+
+        def step() -> None:
+            optimizer.zero_grad()
+            for each in zip(*episodes, strict=True):
+                task(network, options, each)
+            optimizer.step()
+
+        return step
+
+    tasks = {"higher": _higher_task, "torchopt": _torchopt_task}
+    return {name: step_of(task) for name, task in tasks.items() if find_spec(name)}
+
+
+def lsd_operations(device: torch.device, rounds: int) -> BenchReport:
+    """Count what the VAE's stored moments save in a step of LSD, on tensors that have no values."""
+    try:
+        from diffusers import AutoencoderKL
+    except ImportError:
+        raise InputError("This benchmark needs diffusers: `pip install diffusers`.") from None
+    size = lsd.PUBLISHED.image_size
+    with torch.device("meta"):
+        model = lsd.Lsd(lsd.PUBLISHED).to("meta")
+        autoencoder = AutoencoderKL(
+            down_block_types=("DownEncoderBlock2D",) * 4,
+            up_block_types=("UpDecoderBlock2D",) * 4,
+            block_out_channels=(128, 256, 512, 512),
+            layers_per_block=2,
+        )
+        image = torch.empty(1, 3, size, size)
+        latents = torch.empty(1, lsd.LATENT_CHANNELS, size // lsd.DOWNSCALE, size // lsd.DOWNSCALE)
+    with FlopCounterMode(display=False) as step:
+        model.loss(image, latents, *model.draw_noise(image, latents)).backward()
+    with torch.no_grad(), FlopCounterMode(display=False) as encoding:
+        autoencoder.encode(image)
+    ours = step.get_total_flops()
+    plain = ours + encoding.get_total_flops()
+    figures = {
+        "GFLOP an image": ours / 1e9,
+        "the same with the VAE in every step": plain / 1e9,
+        "percent saved": 100 * (1 - ours / plain),
+    }
+    return BenchReport("lsd", "the operations of a training step of the published LSD", figures=figures)

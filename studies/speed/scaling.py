@@ -5,7 +5,6 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,6 @@ import torch
 
 from fewdiv import InputError, Run, TrainingData
 from fewdiv.contract.run import uncached
-from fewdiv.dress import Dress
 from fewdiv.dress.method import cluster_dimensions
 from fewdiv.files import draft_folder
 from fewdiv.methods.registry import find_method
@@ -78,14 +76,22 @@ def memory(device: torch.device, rounds: int, steps: int = 2000) -> BenchReport:
     )
 
 
+def _fit_cost(name: str, budget: str, data: TrainingData) -> tuple[float, float]:
+    """Fit a shipped method with an empty cache, and give the seconds and the peak megabytes that it took."""
+    source = find_method(name)
+    method = source.build(source.options(budget), data.device)
+    with draft_folder() as folder, _watch_memory() as readings:
+        run = Run(device=data.device, cache=folder)
+        seconds = timed(lambda: uncached(run, "fit", "", lambda: method.fit(data, run)), data.device)
+    return seconds.wall, max(readings)
+
+
 def scale(device: torch.device, rounds: int, fewer: int = 24_000) -> BenchReport:
-    options = Dress.Options(**Dress.presets["smoke"])
     counts = fewer, 10 * fewer
 
     def fit(count: int) -> tuple[float, float]:
-        with _noise_data(count, 64, device) as (data, run), _watch_memory() as readings:
-            record = uncached(run, "fit", "", lambda: Dress(options, device).fit(data, run))
-        return sum(record.bill.values()), max(readings)
+        with _noise_data(count, 64, device) as (data, _):
+            return _fit_cost("dress", "smoke", data)
 
     fit(fewer // 10)  # only to warm up
     measured = np.median([[fit(count) for count in counts] for _ in range(rounds)], axis=0)
@@ -97,22 +103,14 @@ def scale(device: torch.device, rounds: int, fewer: int = 24_000) -> BenchReport
     return BenchReport("scale", what, figures=figures)
 
 
-def prism(device: torch.device, rounds: int, fewer: int = 8000, budget: str = "quick") -> BenchReport:
-    source = find_method("prism")
+def prism(device: torch.device, rounds: int, fewer: int = 8000) -> BenchReport:
     figures: dict[str, float] = {}
     for count in (fewer, 10 * fewer):
         # Noise has nothing to find, which would spare the search most of its work.
-        pixels = _tiles(count)
-        data = TrainingData(pixels, device=device, fingerprint=f"tiles {count}")
-        fit = source.build(source.options(budget), device).fit
-        with draft_folder() as folder, _watch_memory() as readings:
-            run = Run(device=device, cache=folder)
-            record = uncached(run, "fit", "", partial(fit, data, run))
-        figures[f"seconds for {count:,}"] = sum(record.bill.values())
-        figures[f"peak MB for {count:,}"] = max(readings)
-    return BenchReport(
-        "prism", f"one {budget} fit of prism, and one on ten times the images", figures=figures
-    )
+        data = TrainingData(_tiles(count), device=device, fingerprint=f"tiles {count}")
+        seconds, megabytes = _fit_cost("prism", "quick", data)
+        figures |= {f"seconds for {count:,}": seconds, f"peak MB for {count:,}": megabytes}
+    return BenchReport("prism", "one quick fit of prism, and one on ten times the images", figures=figures)
 
 
 def _tiles(count: int) -> np.ndarray:

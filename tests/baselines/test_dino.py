@@ -65,6 +65,12 @@ def test_a_damaged_folder_says_how_to_get_one(folder, tmp_path, name, damage):
         Dino(file.parent, CPU)
 
 
+def test_a_folder_of_another_model_is_refused(tmp_path):
+    transformers.Dinov2Config().save_pretrained(tmp_path)
+    with pytest.raises(InputError, match=r"holds a 'dinov2' model.* `--set dino=FOLDER`"):
+        Dino(tmp_path, CPU)
+
+
 def test_random_weights_never_stand_in(folder, tmp_path):
     file = shutil.copytree(folder, tmp_path / "copy") / "model.safetensors"
     save_file(
@@ -78,7 +84,7 @@ def test_an_unreachable_hub_says_how_to_name_a_folder(monkeypatch):
     def unreachable(*args, **kwargs):
         raise OSError("We couldn't connect.\nCheck your connection.")
 
-    monkeypatch.setattr(transformers.Dinov2WithRegistersModel, "from_pretrained", unreachable)
+    monkeypatch.setattr(transformers.PretrainedConfig, "get_config_dict", unreachable)
     with pytest.raises(InputError, match=r"couldn't connect\. Download .* `--set dino=FOLDER`"):
         Dino(None, CPU)
 

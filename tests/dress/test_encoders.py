@@ -19,6 +19,7 @@ from fewdiv.dress.method import cluster_dimensions
 from fewdiv.dress.options import count_concepts, intrinsic_dimension
 from fewdiv.dress.unet import UNet
 from fewdiv.runs.trials.sample_data import sample_data
+from fewdiv.studies.speed.paper_fits import first_training
 from fewdiv.toolkit import Schedule, pca
 
 
@@ -53,8 +54,8 @@ def test_fdaes_penalties_in_closed_form():
 
 def training_of(recipe, data):
     if isinstance(recipe, fdae.FdaeRecipe):
-        return fdae.fdae_training(fewdiv.Run(), data, fdae.Fdae(recipe))
-    return lsd.lsd_training(fewdiv.Run(), data, lsd.Lsd(recipe), moments=None)
+        return first_training(lambda run: fdae.train_fdae(run, data, recipe))
+    return first_training(lambda run: lsd.train_lsd(run, data, recipe, None))
 
 
 @pytest.mark.parametrize("tiny", [replace(fdae.TINY, entropy_weight=0, code_penalty=0), lsd.TINY])
@@ -250,8 +251,12 @@ def test_each_image_of_a_step_meets_its_own_latents():
     data = flat_colours(count=64)
     moments = torch.zeros(64, 2, 4, 8, 8)
     moments[:, 0] = data.images(slice(None))[:, :1, :1, :1]
-    model = lsd.Lsd(replace(lsd.TINY, latent=True))
-    images, clean, *_ = lsd.lsd_training(fewdiv.Run(seed=3), data, model, moments.numpy()).batch(5)
+
+    def fit(run):
+        run.seed, run.shared_stage = 3, lambda *_: moments
+        lsd.train_lsd(run, data, replace(lsd.TINY, latent=True), None)
+
+    images, clean, *_ = first_training(fit).batch(5)
     torch.testing.assert_close(clean[:, 0, 0, 0], 0.18215 * images[:, 0, 0, 0])
 
 

@@ -11,7 +11,7 @@ from fewdiv import RunError
 from fewdiv.contract import checkpoints
 from fewdiv.contract.stand_in import NoisePixels, StandIn
 from fewdiv.devices import graphs
-from fewdiv.studies.speed import gpu, gpu_checks, races
+from fewdiv.studies.speed import gpu, races
 from fewdiv.studies.speed.paper_fits import TrialFit
 from fewdiv.toolkit import Training
 
@@ -61,9 +61,9 @@ def test_a_failure_is_reported_and_the_other_checks_go_on(small, monkeypatch):
 @pytest.mark.parametrize("fit", gpu.COMPARED, ids=lambda fit: fit.title)
 def test_both_devices_get_the_same_random_numbers(fit, monkeypatch):
     """A real GPU's generator gives other numbers than the CPU's, so the check must never draw from it."""
-    monkeypatch.setattr(gpu_checks, "MIN_COSINE", 0.999)
+    monkeypatch.setattr(gpu, "MIN_COSINE", 0.999)
     with pretend_cuda(bfloat16=False) as device:
-        gpu_checks.check_gradient(replace(gpu._for_comparing(fit), stand_in=FACES), "smoke", GPU)
+        gpu.check_gradient(replace(gpu._for_comparing(fit), stand_in=FACES), "smoke", GPU)
     assert device.random_draws == []
 
 
@@ -79,13 +79,13 @@ def test_a_wrong_gradient_is_caught(fault, monkeypatch):
 
     monkeypatch.setattr(Training, "step", faulty_step)
     with pretend_cuda(), pytest.raises(RunError, match="cosine"):
-        gpu_checks.check_gradient(USL, "smoke", GPU)
+        gpu.check_gradient(USL, "smoke", GPU)
 
 
 def test_a_graph_that_does_not_replay_is_caught(monkeypatch):
     monkeypatch.setattr("pretend_cuda.Graph.replay", lambda graph: None)
     with pretend_cuda(), pytest.raises(RunError, match="off a plain call"):
-        gpu_checks.check_graph("smoke", GPU)
+        gpu.check_graph("smoke", GPU)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_graph_that_does_not_replay_is_caught(monkeypatch):
 def test_a_lost_checkpoint_or_optimiser_is_caught(owner, name, finding, monkeypatch):
     monkeypatch.setattr(owner, name, lambda *_: None)
     with pytest.raises(RunError, match=finding):
-        gpu_checks.check_resuming(USL, torch.device("cpu"))
+        gpu.check_resuming(USL, torch.device("cpu"))
 
 
 def test_noise_pixels_read_like_an_array():

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from helpers import run_cli
 from fewdiv import RunError
 from fewdiv.studies.speed import races, scaling
 from fewdiv.studies.speed.timing import BenchReport, Seconds, race
-from fewdiv.toolkit import Learner
+from fewdiv.toolkit import Learner, Training
 
 CPU = torch.device("cpu")
 
@@ -42,9 +43,21 @@ def test_the_command():
     assert "Did you mean 'meta-step'" in run_cli("bench", "--only", "metastep").err
 
 
-def test_each_race_has_a_rival():
-    small = races.meta_step(CPU, 1, 16), races.evaluation(CPU, 1, 16), races.encoder(CPU, 0)
-    assert all("fewdiv" in each.seconds and len(each.seconds) > 1 for each in small)
+def test_the_rivals_of_a_race_do_the_same_work(monkeypatch):
+    outputs = []
+
+    def run_each(name, rivals, rounds, device):
+        outputs.append({rival: action() for rival, action in rivals.items()})
+        return {rival: [Seconds(1, 1)] for rival in rivals}
+
+    monkeypatch.setattr(races, "race", run_each)
+    races.evaluation(CPU, 1, 16)
+    races.meta_step(CPU, 1, 16)
+    races.encoder(CPU, 1)
+    scores, meta_steps, encoders = outputs
+    # Rounding can flip a ReLU in float32, so the scores of a few episodes may differ.
+    assert (scores["fewdiv"] - scores["plain loop"]).abs().median() < 1e-4
+    assert {"fewdiv", "plain loop"} <= set(meta_steps) and set(encoders) == {"fewdiv", "torch defaults"}
     assert races.clustering(CPU, 1, 3000, 10).figures["inertia over scikit-learn's"] == pytest.approx(
         1, abs=0.03
     )
@@ -55,5 +68,17 @@ def test_the_long_benchmarks_at_a_small_size():
     assert scaling.million(CPU, 1, 3000, 2).figures["inertia over scikit-learn's"] == pytest.approx(
         1, abs=0.03
     )
-    assert min(scaling.memory(CPU, 1, 3).figures.values()) > 50
     assert scaling.scale(CPU, 1, 400).figures["MB of images in the larger set"] == pytest.approx(49.152)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_memory_benchmark_shows_a_leak(monkeypatch):
+    leaked = []
+
+    def leaking_step(training, index):
+        leaked.append(torch.ones(10_000_000))  # 40 MB
+        time.sleep(0.1)
+
+    monkeypatch.setattr(Training, "step", leaking_step)
+    first, *_, last = scaling.memory(CPU, 1, 8).figures.values()
+    assert last - first > 40

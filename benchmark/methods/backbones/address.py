@@ -1,33 +1,14 @@
-"""Where a pretrained model is to be found."""
+"""Reading the address of a pretrained model."""
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import InputError
+from ...toolkit.pretrained import ModelAddress
 
 LIBRARIES = ("hf", "timm")
 HUB_MODEL = re.compile(r"(?P<name>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w./-]*))?", re.ASCII)
-
-
-@dataclass(frozen=True)
-class ModelAddress:
-    library: str
-    name: str  # an id on the Hub, or a folder's absolute path
-    revision: str | None = None
-    is_folder: bool = False
-
-    def __str__(self) -> str:
-        """What finds the model again, from any working folder."""
-        if self.revision:
-            return f"{self.library}:{self.name}@{self.revision}"
-        return f"{self.library}:{self.name}"
-
-    @property
-    def repository(self) -> str:
-        """On the Hub, where timm's own models have an owner that their ids leave out."""
-        return f"timm/{self.name}" if self.library == "timm" and "/" not in self.name else self.name
 
 
 def is_backbone_address(text: str) -> bool:

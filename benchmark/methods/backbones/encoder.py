@@ -11,10 +11,10 @@ from ...contract.faults import is_out_of_memory
 from ...contract.images import resize
 from ...errors import InputError
 from ...progress import note
-from .address import ModelAddress
+from ...toolkit.pretrained import WRITE_YOUR_OWN, ModelAddress
 from .from_timm import TimmNetwork
 from .from_transformers import TransformersNetwork
-from .network import WRITE_YOUR_OWN, Layer, PretrainedNetwork
+from .network import Layer, PretrainedNetwork
 from .tokens import trial_images
 
 NETWORKS = {"hf": TransformersNetwork, "timm": TimmNetwork}

@@ -9,9 +9,8 @@ from torch import Tensor
 from ...contract.faults import is_out_of_memory
 from ...errors import InputError
 from ...progress import note
-from .address import ModelAddress
-from .network import WRITE_YOUR_OWN, Layer, PretrainedNetwork
-from .preprocessing import Preprocessing
+from ...toolkit.pretrained import WRITE_YOUR_OWN, ModelAddress
+from .network import Layer, Preprocessing, PretrainedNetwork
 
 # Of timm's CLIP towers. Once fine-tuned they keep their name, but have a number of classes.
 EMBEDDING_SIZES = (384, 512, 640, 768, 1024, 1152, 1280)

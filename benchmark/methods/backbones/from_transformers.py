@@ -10,10 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from .address import ModelAddress
-from .network import Layer, PretrainedNetwork
+from ...errors import InputError
+from ...toolkit.pretrained import WRITE_YOUR_OWN, ModelAddress, load_config, load_model, loading
+from .network import Layer, Preprocessing, PretrainedNetwork
 from .tokens import find_patches
-from .transformers_files import load_checkpoint
+
+# What a processor's file means where it is silent, and transformers has no class for it.
+PLAIN_PROCESSOR = {"do_center_crop": False, "resample": 2}
 
 
 class Pass(NamedTuple):
@@ -28,7 +31,10 @@ class Pass(NamedTuple):
 class TransformersNetwork(PretrainedNetwork):
     def __init__(self, address: ModelAddress) -> None:
         super().__init__()
-        self.model, self.tower, self.preprocessing = load_checkpoint(address)
+        # The weights come last, so that a model that is refused is not downloaded.
+        config = load_config(address)
+        self.preprocessing = _preprocessing(address)
+        self.model, self.tower = load_model(address, config)
         _fold_batch_norms(self.tower)
         patch_size = getattr(self.tower.config, "patch_size", None)
         if isinstance(patch_size, int):
@@ -98,8 +104,36 @@ class TransformersNetwork(PretrainedNetwork):
         return Layer(state[:, patches].unflatten(1, (side, side)), state[:, 0] if patches.start > 0 else None)
 
 
+def _preprocessing(address: ModelAddress) -> Preprocessing:
+    with loading(address, "its image processor"):
+        processor = _processor(address)
+    try:
+        return Preprocessing(lambda pictures: processor(pictures, return_tensors="pt").pixel_values)
+    except Exception as error:
+        raise InputError(f"The processor of {address} cannot be used: {error} {WRITE_YOUR_OWN}") from None
+
+
+def _processor(address: ModelAddress) -> Any:
+    """Load the image processor, preferring Pillow's, so that features do not depend on torchvision."""
+    import transformers
+
+    place = {"pretrained_model_name_or_path": address.name, "revision": address.revision}
+    settings, _ = transformers.ImageProcessingMixin.get_image_processor_dict(**place)
+    named = settings.get("image_processor_type") or settings.get("feature_extractor_type")
+    try:
+        return transformers.AutoImageProcessor.from_pretrained(
+            **place, use_fast=False, trust_remote_code=False
+        )
+    except (ValueError, ImportError):
+        # DINOv3's needs torchvision. It differs from the plain one only in not rounding the resized image.
+        if named and not named.startswith("DINOv3ViT"):
+            raise
+        plain = getattr(transformers, "BitImageProcessorPil", None) or transformers.BitImageProcessor
+        return plain.from_dict(PLAIN_PROCESSOR | settings)
+
+
 def _fold_batch_norms(model: nn.Module) -> None:
-    """Into the convolutions before them, which saves a sixth of a frozen ResNet's time."""
+    """Fold batch norms into the convolutions before them, which saves a sixth of a frozen ResNet's time."""
     for module in list(model.modules()):
         if type(module).__name__ in ("ResNetConvLayer", "ResNetShortCut"):
             layer: Any = module

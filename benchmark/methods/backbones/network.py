@@ -1,15 +1,60 @@
-"""What a backbone looks like once it is loaded, whichever library it came from."""
+"""What a backbone looks like once it is loaded, whichever library it came from: its input and its layers."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...toolkit.choose import pooled_regions
-from .preprocessing import Preprocessing
 
-WRITE_YOUR_OWN = "Load it yourself in a FeatureMethod; `fewdiv new` writes one to start from."
+# A library's own code, from pictures to the pixels that its model takes.
+Processor = Callable[[list[Image.Image]], Tensor]
+
+TRIAL_COLOUR = (60, 120, 200)
+TRIAL_SIZE = 224
+
+
+class Preprocessing:
+    """The processor itself gives the native view. At any other size, only what it does to colours is done.
+
+    That is measured on flat pictures, since each family has its own settings for it.
+    """
+
+    def __init__(self, processor: Processor) -> None:
+        self.processor = processor
+        colours = [(0, 0, 0), (255, 255, 255), TRIAL_COLOUR]
+        pixels = processor([Image.new("RGB", (TRIAL_SIZE, TRIAL_SIZE), colour) for colour in colours])
+        if pixels.shape[:2] != (3, 3) or pixels.ndim != 4:
+            raise ValueError(f"it turns a picture into {list(pixels.shape[1:])}, not [3, height, width].")
+        height, width = pixels.shape[2:]
+        self.native_shape = height, width
+
+        black, white, coloured = pixels[:, :, height // 2, width // 2].double()
+        self.deviation = _as_published(1 / (white - black))
+        self.mean = _as_published(-black / (white - black))
+        found = 255 * (coloured - black) / (white - black)
+        distances, channels = (found[:, None] - torch.tensor(TRIAL_COLOUR)).abs().min(1)
+        if not distances.max() < 0.5:
+            raise ValueError("it does more to colours than to scale and reorder them.")
+        self.channels = channels.tolist()  # MobileViT takes BGR
+
+    def native_view(self, images: Tensor) -> Tensor:
+        """Images [N, 3, H, W] in [0, 1], as the processor gives them to the model."""
+        pixels = (images * 255).round().byte().movedim(1, -1).cpu().numpy()
+        return self.processor([Image.fromarray(each) for each in pixels]).to(images.device)
+
+    def normalised(self, images: Tensor) -> Tensor:
+        mean = images.new_tensor(self.mean).view(-1, 1, 1)
+        deviation = images.new_tensor(self.deviation).view(-1, 1, 1)
+        return (images[:, self.channels] - mean) / deviation
+
+
+def _as_published(values: Tensor) -> list[float]:
+    """Without the rounding errors of the measurement, so that 0.485 is 0.485 on every machine."""
+    return [float(f"{value:.6g}") for value in values.tolist()]
 
 
 class Layer(NamedTuple):

@@ -11,10 +11,9 @@ from torch.nn import functional as F
 
 from ...errors import InputError
 from ...progress import track
-from .changes import CHANGES
 from .factors import Factors, probes
 from .pool import Pool, find_pool
-from .views import VIEWS, covariance, half_whitening, identity_like, steady_view
+from .views import CHANGES, VIEWS, covariance, half_whitening, identity_like, steady_view
 
 if TYPE_CHECKING:
     from ...contract.training_data import TrainingData

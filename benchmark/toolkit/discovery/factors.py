@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .splitting import WITHIN_FLOOR
+from .search import WITHIN_FLOOR
 from .views import covariance, identity_like
 
 NO_LEVEL = -1e4  # the bias of the levels that pad a factor

@@ -16,8 +16,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .convolution import Convolution, DirectConvolution, channels_last, convolution_backward
-from .winograd import winograd_convolution
+from .convolution import (
+    DirectConvolution,
+    WinogradConvolution,
+    channels_last,
+    convolution_backward,
+    winograd_convolution,
+)
 
 EPS = 1e-5
 PATCH = 27  # the values in 3 × 3 pixels of three colours
@@ -105,7 +110,7 @@ class Patches:
         aten.max_pool2d_with_indices_backward.grad_input(g, full, 2, 2, 0, 1, False, index, grad_input=full)
         return self._products(full, self.images) - totals.view(self.tasks, -1, 1) * self.mean
 
-    def convolution_for(self, x: Tensor) -> Convolution:
+    def convolution_for(self, x: Tensor) -> DirectConvolution | WinogradConvolution:
         """The fastest way for a later block to convolve its input `x`."""
         if x.is_cpu and self.product_dtype == self.dtype and x.shape[2] >= WINOGRAD_FROM_SIDE:
             return winograd_convolution(x.shape, self.tasks, self.dtype)

@@ -64,14 +64,23 @@ class LearnerOptions(AdaptationOptions):
         return EpisodeKey("meta-training", 1, "train", ways, self.train_shots, self.train_queries, seed)
 
 
-def meta_training(
-    run: "Run",
-    data: "TrainingData",
-    partitions: Partitions,
-    options: LearnerOptions,
-    body: Tensor | None = None,
-) -> Training:
-    """The steps of `meta_train`, from a warm start's `body` or else from a new network."""
+def meta_train(run: "Run", data: "TrainingData", partitions: Partitions, options: LearnerOptions) -> Tensor:
+    """A stage: the network's flat parameters after meta-training. `PartitionMethod` calls it for you.
+
+    Args:
+        run: The stage's own.
+        data: The training images.
+        partitions: What the tasks are drawn from, as `PartitionMethod.usable_partitions` gives them.
+        options: The learner's settings.
+
+    Example:
+        >>> def fit(self, data, run):
+        ...     partitions = self.usable_partitions(data, run)
+        ...     self.weights = run.stage(meta_train, data, partitions, self.options.learner_options())
+    """
+    body = None
+    if options.warm_start_steps:
+        body = run.stage(warm_start, data, partitions, *options.warm_start_settings())
     learner = Learner(options, run.ways, available_precision(options.precision, run.device))
     key = options.training_key(run.ways, run.seed)
     start = learner.network.initial() if body is None else learner.network.with_zero_head(body)
@@ -92,7 +101,7 @@ def meta_training(
         # The learner differentiates by hand. This product hands its gradient to autograd.
         return flat @ meta_gradient(flat.detach(), *episodes)
 
-    return Training(
+    training = Training(
         name="Meta-training",
         model=flat,
         optimizer=torch.optim.Adam([flat], fused=True),
@@ -102,26 +111,5 @@ def meta_training(
         memory_options=("meta_batch", "image_size"),
         divergence_advice="Lower meta_lr or inner_lr with --set.",
     )
-
-
-def meta_train(run: "Run", data: "TrainingData", partitions: Partitions, options: LearnerOptions) -> Tensor:
-    """A stage: the network's flat parameters after meta-training. `PartitionMethod` calls it for you.
-
-    Args:
-        run: The stage's own.
-        data: The training images.
-        partitions: What the tasks are drawn from, as `PartitionMethod.usable_partitions` gives them.
-        options: The learner's settings.
-
-    Example:
-        >>> def fit(self, data, run):
-        ...     partitions = self.usable_partitions(data, run)
-        ...     self.weights = run.stage(meta_train, data, partitions, self.options.learner_options())
-    """
-    body = None
-    if options.warm_start_steps:
-        body = run.stage(warm_start, data, partitions, *options.warm_start_settings())
-    training = meta_training(run, data, partitions, options, body)
     train(run, training)
-    (flat,) = training.parameters()
     return flat.detach()

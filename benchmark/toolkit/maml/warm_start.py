@@ -33,10 +33,10 @@ def label_table(partitions: Partitions, seed: int) -> np.ndarray:
     return np.stack([partitions[partition].astype(dtype) for partition in chosen], axis=1)
 
 
-def warm_start_training(
+def warm_start(
     run: "Run", data: "TrainingData", partitions: Partitions, image_size: int, width: int, schedule: Schedule
-) -> Training:
-    """The steps of `warm_start`. Its throw-away head has an output for each class of each partition."""
+) -> Tensor:
+    """A stage: the blocks' flat parameters, without a head. Every kind of learner can start from them."""
     labels = label_table(partitions, run.seed)
     classes = int(labels.max()) + 1
     # Some methods label only a sample of the images.
@@ -44,6 +44,7 @@ def warm_start_training(
     # The network's own head is not used, so one output will do.
     network = Network(image_size, width, ways=1)
     flat = nn.Parameter(network.initial().to(run.device))
+    # The throw-away head has an output for each class of each partition.
     head = nn.Linear(network.length, labels.shape[1] * classes).to(run.device)
 
     def batch(step: int) -> tuple[Tensor, Tensor]:
@@ -55,7 +56,7 @@ def warm_start_training(
         logits = head(network.features(flat, images)).view(-1, classes)
         return F.cross_entropy(logits, image_labels.flatten(), ignore_index=-1)
 
-    return Training(
+    training = Training(
         name="Warm start",
         model=flat,
         optimizer=torch.optim.Adam([flat, *head.parameters()], fused=True),
@@ -66,13 +67,5 @@ def warm_start_training(
         memory_options=("warm_start_batch", "image_size"),
         divergence_advice="Lower warm_start_lr with --set.",
     )
-
-
-def warm_start(
-    run: "Run", data: "TrainingData", partitions: Partitions, image_size: int, width: int, schedule: Schedule
-) -> Tensor:
-    """A stage: the blocks' flat parameters, without a head. Every kind of learner can start from them."""
-    training = warm_start_training(run, data, partitions, image_size, width, schedule)
     train(run, training)
-    flat = training.parameters()[0].detach()
-    return flat[: Network(image_size, width, ways=1).body_size]
+    return flat.detach()[: network.body_size]

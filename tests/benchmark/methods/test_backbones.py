@@ -16,7 +16,7 @@ from toy import make_toy
 import fewdiv
 from fewdiv import InputError
 from fewdiv.methods.backbones import backbone_class
-from fewdiv.methods.backbones.axes import principal_axes, project
+from fewdiv.methods.backbones.method import principal_axes, project
 from fewdiv.methods.model_folders import result_name
 from fewdiv.methods.registry import find_method
 from fewdiv.runs.plan.arguments import parse_names

@@ -10,7 +10,6 @@ from fewdiv.methods.registry import find_method
 from fewdiv.runs.plan.costs import CARDS, cost_table, training_costs
 from fewdiv.studies.speed.paper_fits import PAPER_FITS
 
-META = torch.device("meta")
 # FDAE is largest on Causal3D, which the table is of.
 FITS = [fit for fit in PAPER_FITS if fit.method != "dress" or fit.stand_in.name in ("causal3d", "celeba")]
 
@@ -25,8 +24,10 @@ def costs_of(fit):
 def test_a_row_has_the_steps_and_the_size_of_its_training(fit):
     # In torch 2.6, an optimiser cannot import this on the meta device.
     importlib.import_module("torch._dynamo")
-    with META:
-        training = fit.first_training("paper", META)
+    # The encoders are too large to build for real, and partitions need real values.
+    device = torch.device("cpu" if fit.method == "random-partitions" else "meta")
+    with device:
+        training = fit.first_training("paper", device)
     options, costs = costs_of(fit)
     (cost,) = (cost for cost in costs if cost.name == training.name)
     assert cost.step_count(options, fit.stand_in.images) == training.schedule.steps

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 import fewdiv
 from fewdiv.toolkit import Factors, coincidence_scores, discover, one_hot
-from fewdiv.toolkit.discovery import changes, coincidence, views
+from fewdiv.toolkit.discovery import coincidence, views
 from fewdiv.toolkit.discovery.discover import discover_in
 from fewdiv.toolkit.discovery.factors import mutual_information, probes
 from fewdiv.toolkit.discovery.pool import independent_set
@@ -143,7 +143,7 @@ def test_the_coincidence_head_tells_a_combination_from_its_near_misses_at_many_s
     assert scores.isfinite().all() and scores[0].argmax(-1).tolist() == [0, 1, 1]
 
 
-@pytest.mark.parametrize("change", changes.CHANGES.values(), ids=changes.CHANGES)
+@pytest.mark.parametrize("change", views.CHANGES.values(), ids=views.CHANGES)
 def test_a_change_gives_other_valid_images(change):
     images = torch.rand(3, 3, 16, 16)
     changed = change(images)
@@ -154,7 +154,7 @@ def test_a_change_gives_other_valid_images(change):
 def test_turning_the_hue_keeps_brightness_and_saturation():
     images = 0.4 + 0.2 * torch.rand(3, 3, 4, 4)
     for measure in (torch.mean, torch.var):
-        torch.testing.assert_close(measure(changes.hue(images), 1), measure(images, 1))
+        torch.testing.assert_close(measure(views.hue(images), 1), measure(images, 1))
 
 
 def test_images_that_are_all_alike_are_refused():

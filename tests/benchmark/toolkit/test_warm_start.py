@@ -5,6 +5,7 @@ from toy import make_toy
 
 import fewdiv
 from fewdiv.devices import precision
+from fewdiv.studies.speed.paper_fits import first_training
 from fewdiv.tasks.partitions import LabelPartitions
 from fewdiv.toolkit import LearnerOptions, Network, meta_train
 from fewdiv.toolkit.maml import warm_start
@@ -35,7 +36,8 @@ def test_only_labelled_images_are_drawn_and_the_head_starts_at_zero(tmp_path):
     data = fewdiv.TrainingData(np.random.default_rng(0).integers(0, 256, (200, 16, 16, 3), np.uint8))
     partitions = LabelPartitions([[0, 1] + [-1] * 198])
     options = LearnerOptions(image_size=16, width=4, meta_steps=0, warm_start_steps=5, warm_start_batch=2)
-    training = warm_start.warm_start_training(fewdiv.Run(), data, partitions, *options.warm_start_settings())
+    training = first_training(lambda run: meta_train(run, data, partitions, options))
+    assert training.name == "Warm start"
     assert all(training.batch(step)[1].min() >= 0 for step in range(5))
     flat = fewdiv.Run(ways=3, cache=tmp_path).stage(meta_train, data, partitions, options)
     *body, weight, bias = Network(16, 4, ways=3).split(flat)

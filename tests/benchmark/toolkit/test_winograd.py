@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from fewdiv.toolkit.maml.winograd import WinogradConvolution
+from fewdiv.toolkit.maml.convolution import WinogradConvolution
 
 
 def errors(images, tasks, width, height, across, dtype):

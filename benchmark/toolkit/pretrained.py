@@ -1,53 +1,83 @@
-"""Loading a vision model of transformers and its image processor, from the Hub or a folder."""
+"""Loading a vision model of transformers from the Hub or a folder, for DINOv2 and for every `hf:ID`."""
 
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from ...contract.faults import is_out_of_memory
-from ...errors import InputError
-from .address import ModelAddress
-from .network import WRITE_YOUR_OWN
-from .preprocessing import Preprocessing
+from ..contract.faults import is_out_of_memory
+from ..errors import InputError
 
+WRITE_YOUR_OWN = "Load it yourself in a FeatureMethod; `fewdiv new` writes one to start from."
 # Checkpoints often lack these, and they play no part in the features.
 UNUSED_WEIGHTS = ("mask_token", "logit_scale", "logit_bias", "num_batches_tracked")
-# What a processor's file means where it is silent, and transformers has no class for it.
-PLAIN_PROCESSOR = {"do_center_crop": False, "resample": 2}
 
 
-def load_checkpoint(address: ModelAddress) -> tuple[Any, Any, Preprocessing]:
-    """The model that gives the features, its image tower (often the model itself), and its preprocessing."""
+@dataclass(frozen=True)
+class ModelAddress:
+    """Where a pretrained model is to be found."""
+
+    library: str
+    name: str  # an id on the Hub, or a folder's absolute path
+    revision: str | None = None
+    is_folder: bool = False
+    advice: str = ""  # what to do if it cannot be loaded, in place of the advice for `hf:ID`
+
+    def __str__(self) -> str:
+        """What finds the model again, from any working folder."""
+        if self.revision:
+            return f"{self.library}:{self.name}@{self.revision}"
+        return f"{self.library}:{self.name}"
+
+    @property
+    def repository(self) -> str:
+        """On the Hub, where timm's own models have an owner that their ids leave out."""
+        return f"timm/{self.name}" if self.library == "timm" and "/" not in self.name else self.name
+
+
+def load_config(address: ModelAddress) -> Any:
+    """Load the model's configuration, and refuse a model that is no image encoder before it is downloaded."""
     try:
         import transformers
     except ImportError:
         raise InputError(f"{address} needs transformers: `pip install 'fewdiv[hf]'`.") from None
 
-    # The weights come last, so that a model that is refused is not downloaded.
-    with _loading(address, "its configuration"):
-        config = _config(address)
-        model_class = _model_class(address, config)
-    with _loading(address, "its image processor"):
-        processor = _processor(address)
-    try:
-        preprocessing = Preprocessing(lambda pictures: processor(pictures, return_tensors="pt").pixel_values)
-    except Exception as error:
-        raise InputError(f"The processor of {address} cannot be used: {error} {WRITE_YOUR_OWN}") from None
+    with loading(address, "its configuration"):
+        fields, _ = transformers.PretrainedConfig.get_config_dict(address.name, revision=address.revision)
+        if fields.get("auto_map"):
+            raise InputError(
+                f"{address} wants to run code of its own, which fewdiv never does. {WRITE_YOUR_OWN}"
+            )
+        if "pretrained_cfg" in fields:
+            raise InputError(f"{address} is a model of timm. Use timm:ID in place of hf:ID.")
+        if fields.get("model_type") == "vit_mae":
+            raise InputError(f"{address} masks and shuffles an image's patches at random. {WRITE_YOUR_OWN}")
+        config = transformers.AutoConfig.from_pretrained(
+            address.name, revision=address.revision, trust_remote_code=False
+        )
+        _model_class(address, config)
+    return config
+
+
+def load_model(address: ModelAddress, config: Any) -> tuple[Any, Any]:
+    """Load the model that gives the features, and its image tower, which is often the model itself."""
+    import transformers
+
     # Before version 5 the argument was `torch_dtype`, and float32 its default.
     precision = {"dtype": torch.float32} if int(transformers.__version__.split(".")[0]) >= 5 else {}
-    with _loading(address, "its weights"):
-        model, report = model_class.from_pretrained(
+    with loading(address, "its weights"):
+        model, report = _model_class(address, config).from_pretrained(
             address.name, config=config, revision=address.revision, output_loading_info=True, **precision
         )
-    return *_image_parts(address, model, report["missing_keys"]), preprocessing
+    return _image_parts(address, model, report["missing_keys"])
 
 
 @contextmanager
-def _loading(address: ModelAddress, part: str) -> Iterator[None]:
-    """Without transformers' reports of unused weights, and with its many errors as one."""
+def loading(address: ModelAddress, part: str) -> Iterator[None]:
+    """Silence transformers' reports of unused weights, and turn its many kinds of error into one."""
     from transformers.utils import logging
 
     verbosity = logging.get_verbosity()
@@ -69,30 +99,15 @@ def _loading(address: ModelAddress, part: str) -> Iterator[None]:
         else:
             fix = "Check the id; or download the model where the Hub can be reached, and use hf:FOLDER."
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"{address} cannot load {part}: {cause} {fix}") from None
+        raise InputError(f"{address} cannot load {part}: {cause} {address.advice or fix}") from None
     finally:
         logging.set_verbosity(verbosity)
         if shows_progress:
             logging.enable_progress_bar()
 
 
-def _config(address: ModelAddress) -> Any:
-    import transformers
-
-    fields, _ = transformers.PretrainedConfig.get_config_dict(address.name, revision=address.revision)
-    if fields.get("auto_map"):
-        raise InputError(f"{address} wants to run code of its own, which fewdiv never does. {WRITE_YOUR_OWN}")
-    if "pretrained_cfg" in fields:
-        raise InputError(f"{address} is a model of timm. Use timm:ID in place of hf:ID.")
-    if fields.get("model_type") == "vit_mae":
-        raise InputError(f"{address} masks and shuffles an image's patches at random. {WRITE_YOUR_OWN}")
-    return transformers.AutoConfig.from_pretrained(
-        address.name, revision=address.revision, trust_remote_code=False
-    )
-
-
 def _model_class(address: ModelAddress, config: Any) -> Any:
-    """The class that saved the checkpoint, since only that one has exactly its weights."""
+    """Find the class that saved the checkpoint, since only that one has exactly its weights."""
     import transformers
     from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
@@ -110,27 +125,8 @@ def _model_class(address: ModelAddress, config: Any) -> Any:
     return model_class
 
 
-def _processor(address: ModelAddress) -> Any:
-    """The one on Pillow where there is a choice, so that features are the same without torchvision."""
-    import transformers
-
-    place = {"pretrained_model_name_or_path": address.name, "revision": address.revision}
-    settings, _ = transformers.ImageProcessingMixin.get_image_processor_dict(**place)
-    named = settings.get("image_processor_type") or settings.get("feature_extractor_type")
-    try:
-        return transformers.AutoImageProcessor.from_pretrained(
-            **place, use_fast=False, trust_remote_code=False
-        )
-    except (ValueError, ImportError):
-        # DINOv3's needs torchvision. It differs from the plain one only in not rounding the resized image.
-        if named and not named.startswith("DINOv3ViT"):
-            raise
-        plain = getattr(transformers, "BitImageProcessorPil", None) or transformers.BitImageProcessor
-        return plain.from_dict(PLAIN_PROCESSOR | settings)
-
-
 def _image_parts(address: ModelAddress, model: Any, missing: list[str]) -> tuple[Any, Any]:
-    """The model that gives the features, and its tower. A text tower or a task's head is dropped."""
+    """Drop a text tower or a task's head, and refuse a checkpoint that lacks weights of the rest."""
     # transformers fills in missing weights at random, with only a warning.
     made_up = {
         weight: name
