@@ -81,14 +81,8 @@ def diversity(
 
     partial = subject.store.info.partial
     if as_json:
-        request = {
-            "method": method,
-            "suite": suite,
-            "budget": budget if method else None,
-            "seed": seed,
-            "metric": metric,
-        }
-        print_json({**request, "partial": partial, **figures})
+        request = {"method": method, "suite": suite, "budget": budget if method else None, "seed": seed}
+        print_json({**request, "metric": metric, "partial": partial, **figures})
         return
     if partial:
         title += " (partial data)"

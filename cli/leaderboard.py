@@ -41,9 +41,12 @@ class Format(StrEnum):
 Suites = Annotated[str, typer.Option("--suite", help="Only these suites or groups, with commas between.")]
 Budgets = Annotated[str, typer.Option("--budget", help="Only these budgets.")]
 Shots = Annotated[str, typer.Option("--shots", help="Only these numbers of shots.")]
+Results = Annotated[
+    list[Path] | None, typer.Option(help="Look here in place of your own results. Can be repeated.")
+]
 
 
-def _selection(suites: str, budgets: str, shots: str, methods: str = "", split: str = "") -> "Selection":
+def parse_selection(suites: str, budgets: str, shots: str, methods: str = "", split: str = "") -> "Selection":
     from fewdiv.data.labels import parse_split
     from fewdiv.leaderboard.rows.selection import Selection
     from fewdiv.methods.model_folders import result_name
@@ -97,6 +100,7 @@ def leaderboard(
     ] = None,
 ) -> None:
     """Show the shipped results and your own, ranked, with intervals."""
+    from fewdiv.files import write_atomically
     from fewdiv.leaderboard.reading.sources import gather
     from fewdiv.leaderboard.views.board import build_board
     from fewdiv.leaderboard.views.compact import compact_tables
@@ -106,13 +110,14 @@ def leaderboard(
         raise InputError("The site has a control for the shots. Leave out --compact, or use --format latex.")
     if out and out.is_dir() and format != Format.html:
         raise InputError(f"{out} is a folder, and --format {format} writes one file. Give --out a file.")
-    selection = replace(_selection(suite, budget, shots, method, split), all_revisions=all_revisions)
+    selection = replace(parse_selection(suite, budget, shots, method, split), all_revisions=all_revisions)
     sources = gather(paths or (), shipped)
-    views = parse_names(view) or _default_views(format, compact, with_reported)
+    default_views = ["accuracy"] if compact or with_reported else DEFAULT_VIEWS
+    views = parse_names(view) or (["all"] if format == Format.html else default_views)
     board = build_board(sources, views, selection, with_reported)
 
     if figures:
-        from fewdiv.leaderboard.plots.files import write_figures
+        from fewdiv.leaderboard.plots.scatter import write_figures
 
         plotted = build_board(sources, parse_names(view) or ["all"], selection)
         note(f"Wrote {len(write_figures(plotted.tables, figures))} files to {figures}")
@@ -121,7 +126,12 @@ def leaderboard(
 
         print(f"Wrote {write_site(board, out or Path('site'), repository)}")
     else:
-        _print_or_write(compact_tables(board.tables) if compact else board.tables, format, out)
+        tables = compact_tables(board.tables) if compact else board.tables
+        text = _text(tables, format, styled=out is None and sys.stdout.isatty())
+        if out:
+            # The byte-order mark tells a spreadsheet that the file is UTF-8.
+            write_atomically(out, text.encode("utf-8-sig" if format == Format.csv else "utf-8"))
+        print(f"Wrote {out}\n" if out else text, end="")
     for line in board.notes:
         note(line)
 
@@ -145,33 +155,13 @@ def published_tables(results: "Sequence[Result]", is_printed: bool) -> None:
         note(f"Wrote {path}")
 
 
-def _default_views(format: Format, compact: bool, with_reported: bool) -> Sequence[str]:
-    if format == Format.html:
-        return ["all"]
-    if compact or with_reported:
-        return ["accuracy"]
-    return DEFAULT_VIEWS
-
-
-def _print_or_write(tables: "list[Table]", format: Format, out: Path | None) -> None:
-    from fewdiv.files import write_atomically
-    from fewdiv.leaderboard.formats.records import csv_file
-
-    if out is None:
-        print(_text(tables, format, styled=sys.stdout.isatty()), end="")
-        return
-    content = csv_file(tables) if format == Format.csv else _text(tables, format, styled=False).encode()
-    write_atomically(out, content)
-    print(f"Wrote {out}")
-
-
 def _text(tables: "list[Table]", format: Format, styled: bool) -> str:
-    from fewdiv.leaderboard.formats import latex, markdown, records, terminal
+    from fewdiv.leaderboard.formats import latex, records, text
 
     if format == Format.table:
-        return terminal.to_terminal(tables, styled)
+        return text.to_terminal(tables, styled)
     writers = {
-        Format.markdown: markdown.to_markdown,
+        Format.markdown: text.to_markdown,
         Format.latex: latex.to_latex,
         Format.csv: records.to_csv,
         Format.json: records.to_json,
@@ -185,9 +175,7 @@ def compare(
     suite: Suites = "",
     budget: Budgets = "",
     shots: Shots = "",
-    results: Annotated[
-        list[Path] | None, typer.Option(help="Look here in place of your own results. Can be repeated.")
-    ] = None,
+    results: Results = None,
     json: flags.Json = False,
 ) -> None:
     """Test two methods against each other on the same episodes."""
@@ -195,7 +183,7 @@ def compare(
     from fewdiv.leaderboard.formats.records import LEADERBOARD_FORMAT
     from fewdiv.leaderboard.reading.sources import gather
 
-    differences, notes = compare_sides(a, b, gather(results or ()), _selection(suite, budget, shots))
+    differences, notes = compare_sides(a, b, gather(results or ()), parse_selection(suite, budget, shots))
     if json:
         print_json({"format": LEADERBOARD_FORMAT, "comparisons": [each.summary() for each in differences]})
     else:
@@ -212,15 +200,10 @@ def compare(
 
 
 def _comparison_row(row: "Difference") -> list[str]:
-    def shown(value: float | None, style: str) -> str:
-        return "–" if value is None else format(value, style)
-
     difference = figure_text(row.difference, row.ci95, 2, DIFFERENCE)
     if row.gap.covers == "episodes":
         difference += " (ep.)"
-    p_value = shown(row.p_value, ".3f")
-    if row.p_value is not None and row.p_value < 0.001:
-        p_value = "<0.001"
+    p_value = "–" if row.p_value is None else "<0.001" if row.p_value < 0.001 else f"{row.p_value:.3f}"
     return [
         row.suite,
         f"{row.accuracy_a:.2f}",
@@ -228,6 +211,6 @@ def _comparison_row(row: "Difference") -> list[str]:
         difference,
         ",".join(map(str, row.seeds)),
         p_value,
-        shown(row.effect_size, "+.2f"),
+        "–" if row.effect_size is None else f"{row.effect_size:+.2f}",
         row.verdict,
     ]

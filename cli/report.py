@@ -11,10 +11,11 @@ from fewdiv.progress import note
 from fewdiv.results.intervals import DIFFERENCE, PERCENT, figure_text, interval_text
 
 from . import flags
+from .leaderboard import Results, parse_selection
 from .output import print_json, print_table
 
 if TYPE_CHECKING:
-    from fewdiv.leaderboard.report.classes import QueryClasses
+    from fewdiv.leaderboard.report.episodes import QueryClasses
     from fewdiv.leaderboard.report.report import Report
     from fewdiv.leaderboard.report.scores import Mean, Score
 
@@ -30,9 +31,7 @@ def report(
     shots: Annotated[int | None, Option(help="Of the results.", show_default="the nearest to 5")] = None,
     split: flags.Split = "test",
     worst: Annotated[int, Option(min=0, max=20, help="How many of the worst episodes to show.")] = 6,
-    results: Annotated[
-        list[Path] | None, Option(help="Look here in place of your own results. Can be repeated.")
-    ] = None,
+    results: Results = None,
     as_json: flags.Json = False,
 ) -> None:
     """Show where a method fails: by factor, pair of factors, class and shots, and its worst episodes."""
@@ -40,14 +39,8 @@ def report(
     from fewdiv.leaderboard.reading.sources import gather
     from fewdiv.leaderboard.report.report import Report, reports_json
     from fewdiv.leaderboard.report.runs import choose_runs
-    from fewdiv.leaderboard.rows.selection import Selection
-    from fewdiv.runs.plan.arguments import parse_names
 
-    selection = Selection(
-        suites=parse_names(suite),
-        budgets=[] if budget is None else [budget],
-        shots=[] if shots is None else [shots],
-    )
+    selection = parse_selection(suite, budget or "", "" if shots is None else str(shots))
     if not selection.suites:
         raise InputError("No suite was named. `fewdiv list suites` shows them all.")
     chosen, notes = choose_runs(method, against, gather(results or ()), selection, parse_split(split))
@@ -57,7 +50,7 @@ def report(
             notes.append(f"No accuracy by class on {each.suite}: the data that it was run on is not here.")
 
     if out is not None:
-        from fewdiv.leaderboard.report.folder import write_folder
+        from fewdiv.leaderboard.report.figures import write_folder
 
         write_folder(reports, out)
         notes.append(f"Wrote {out}")
@@ -82,7 +75,7 @@ def _print_report(report: "Report") -> None:
     _print_scores(report, "shots", {str(shots): score for shots, score in report.by_shots.items()})
     if report.worst:
         rows = [
-            (worst.index, worst.result.seed, f"{worst.accuracy:.0f}", worst.task) for worst in report.worst
+            (worst.number, worst.result.seed, f"{worst.accuracy:.0f}", worst.task) for worst in report.worst
         ]
         print_table(("worst episode", "seed", "accuracy %", "task"), rows)
         print()

@@ -36,18 +36,12 @@ def _result_row(result: Result) -> list[object]:
     accuracy = figure_text(result.accuracy, episode_ci95(result.episode_accuracies()), 2)
     if result.unanswered:
         accuracy += f" ({unanswered_text(result.unanswered_percent)})"
-    what = [
-        result.method,
-        result.suite,
-        f"{result.ways}-way {result.shots}-shot",
-        result.seed,
-        result.episodes,
-    ]
-    times = [duration(result.fit_seconds), duration(result.test_seconds)]
-    return [*what, accuracy, *times, ", ".join(_marks(result))]
+    task = f"{result.ways}-way {result.shots}-shot"
+    times = duration(result.fit_seconds), duration(result.test_seconds)
+    return [result.method, result.suite, task, result.seed, result.episodes, accuracy, *times, _marks(result)]
 
 
-def _marks(result: Result) -> list[str]:
+def _marks(result: Result) -> str:
     marks = {
         "partial data": result.partial,
         "supervised": result.supervised,
@@ -56,7 +50,7 @@ def _marks(result: Result) -> list[str]:
         "external data": result.external_data,
     }
     overrides = [f"{name}={value}" for name, value in result.overrides.items()]
-    return [mark for mark, holds in marks.items() if holds] + overrides
+    return ", ".join([mark for mark, holds in marks.items() if holds] + overrides)
 
 
 def print_skipped(skipped: Sequence[dict[str, str]]) -> None:

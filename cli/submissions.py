@@ -4,7 +4,7 @@ import os
 import shlex
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,8 +12,11 @@ from fewdiv.errors import InputError, RunError
 from fewdiv.progress import note
 
 from . import flags
+from .leaderboard import Results
 
 if TYPE_CHECKING:
+    from fewdiv.methods.source import MethodSource
+    from fewdiv.methods.submission import OptionNotes
     from fewdiv.results.result import Result
     from fewdiv.runs.trials.check import Finding
 
@@ -64,9 +67,7 @@ def _run_checks(name: str, method: str | Path, overrides: dict[str, str], show_a
 
 def submit(
     method: Annotated[str, typer.Argument(help="The submission's name or folder.")],
-    results: Annotated[
-        list[Path] | None, typer.Option(help="Look here in place of your own results. Can be repeated.")
-    ] = None,
+    results: Results = None,
     out: Annotated[
         Path | None, typer.Option(help="Write the whole submission here, such as CHECKOUT/submissions/NAME.")
     ] = None,
@@ -80,37 +81,46 @@ def submit(
     """Check a method, gather its results into its submission, and say what a ranked entry still needs."""
     from fewdiv.contract.options import plain_options
     from fewdiv.leaderboard.rows.settings import RANKED_SEEDS
-    from fewdiv.leaderboard.submitting.submit import (
-        CurrentCode,
-        choose_results,
-        find_submission,
-        missing_for_rank,
-        write_submission,
-    )
+    from fewdiv.leaderboard.submitting import submit as submitting
     from fewdiv.methods.registry import find_method
 
-    submission = find_submission(method)
+    submission = submitting.find_submission(method)
     source = find_method(submission.folder)
     presets = {budget: plain_options(source.options(budget)) for budget in RANKED_SEEDS}
-    code = CurrentCode(source.code_sha256, presets)
-    choice = choose_results(submission, code, results or (), out, same_behaviour)
+    code = submitting.CurrentCode(source.code_sha256, presets)
+    choice = submitting.choose_results(submission, code, results or (), out, same_behaviour)
     if failures := _run_checks(submission.name, submission.folder, {}, show_all=False):
         raise RunError(
             f"Nothing was submitted: {submission.name} failed {len(failures)} check(s), listed above, so its "
             "results cannot be trusted. Mend it, and evaluate it again.",
             "".join(each.trace for each in failures),
         )
-    displaced = write_submission(choice)
+    displaced = submitting.write_submission(choice, _option_notes(source, choice.results))
 
     folder = os.path.relpath(choice.folder)
     print(f"{folder} holds {len(choice.results)} result(s) of revision {submission.revision}.")
     for line in choice.notes + displaced:
         print(line)
-    missing = [line for entry in choice.entries for line in missing_for_rank(entry)]
+    missing = [line for entry in choice.entries for line in submitting.missing_for_rank(entry)]
     print("Missing:" if missing else "Nothing is missing: it is ranked on every suite that it was run on.")
     for line in missing:
         print(f"  {line}")
     print(f"Next: {shlex.join(['fewdiv', 'verify', folder])}")
+
+
+def _option_notes(source: "MethodSource", results: "list[Result]") -> "OptionNotes":
+    from fewdiv.contract.option_help import option_help
+    from fewdiv.data.catalog import catalog
+    from fewdiv.dress import DressOptions
+    from fewdiv.methods.submission import OptionNotes
+
+    notes = OptionNotes(help=option_help(source.cls.Options))
+    for budget, data in sorted({(each.budget, each.train_data) for each in results if each.declared_suite}):
+        options = source.options(budget)
+        if isinstance(options, DressOptions):
+            facts: Any = catalog()[data]  # which has all that DRESS asks of its training data here
+            notes.resolved.setdefault(budget, {})[data] = options.resolved(facts)
+    return notes
 
 
 def verify(

@@ -65,27 +65,19 @@ class Difference:
 
     def summary(self) -> dict[str, Any]:
         """What `fewdiv compare --json` prints."""
+        factors = [name for name, _ in self.setting.factors]
         return {
-            "suite": self.suite,
-            "a": self.a,
-            "b": self.b,
-            "seeds": self.seeds,
-            "accuracy_a": self.accuracy_a,
-            "accuracy_b": self.accuracy_b,
+            **{
+                name: getattr(self, name) for name in ("suite", "a", "b", "seeds", "accuracy_a", "accuracy_b")
+            },
             "effect_size": self.effect_size,
-            "budget": self.setting.budget,
-            "split": self.setting.split,
-            "ways": self.setting.ways,
-            "shots": self.setting.shots,
-            "partial": self.setting.partial,
+            **{name: getattr(self.setting, name) for name in ("budget", "split", "ways", "shots", "partial")},
             "difference": self.gap.mean,
             "ci95": self.gap.ci95,
             "ci95_episodes": self.gap.ci95_episodes,
             "covers": self.gap.covers,
             "p_value": self.gap.p_value,
-            "factors": [name for name, _ in self.setting.factors]
-            if self.suite == self.setting.suite
-            else None,
+            "factors": factors if self.suite == self.setting.suite else None,
             "fitted_elsewhere": self.fitted_elsewhere,
         }
 
@@ -184,11 +176,8 @@ def _best_pair(
     entries_a: Sequence[Entry], entries_b: Sequence[Entry], scope: list[Setting], with_itself: bool
 ) -> tuple[Entry, Entry] | None:
     """Choose the two entries that the names mean, or else those with the most seeds in common."""
-    pairs = [
-        (a, b)
-        for a, b in product(entries_a, entries_b)
-        if paired_seeds(a, b, scope) and (with_itself or a.runs != b.runs)
-    ]
+    pairs = [(a, b) for a, b in product(entries_a, entries_b) if paired_seeds(a, b, scope)]
+    pairs = [(a, b) for a, b in pairs if with_itself or a.runs != b.runs]
     return max(pairs, key=lambda pair: (precedence(*pair), len(paired_seeds(*pair, scope))), default=None)
 
 
@@ -260,10 +249,8 @@ def _facts(setting: Setting) -> dict[str, object]:
         "suite version": setting.suite_version,
         "tested factors": ", ".join(f"{name} of {levels} levels" for name, levels in setting.factors),
         "data": data,
-        "budget": setting.budget,
-        "split": setting.split,
-        "ways": setting.ways,
-        "shots": setting.shots,
-        "queries": setting.queries,
-        "episodes": setting.episodes,
+        **{
+            name: getattr(setting, name)
+            for name in ("budget", "split", "ways", "shots", "queries", "episodes")
+        },
     }

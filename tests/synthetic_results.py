@@ -8,7 +8,7 @@ import numpy as np
 
 from fewdiv.counter import derive_seed
 from fewdiv.data.room import room_labels
-from fewdiv.leaderboard.reading.episode_hashes import shipped_fingerprint
+from fewdiv.leaderboard.reading.audit import shipped_fingerprint
 from fewdiv.results.result import Result, score_fields
 from fewdiv.tasks.episodes import EpisodeKey, suite_episodes
 from fewdiv.tasks.suites import get_suite

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..progress import track
 from ..tasks.partitions import LabelPartitions, attribute_partitions, class_size
 from ..tasks.task import TaskKind
 from .disentanglement import dci, mig
 from .records import Dci, Similarity, missed_factors
-from .recovery import ami_table
 from .similarity import solved_share
 
 # The training images come in a random order, so the first ones are a sample.
@@ -120,3 +120,24 @@ def _similarity(partitions: np.ndarray, tested: np.ndarray, kind: TaskKind) -> S
         coverage=solved_share(tested_tasks, partitions),
         relevance=solved_share(training_tasks, tested.T),
     )
+
+
+def ami_table(partitions: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Compare labels [partitions, images] with factors [images, factors], leaving out those that are -1."""
+    table = np.zeros((len(partitions), factors.shape[1]))
+    with track("Comparing with the factors", len(partitions)) as advance:
+        for row, partition in zip(table, partitions, strict=True):
+            row[:] = [_ami(partition, factor) for factor in factors.T]
+            advance(1)
+    return table
+
+
+def _ami(partition: np.ndarray, factor: np.ndarray) -> float:
+    from sklearn.metrics import adjusted_mutual_info_score
+
+    has_both = (partition >= 0) & (factor >= 0)
+    partition, factor = partition[has_both], factor[has_both]
+    # One class says nothing, and nor does a class for each image. scikit-learn may call either a full match.
+    if not all(1 < len(np.unique(labels)) < len(labels) for labels in (partition, factor)):
+        return 0.0
+    return adjusted_mutual_info_score(factor, partition)

@@ -1,4 +1,4 @@
-"""The folder that `fewdiv factors --out` writes."""
+"""The folder that `fewdiv factors --out` writes: contact sheets, a figure of AMI, and tables."""
 
 import csv
 import io
@@ -6,11 +6,17 @@ import json
 import shlex
 from pathlib import Path
 
-from ..files import inert_cell, safe_name, write_atomically
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ..files import inert_cell, replacing, safe_name, write_atomically
+from ..pictures import save_grid
 from ..progress import note, track, warn
-from .figures import save_ami_figure, save_sheet
 from .found import FoundFactors
 from .measure import ImageSource
+
+SHEET_CLASSES, SHEET_IMAGES, SHEET_IMAGE_SIZE = 16, 12, 64
 
 
 def write_figures(found: FoundFactors, data: ImageSource, folder: Path, subject: str) -> None:
@@ -52,3 +58,35 @@ def write_labels(found: FoundFactors, folder: Path, images: str) -> None:
         f"Wrote {path}. Its labels are a model's, so look at the sheets and test only what they bear out:\n"
         f"  fewdiv data add NAME {arguments}"
     )
+
+
+def save_sheet(path: Path, data: ImageSource, partition: np.ndarray) -> None:
+    """Draw a row of images for each of the largest classes. They are its first, and so not picked."""
+    classes, sizes = np.unique(partition[partition >= 0], return_counts=True)
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:SHEET_CLASSES])
+    cells = np.full((len(shown), SHEET_IMAGES, SHEET_IMAGE_SIZE, SHEET_IMAGE_SIZE, 3), 255, np.uint8)
+    for row, label in zip(cells, classes[shown], strict=True):
+        members = np.flatnonzero(partition == label)[:SHEET_IMAGES]
+        images = data.images(members, SHEET_IMAGE_SIZE).movedim(1, -1)
+        row[: len(members)] = (255 * images).round().cpu().numpy()
+    captions = [f"class {classes[place]}\n{sizes[place]:,} images" for place in shown]
+    save_grid(path, cells, captions=captions)
+
+
+def save_ami_figure(path: Path, ami: pd.DataFrame, title: str) -> None:
+    """Draw partitions against factors, with the AMI as a shade and a number."""
+    partitions, factors = ami.shape
+    figure = Figure(figsize=(0.55 * factors, 0.3 * partitions))
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.imshow(ami, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for (row, column), value in np.ndenumerate(ami.to_numpy()):
+        colour = "white" if value > 0.6 else "black"
+        axes.text(column, row, f"{value:z.2f}", ha="center", va="center", color=colour, fontsize=8)
+    axes.set_xticks(
+        range(factors), ami.columns, rotation=45, ha="right", rotation_mode="anchor", parse_math=False
+    )
+    axes.set_yticks(range(partitions), ami.index)
+    axes.set_ylabel("partition")
+    axes.set_title(title, fontsize=10, parse_math=False)
+    with replacing(path) as draft:
+        figure.savefig(draft, format="png", dpi=150, bbox_inches="tight")

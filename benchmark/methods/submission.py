@@ -18,6 +18,7 @@ ADDRESS_PATTERN = r"^https?://\S+$"
 # How it was tuned: the record that `fewdiv tune --save` writes, and its author's own account.
 TUNING_FILE, TUNING_FORMAT = "tuning.json", 1
 TUNING_NOTES = "tuning.md"
+OPTIONS_FILE, OPTIONS_FORMAT = "options.json", 1
 
 _Address = Annotated[str, Field(pattern=ADDRESS_PATTERN)]
 
@@ -53,6 +54,15 @@ class Submission(BaseModel, frozen=True, extra="forbid"):
         return " ".join(self.title.split()) or self.name
 
 
+class OptionNotes(BaseModel):
+    """What `fewdiv submit` stores about a method's options for the site, which runs none of its code."""
+
+    format: int = OPTIONS_FORMAT
+    help: dict[str, str] = {}
+    # By budget and training set, the values that the method takes for options that are left to it.
+    resolved: dict[str, dict[str, dict[str, object]]] = {}
+
+
 def read_submission(folder: Path) -> Submission:
     path = folder / MANIFEST
     try:
@@ -82,3 +92,16 @@ def submission_folders() -> dict[str, Path]:
     here = [Path.cwd() / MANIFEST] if (Path.cwd() / MANIFEST).is_file() else []
     manifests = here + [path for root in roots for path in sorted(root.glob(f"*/{MANIFEST}"))]
     return {path.parent.name: path.parent for path in manifests}
+
+
+def with_parents(submission: Submission) -> list[Submission]:
+    """The submission, the method that its `entry` names, and so on, for as long as each is found."""
+    chain = [submission]
+    while ":" not in chain[-1].entry:
+        name = chain[-1].entry
+        beside = chain[-1].folder.parent / name
+        folder = beside if (beside / MANIFEST).is_file() else submission_folders().get(name)
+        if folder is None or folder.absolute() in [each.folder for each in chain]:
+            break
+        chain.append(read_submission(folder))
+    return chain

@@ -4,8 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cache
 
-from ..views.names import file_names
-from ..views.tables import NO_TRACK, TRACKS, Cell, Row, Span, Table, heading_lines
+from ..views.tables import NO_TRACK, TRACKS, Cell, Row, Span, Table, file_names, heading_lines
 
 # \@nodocument is \relax only inside a document, so the file compiles by itself and also under \input.
 DOCUMENT_OPENING = r"""% Written by fewdiv.

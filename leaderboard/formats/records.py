@@ -15,10 +15,19 @@ LEADERBOARD_FORMAT = 1
 _ROW_FIELDS = "track", "transductive", "rank"
 _CELL_FIELDS = "value", "margin", "margin_episodes", "covers", "seeds", "status", "bold"
 _SETTING_FIELDS = "suite", "suite_version", "budget", "split", "ways", "shots", "partial", "data_fingerprint"
-# After all others, so that a program that reads the CSV's columns by their place finds them where they were.
-_LATER_FIELDS = (
-    *("revision", "fitted_elsewhere", "factors", "margin_shown", "uncertain", "unanswered_percent"),
-    *("low", "high"),
+_CSV_COLUMNS = (
+    *(
+        "view",
+        "table",
+        "method",
+        "column",
+        *_CELL_FIELDS,
+        *_ROW_FIELDS,
+        *_SETTING_FIELDS,
+        "format",
+        "revision",
+    ),
+    *("fitted_elsewhere", "factors", "margin_shown", "uncertain", "unanswered_percent", "low", "high"),
 )
 # All that the paper's numbers share with the measured ones of their column.
 _REPORTED_FACTS = "suite", "split", "ways", "shots"
@@ -65,20 +74,15 @@ def to_json(tables: Sequence[Table]) -> str:
 
 
 def to_csv(tables: Sequence[Table]) -> str:
-    text = io.StringIO()
-    fields = ["view", "table", "method", "column", *_CELL_FIELDS, *_ROW_FIELDS, *_SETTING_FIELDS, "format"]
-    writer = csv.DictWriter(text, [*fields, *_LATER_FIELDS], lineterminator="\n")
-    writer.writeheader()
+    lines = []
     for table in tables:
         for record in _records(table):
             # A title of measured numbers names their budget and data.
             is_guest = record["track"] == "reported" and table.suites
             title = f"Reported. {table.suites}" if is_guest else table.title
-            record |= {"view": table.view, "table": title, "format": LEADERBOARD_FORMAT}
-            writer.writerow({name: inert_cell(value) for name, value in record.items()})
+            lines.append({"view": table.view, "table": title, **record, "format": LEADERBOARD_FORMAT})
+    text = io.StringIO()
+    writer = csv.DictWriter(text, _CSV_COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: inert_cell(value) for name, value in line.items()} for line in lines)
     return text.getvalue()
-
-
-def csv_file(tables: Sequence[Table]) -> bytes:
-    """Encode the CSV with a byte-order mark, which tells a spreadsheet that it is UTF-8."""
-    return to_csv(tables).encode("utf-8-sig")

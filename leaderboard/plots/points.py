@@ -1,4 +1,4 @@
-"""What a table's scatter plot shows, whether it is drawn for the site or for a paper."""
+"""A scatter plot's geometry, which `scatter.py` draws for a paper and `plot.jinja` for the site."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ..views.tables import Row, Table
+from .labels import Place, place_names
 
 # Shapes as well as colours, so that the tracks differ in grey too.
 MARKERS = {
@@ -18,6 +19,10 @@ RING_COLOUR = "#d55e00"  # around the user's own points
 Y_LABEL = "Accuracy (%)"
 _MOST_NAMES = 30  # more cannot be read
 _SHORTEST_SECONDS = 0.01
+
+SITE_FONT_SIZE = 12
+# For each screen, the width and height of the frame within the axes, and the most letters of a name.
+_SCREENS = {"wide": ((830, 420), 48), "narrow": ((280, 340), 20)}
 
 
 class Axis(NamedTuple):
@@ -86,3 +91,41 @@ def _shortened(name: str, longest: int) -> str:
     # Variants differ at the end of their names.
     half = longest // 2
     return f"{name[:half]}…{name[-half:]}"
+
+
+class Dot(NamedTuple):
+    """A row's point. Like all places here it is in pixels, from the frame's upper left corner."""
+
+    row: Row
+    x: float
+    y: float
+    name: str
+    place: Place | None  # of its name, if there is room
+
+
+class Drawing(NamedTuple):
+    screen: str
+    width: int
+    height: int
+    x_ticks: dict[float, float]  # each value's place
+    y_ticks: dict[float, float]
+    dots: list[Dot]
+
+
+def drawings(table: Table) -> list[Drawing]:
+    points = Points(table)
+    across, up = points.x.ticks(), points.y.ticks(highest=100)
+    found = []
+    for screen, (frame, longest) in _SCREENS.items():
+        width, height = frame
+        positions = points.positions(frame) * (1, -1) + (0, height)
+        names = points.names(longest)
+        places = place_names(positions, names, frame, SITE_FONT_SIZE)
+        dots = [
+            Dot(row, x, y, names.get(index, ""), places.get(index))
+            for index, (row, (x, y)) in enumerate(zip(points.rows, positions, strict=True))
+        ]
+        x_ticks = dict(zip(across, width * points.x.share(across), strict=True))
+        y_ticks = dict(zip(up, height * (1 - points.y.share(up)), strict=True))
+        found.append(Drawing(screen, width, height, x_ticks, y_ticks, dots))
+    return found

@@ -1,22 +1,35 @@
-"""A table's scatter plot for a paper: a named point a row, and a key to the tracks."""
+"""Scatter plots as files for a paper: a named point a row, and a key to the tracks."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..views.tables import TRACKS, Table
+from fewdiv.errors import InputError
+from fewdiv.files import replacing
+
+from ..views.tables import TRACKS, Table, file_names
 from .labels import place_names
-from .points import MARKERS, RING_COLOUR, Y_LABEL, Points
-from .style import STYLE
+from .points import MARKERS, RING_COLOUR, Y_LABEL, Points, plotted_rows
+
+STYLE: dict[str, Any] = {
+    "text.parse_math": False,  # a $ in a user's text is a $
+    "text.usetex": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,  # TrueType, since many publishers refuse the default Type 3
+}
 
 _FONT_SIZE = 9
 _HINTED_SIZE = 9.5  # letters that are fitted to pixels come out larger
 _LONGEST_NAME = 48
+
+PNG_DPI = 200
 
 
 @contextmanager
@@ -63,3 +76,24 @@ def _name_points(axes: Axes, points: Points) -> None:
             verticalalignment="center",
             arrowprops=None if place.line_end is None else line,
         )
+
+
+def write_figures(tables: Sequence[Table], folder: Path) -> list[Path]:
+    """Each table's plot, as PDF and as PNG, named after its title."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give --figures a folder.")
+    with_plots = [table for table in tables if plotted_rows(table)]
+    if not with_plots:
+        raise InputError(
+            "These results have no plot. The views compute, diversity-accuracy and factors have them: "
+            "name one in --view or leave that out, and check the other filters."
+        )
+    paths = []
+    with plot_style():
+        for table, name in zip(with_plots, file_names(with_plots), strict=True):
+            figure = scatter_figure(table)
+            for kind in ("pdf", "png"):
+                paths.append(folder / f"{name}.{kind}")
+                with replacing(paths[-1]) as draft:
+                    figure.savefig(draft, format=kind, dpi=PNG_DPI)
+    return paths

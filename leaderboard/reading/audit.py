@@ -1,27 +1,55 @@
-"""Checks of one result that need neither data nor the method."""
+"""Checking one result without its method: its scores, and its episodes by shipped hashes or by labels."""
 
+import hashlib
+import json
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fewdiv.data.catalog import catalog, grids
+from fewdiv.data.official_labels import labels_without_images
+from fewdiv.data.rendered import RENDERED
+from fewdiv.data.store import Store, info_path, read_info
 from fewdiv.results.result import UNANSWERED, Result, episode_accuracies
 from fewdiv.results.statistics import mean_and_ci95
-
-from .episode_hashes import Expected, shipped_expectation, shipped_fingerprint, tasks_digest
+from fewdiv.tasks.episodes import Episodes, suite_episodes
+from fewdiv.tasks.suites import Suite
 
 # Below what one prediction is worth in the largest result file, and above any rounding of a sum.
 _ROUNDING = 1e-6
 # Each figure lies between 0 and this.
 DIVERSITY_RANGES = {"score": 1, "error": 1, "random_level": 1, "learnability": 100}
 
+HASHES_FORMAT = 1
+HASHES_PATH = Path(__file__).with_name("episode_hashes.json")
+# Episodes hang on labels alone, so every whole copy of a data set has the same. A part goes by fingerprint.
+WHOLE = "whole"
+
+grid_labels = cache(labels_without_images)
+
+
+class Expected(NamedTuple):
+    """The hashes of some episodes, and of their tasks."""
+
+    episodes: str
+    tasks: str
+
+    @classmethod
+    def of(cls, episodes: Episodes) -> "Expected":
+        return cls(episodes.sha256, tasks_digest(episodes.tasks, episodes.factor_sizes))
+
 
 def result_problem(result: Result) -> str | None:
     """The first thing that is wrong, as a phrase that names the field."""
-    for check in (_suite_problem, _shipped_hash_problem, _score_problem, _options_problem, _impossible_field):
-        if problem := check(result):
-            return problem
-    return None
-
-
-def _shipped_hash_problem(result: Result) -> str | None:
     expected = shipped_expectation(result)
-    return episodes_problem(result, expected) if expected else None
+    return (
+        _suite_problem(result)
+        or (expected and episodes_problem(result, expected))
+        or _score_problem(result)
+        or _impossible_field(result)
+    )
 
 
 def episodes_problem(result: Result, expected: Expected) -> str | None:
@@ -37,19 +65,13 @@ def _score_problem(result: Result) -> str | None:
     predicted = result.predicted()
     accuracy, ci95 = mean_and_ci95(episode_accuracies(predicted, result.episode_key))
     for field, stated, rescored in (("accuracy", result.accuracy, accuracy), ("ci95", result.ci95, ci95)):
-        if not _same_figure(stated, rescored):
+        if (stated is None) != (rescored is None) or abs((stated or 0) - (rescored or 0)) > _ROUNDING:
             shown = None if rescored is None else round(rescored, 6)
             return f"field '{field}' is {stated}, but the stored predictions give {shown}"
     counted = (predicted == UNANSWERED).sum()
     if counted != result.unanswered:
         return f"field 'unanswered' is {result.unanswered}, but the stored predictions give {counted}"
     return None
-
-
-def _same_figure(a: float | None, b: float | None) -> bool:
-    if a is None or b is None:
-        return a == b
-    return abs(a - b) <= _ROUNDING
 
 
 def _suite_problem(result: Result) -> str | None:
@@ -78,11 +100,81 @@ def _impossible_field(result: Result) -> str | None:
         value = getattr(result.diversity, name, None)
         if value is not None and not 0 <= value <= highest:
             return f"field 'diversity' has {name} {value}, outside 0 to {highest}"
-    return None
-
-
-def _options_problem(result: Result) -> str | None:
     for name, value in result.overrides.items():
         if name not in result.options or result.options[name] != value:
             return f"field 'overrides' sets {name!r} to {value!r}, but field 'options' does not"
     return None
+
+
+def tasks_digest(codes: np.ndarray, factors: list[tuple[str, int]]) -> str:
+    return _digest(codes.astype(np.int64).tobytes(), codes.shape, json.dumps(factors))
+
+
+@lru_cache(maxsize=512)  # all methods meet the same tasks
+def _digest(codes: bytes, shape: tuple[int, ...], factors: str) -> str:
+    text = f"[{factors}, {json.dumps(np.frombuffer(codes, np.int64).reshape(shape).tolist())}]"
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def hash_key(suite: str, version: int, copy: str, shots: int, seed: int) -> str:
+    return f"{suite}/v{version}/{copy}/{shots}-shot/seed-{seed}"
+
+
+@cache
+def shipped_hashes() -> dict:
+    return json.loads(HASHES_PATH.read_bytes())
+
+
+def shipped_fingerprint(data: str) -> str | None:
+    """The fingerprint behind the shipped hashes, known only for data that fewdiv renders itself."""
+    if data not in RENDERED:
+        return None
+    return catalog()[data].fingerprint or shipped_hashes()["fingerprints"][data]
+
+
+def is_shipped_part(fingerprint: str) -> bool:
+    """Whether a fingerprint is that of the part of a data set behind the shipped results."""
+    return any(f"/{fingerprint}/" in key for key in shipped_hashes()["episodes"])
+
+
+def shipped_expectation(result: Result) -> Expected | None:
+    """The hashes that a result must have, if it is of the standard test episodes of one of our suites."""
+    suite = result.declared_suite
+    if suite is None or result.split != "test":
+        return None
+    if (result.ways, result.queries, result.episodes) != (suite.ways, suite.queries, suite.episodes):
+        return None
+    copy = result.data_fingerprint if result.partial else WHOLE
+    key = hash_key(result.suite, result.suite_version, copy, result.shots, result.seed)
+    found = shipped_hashes()["episodes"].get(key)
+    return Expected(*found.split()) if found else None
+
+
+def has_data(name: str, fingerprint: str) -> bool:
+    """Whether this very copy of a data set is stored here, or can be rendered."""
+    if info_path(name).exists():
+        return read_info(name).fingerprint == fingerprint
+    return shipped_fingerprint(name) == fingerprint
+
+
+def suite_of(result: Result) -> Suite | None:
+    """The suite as it was for this result. A user's data may since have been added with other factors."""
+    suite = result.find_suite()
+    if suite is None or result.declared_suite or result.split != "test":
+        return suite
+    return suite.model_copy(update={"test_factors": tuple(name for name, _ in result.factors)})
+
+
+def draw_again(result: Result) -> Episodes | None:
+    """Draw the episodes that a result should be of. None if their labels or their suite are not here."""
+    suite = suite_of(result)
+    if suite is None or suite.version != result.suite_version:
+        return None
+    if info_path(result.data).exists() and has_data(result.data, result.data_fingerprint):
+        labels = Store(result.data).labels
+    elif result.declared_suite and result.data in grids() and not result.partial:
+        labels = grid_labels(result.data)
+    else:
+        return None
+    shape = {name: getattr(result, name) for name in ("split", "seed", "shots", "ways", "queries")}
+    return suite_episodes(suite, labels, count=result.episodes, **shape)

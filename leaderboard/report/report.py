@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .classes import QueryClasses
+from .episodes import QueryClasses, WorstEpisode, worst_episodes
 from .runs import Runs
 from .scores import EpisodeScores, Mean, Score
-from .worst import WorstEpisode, worst_episodes
 
 REPORT_FORMAT = 1
+_SETTING_FIELDS = "task_kind", "budget", "split", "partial", "ways", "shots", "queries"
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,7 @@ class Report:
     @property
     def suite(self) -> str:
         """The suite's name, marked if it is of the user's data."""
-        if self.runs.setting.is_custom:
-            return f"{self.runs.setting.suite} (your own data)"
-        return self.runs.setting.suite
+        return self.runs.setting.suite + (" (your own data)" if self.runs.setting.is_custom else "")
 
     @property
     def conditions(self) -> str:
@@ -70,13 +68,7 @@ class Report:
             "against": self.against,
             "suite": first.suite,
             "own_data": self.runs.setting.is_custom,
-            "task_kind": first.task_kind,
-            "budget": first.budget,
-            "split": first.split,
-            "partial": first.partial,
-            "ways": first.ways,
-            "shots": first.shots,
-            "queries": first.queries,
+            **{name: getattr(first, name) for name in _SETTING_FIELDS},
             "seeds": self.runs.seeds,
             "fitted_elsewhere": self.runs.fitted_elsewhere,
             "overall": _score_fields(self.overall),
@@ -119,15 +111,15 @@ def _mean_fields(name: str, prefix: str, mean: Mean) -> dict[str, Any]:
 def _episode_fields(worst: WorstEpisode) -> dict[str, Any]:
     fields = {
         "seed": worst.result.seed,
-        "episode": worst.index,
+        "episode": worst.number,
         "task": worst.task,
         "accuracy": worst.accuracy,
         "query_labels": worst.query_labels.tolist(),
         "predictions": worst.predicted.tolist(),
     }
     if episodes := worst.episodes:
-        fields["classes"] = episodes.class_names(worst.index)
-        fields["support"] = episodes.labels.image_names(episodes.support[worst.index])
-        fields["support_labels"] = episodes.support_labels[worst.index].tolist()
-        fields["query"] = episodes.labels.image_names(episodes.query[worst.index])
+        fields["classes"] = episodes.class_names(worst.number)
+        fields["support"] = episodes.labels.image_names(episodes.support[worst.number])
+        fields["support_labels"] = episodes.support_labels[worst.number].tolist()
+        fields["query"] = episodes.labels.image_names(episodes.query[worst.number])
     return fields

@@ -1,7 +1,7 @@
 """Choosing the results that a report is about."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from fewdiv.data.labels import Split
@@ -35,8 +35,6 @@ class Runs:
     def seeds(self) -> list[int]:
         if self.against is None:
             return self.entry.counted_seeds([self.setting])
-        if self.setting not in self.against.runs:
-            return []
         return paired_seeds(self.entry, self.against, [self.setting])
 
     @property
@@ -45,9 +43,7 @@ class Runs:
 
     @property
     def against_results(self) -> list[Result]:
-        if self.against is None:
-            return []
-        return [self.against.runs[self.setting][seed] for seed in self.seeds]
+        return [self.against.runs[self.setting][seed] for seed in self.seeds] if self.against else []
 
     @property
     def first(self) -> Result:
@@ -62,9 +58,7 @@ class Runs:
         """These runs and those that differ in their shots alone, ascending."""
         counts = sorted({setting.shots for setting in self.entry.runs})
         settings = [self.setting._replace(shots=shots) for shots in counts]
-        found = [
-            Runs(self.entry, self.against, setting) for setting in settings if setting in self.entry.runs
-        ]
+        found = [replace(self, setting=setting) for setting in settings if setting in self.entry.runs]
         return [runs for runs in found if runs.seeds]
 
 
@@ -86,11 +80,13 @@ def choose_runs(
         # Two names may stand for the very same files, which say nothing against each other.
         candidates = [runs for runs in candidates if runs.results != runs.against_results]
 
+    missing = f"{method} has no results" if against is None else f"{method} and {against} share no episodes"
     chosen, notes = [], []
     for suite, is_custom in _wanted_suites(selection.suites):
-        of_suite = [runs for runs in candidates if _is_of(runs, suite, is_custom)]
+        of_suite = [runs for runs in candidates if runs.setting.suite == suite]
+        of_suite = [runs for runs in of_suite if is_custom in (None, runs.setting.is_custom)]
         if not of_suite:
-            notes.append(f"{_what_is_missing(method, against)} on {suite}.")
+            notes.append(f"{missing} on {suite}.")
             continue
         best = max(of_suite, key=_preference)
         chosen.append(best)
@@ -100,7 +96,13 @@ def choose_runs(
         if budgets := {runs.setting.budget for runs in of_suite} - {best.setting.budget}:
             notes.append(f"{suite} also has results at --budget {', '.join(sorted(budgets))}.")
     if not chosen:
-        raise _no_runs(method, against, selection, split)
+        asked = replace(selection, split=None if split == "test" else split).filters
+        fix = "Run `fewdiv eval` with those flags first."
+        if against is not None:
+            fix = "Run `fewdiv eval` on both alike; `fewdiv compare` says what differs."
+        raise InputError(
+            f"{missing} with {' '.join(f'--{each}'.replace(', ', ',') for each in asked)}. {fix}"
+        )
     for label in dict.fromkeys(label for runs in chosen for label in runs.fitted_elsewhere):
         notes.append(f"{label} was fitted outside fewdiv, so no interval here covers its training.")
     return chosen, list(dict.fromkeys(notes))
@@ -113,15 +115,9 @@ def _wanted_suites(names: Sequence[str]) -> list[tuple[str, bool | None]]:
     for name in names:
         if is_group(name):
             wanted |= {suite.name: False for suite in group_suites(name)}
-        elif name in custom_names:
-            wanted[name] = True
         else:
-            wanted[name] = None
+            wanted[name] = True if name in custom_names else None
     return list(wanted.items())
-
-
-def _is_of(runs: Runs, suite: str, is_custom: bool | None) -> bool:
-    return runs.setting.suite == suite and is_custom in (None, runs.setting.is_custom)
 
 
 def _preference(runs: Runs) -> tuple:
@@ -137,23 +133,3 @@ def _preference(runs: Runs) -> tuple:
         -abs(setting.shots - USUAL_SHOTS),
         sorted(map(last_used, results), reverse=True),
     )
-
-
-def _what_is_missing(method: str, against: str | None) -> str:
-    if against is None:
-        return f"{method} has no results"
-    return f"{method} and {against} share no episodes"
-
-
-def _no_runs(method: str, against: str | None, selection: Selection, split: Split) -> InputError:
-    flags = [f"--suite {','.join(selection.suites)}"]
-    if selection.budgets:
-        flags.append(f"--budget {','.join(selection.budgets)}")
-    if selection.shots:
-        flags.append(f"--shots {','.join(map(str, selection.shots))}")
-    if split != "test":
-        flags.append(f"--split {split}")
-    fix = "Run `fewdiv eval` with those flags first."
-    if against is not None:
-        fix = "Run `fewdiv eval` on both alike; `fewdiv compare` says what differs."
-    return InputError(f"{_what_is_missing(method, against)} with {' '.join(flags)}. {fix}")

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from fewdiv.results.result import UNANSWERED, Result, row_percents
 from fewdiv.results.statistics import episode_ci95, mean_and_ci95
 from fewdiv.tasks.codes import TaskCoding
 
-from .classes import QueryClasses
+from .episodes import QueryClasses
 from .runs import Runs
 
 
@@ -44,17 +43,11 @@ class Score:
     difference: Mean | None = None  # accuracy minus against, paired by episode
 
 
-class _Answers(NamedTuple):
-    """How each query was answered, as masks [episodes, queries]."""
-
-    right: np.ndarray
-    absent: np.ndarray
-
-    @classmethod
-    def of(cls, results: list[Result]) -> "_Answers":
-        predicted = np.concatenate([result.predicted() for result in results])
-        labels = np.concatenate([result.query_labels() for result in results])
-        return cls(predicted == labels, predicted == UNANSWERED)
+def _answers(results: list[Result]) -> tuple[np.ndarray, np.ndarray]:
+    """Which queries were answered rightly, and which not at all, as masks [episodes, queries]."""
+    predicted = np.concatenate([result.predicted() for result in results])
+    labels = np.concatenate([result.query_labels() for result in results])
+    return predicted == labels, predicted == UNANSWERED
 
 
 class EpisodeScores:
@@ -62,8 +55,8 @@ class EpisodeScores:
 
     def __init__(self, runs: Runs) -> None:
         results = runs.results
-        self._answers = _Answers.of(results)
-        self._against = _Answers.of(runs.against_results) if runs.against else None
+        self._answers = _answers(results)
+        self._against = _answers(runs.against_results) if runs.against else None
         self._seed_places = np.repeat(np.arange(len(runs.seeds)), runs.setting.episodes)
         self._factors = results[0].factors
         self._about = np.concatenate([_factors_of_episodes(result) for result in results])
@@ -104,15 +97,15 @@ class EpisodeScores:
                 return row_percents(happened[episodes])
             return 100 * _pooled_shares((happened[episodes] & queries).sum(axis=1), queries.sum(axis=1))
 
-        ours = percent(self._answers.right)
-        score = Score(len(episodes), self._mean(ours, episodes), float(percent(self._answers.absent).mean()))
+        ours, unanswered = map(percent, self._answers)
+        score = Score(len(episodes), self._mean(ours, episodes), float(unanswered.mean()))
         if self._against is None:
             return score
-        theirs = percent(self._against.right)
+        theirs, unanswered = map(percent, self._against)
         return replace(
             score,
             against=self._mean(theirs, episodes),
-            against_unanswered=float(percent(self._against.absent).mean()),
+            against_unanswered=float(unanswered.mean()),
             difference=self._mean(ours - theirs, episodes),
         )
 

@@ -13,8 +13,8 @@ from fewdiv.results.result import UNANSWERED
 from fewdiv.tasks.episodes import Episodes
 from fewdiv.tasks.task import terms
 
+from .episodes import WorstEpisode
 from .report import Report
-from .worst import WorstEpisode
 
 MAX_CLASSES, MAX_IMAGES = 5, 10
 RIGHT, WRONG = "#0072b2", "#d55e00"
@@ -24,7 +24,7 @@ TITLE_HEIGHT, HEADING_HEIGHT, ROW_HEIGHT = 0.8, 0.55, 1.55
 RULE_LETTERS, CAPTION_LETTERS = 34, 14
 
 
-class Cell(NamedTuple):
+class Picture(NamedTuple):
     row: int  # of the data set
     caption: str
     frame: str | None = None  # its colour
@@ -32,13 +32,13 @@ class Cell(NamedTuple):
 
 class ClassRow(NamedTuple):
     rule: str
-    support: list[Cell]
-    queries: list[Cell]
+    support: list[Picture]
+    queries: list[Picture]
 
 
 def class_rows(worst: WorstEpisode, episodes: Episodes) -> list[ClassRow]:
     """What the sheet shows of an episode. Of many classes or queries, those with mistakes are kept."""
-    index = worst.index
+    index = worst.number
     mistaken = worst.predicted != worst.query_labels
     mistakes = np.bincount(worst.query_labels[mistaken], minlength=episodes.key.ways)
     shown_labels = np.sort(np.argsort(-mistakes, kind="stable")[:MAX_CLASSES])
@@ -46,7 +46,7 @@ def class_rows(worst: WorstEpisode, episodes: Episodes) -> list[ClassRow]:
     rows = []
     for label in shown_labels:
         support_rows = episodes.support[index][episodes.support_labels[index] == label]
-        support = [Cell(row, _true_levels(episodes, index, row)) for row in support_rows[:MAX_IMAGES]]
+        support = [Picture(row, _true_levels(episodes, index, row)) for row in support_rows[:MAX_IMAGES]]
         support.sort(key=lambda cell: cell.caption)
         places = sorted(np.flatnonzero(worst.query_labels == label), key=lambda place: not mistaken[place])
         queries = []
@@ -55,7 +55,7 @@ def class_rows(worst: WorstEpisode, episodes: Episodes) -> list[ClassRow]:
             predicted = worst.predicted[place]
             answer = "no answer" if predicted == UNANSWERED else f"predicted {predicted}"
             caption = f"{_true_levels(episodes, index, row)}\n{answer}"
-            queries.append(Cell(row, caption, WRONG if mistaken[place] else RIGHT))
+            queries.append(Picture(row, caption, WRONG if mistaken[place] else RIGHT))
         rows.append(ClassRow(f"Class {label}\n{_rule(episodes, index, label)}", support, queries))
     return rows
 
@@ -70,13 +70,8 @@ def _rule(episodes: Episodes, index: int, label: int) -> str:
 def _true_levels(episodes: Episodes, index: int, row: int) -> str:
     factors = episodes.task_factors(index)
     (levels,) = episodes.levels_of(np.array([row]), factors)
-    return "\n".join(_shortened(factor.levels[level]) for factor, level in zip(factors, levels, strict=True))
-
-
-def _shortened(text: str) -> str:
-    if len(text) > CAPTION_LETTERS:
-        return text[: CAPTION_LETTERS - 1] + "…"
-    return text
+    names = [factor.levels[level] for factor, level in zip(factors, levels, strict=True)]
+    return "\n".join(name[: CAPTION_LETTERS - 1] + "…" if name[CAPTION_LETTERS:] else name for name in names)
 
 
 def episode_sheet(report: Report, store: Store) -> Figure:
@@ -97,7 +92,7 @@ def episode_sheet(report: Report, store: Store) -> Figure:
     top = TITLE_HEIGHT
     for worst, rows in shown:
         axes.axhline(top, color="lightgrey", linewidth=1)
-        heading = f"Seed {worst.result.seed}, episode {worst.index}: {worst.accuracy:.0f}% correct"
+        heading = f"Seed {worst.result.seed}, episode {worst.number}: {worst.accuracy:.0f}% correct"
         axes.text(0, top + 0.35, heading, fontweight="bold")
         top += HEADING_HEIGHT
         for row in rows:
@@ -108,7 +103,7 @@ def episode_sheet(report: Report, store: Store) -> Figure:
     return figure
 
 
-def _draw_cells(axes: Axes, store: Store, cells: list[Cell], left: float, top: float) -> None:
+def _draw_cells(axes: Axes, store: Store, cells: list[Picture], left: float, top: float) -> None:
     images = store.images(np.array([cell.row for cell in cells], np.int64))
     for place, (cell, image) in enumerate(zip(cells, images, strict=True)):
         x = left + place

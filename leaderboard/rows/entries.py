@@ -16,6 +16,7 @@ from fewdiv.identity.row import (
     EntryKey,
     Version,
     assignments,
+    last_used,
     run_identity,
     split_versions,
     variant_name,
@@ -28,8 +29,8 @@ from ..reading.sources import Sources
 from .settings import RANKED_SEEDS, Setting
 
 
-def eval_flags(result: Result, seeds: Iterable[int], suites: str | None = None) -> list[str]:
-    """The flags of `fewdiv eval`, but for the method, that run these seeds in the setting of `result`."""
+def eval_command(result: Result, seeds: Iterable[int], suites: str | None = None) -> str:
+    """The shell command that runs these seeds in the setting of `result`."""
     flags: dict[str, object] = {
         "suite": suites or result.suite,
         "budget": result.budget,
@@ -39,12 +40,12 @@ def eval_flags(result: Result, seeds: Iterable[int], suites: str | None = None) 
     if result.split != "test":
         flags["split"] = result.split
     flags.update(Setting.of(result).shape_changes)
-    words = []
+    words = ["fewdiv", "eval", "--method", result.method]
     for flag, value in flags.items():
         words += [f"--{flag}", str(value)]
     for assignment in assignments(result.overrides):
         words += ["--set", assignment]
-    return words
+    return shlex.join(words)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ class Entry:
     ) -> "Entry":
         """Make the entry of a version. Its label has the `remarks` in parentheses."""
         runs: dict[Setting, dict[int, Result]] = defaultdict(dict)
-        for result in sorted(version.latest_runs, key=lambda result: result.seed):
+        for result in sorted(version.latest_runs, key=lambda result: (result.seed, last_used(result))):
             runs[Setting.of(result)][result.seed] = result
         remark = f" ({', '.join(filter(None, remarks))})" if any(remarks) else ""
         title = variant_name(result, submission.shown_title if submission else "")
@@ -129,11 +130,6 @@ class Entry:
             if (setting, seed) not in self.rescored:
                 self.rescored[setting, seed] = self.runs[setting][seed].episode_accuracies()
         return np.array([[self.rescored[setting, seed] for setting in settings] for seed in seeds])
-
-    def command(self, setting: Setting, seeds: Iterable[int]) -> str:
-        """The shell command that runs these seeds."""
-        result = next(iter(self.runs[setting].values()))
-        return shlex.join(["fewdiv", "eval", "--method", result.method, *eval_flags(result, seeds)])
 
 
 def with_runs_in(entries: Sequence[Entry], keep: Callable[[Setting], bool]) -> list[Entry]:

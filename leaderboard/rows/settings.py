@@ -140,10 +140,5 @@ class Setting(NamedTuple):
         return bool(self.why_unranked), group_place, self.partial, self.budget, self.shots, suite_place, self
 
 
-def run_key(result: Result) -> tuple[Setting, int]:
-    """A key that two results share if one repeats the other's run."""
-    return Setting.of(result), result.seed
-
-
 def suites_of_group(group: str) -> list[str]:
     return [name for name, suite in declared_suites().items() if suite.group == group]

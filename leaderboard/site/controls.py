@@ -4,7 +4,7 @@ from fewdiv.data.catalog import catalog
 from fewdiv.tasks.kinds import DERIVED_KINDS
 from fewdiv.tasks.suites import declared_suites
 
-from ..views.tables import Row, Table
+from ..views.tables import Table
 
 # Each control's name in a page's address, and its label. A later one offers what the earlier ones leave.
 CONTROLS = {
@@ -34,21 +34,13 @@ def choices(table: Table) -> dict[str, str]:
     facts = table.facts
     chosen = {name: str(facts[name]) for name in ("shots", "budget") if facts.get(name)}
     if table.suites:
-        chosen["suites"] = _suites(table)
+        remarks = {"partial data": facts.get("partial"), "val split": facts.get("split") == "val"}
+        chosen["suites"] = ", ".join([table.suites, *(remark for remark, holds in remarks.items() if holds)])
     elif table.scatter:
         chosen["suite"] = facts["suite"]
     elif "train_data" in facts:
         chosen["data"] = facts["train_data"]
     return chosen
-
-
-def _suites(table: Table) -> str:
-    remarks = []
-    if table.facts.get("partial"):
-        remarks.append("partial data")
-    if table.facts.get("split") == "val":
-        remarks.append("val split")
-    return ", ".join([table.suites, *remarks])
 
 
 def terms(table: Table) -> dict[str, str]:
@@ -70,7 +62,3 @@ def terms(table: Table) -> dict[str, str]:
     if facts.get("partial") and facts.get("data") in catalog():
         meanings["partial data"] = f"a part of {catalog()[facts['data']].title}"
     return meanings
-
-
-def own_rows(table: Table) -> list[Row]:
-    return [row for row in table.ordered_rows if row.is_own]

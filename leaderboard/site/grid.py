@@ -11,8 +11,7 @@ from dataclasses import replace
 from fewdiv.files import inert_cell
 
 from ..formats import latex
-from ..views.names import file_names
-from ..views.tables import NO_TRACK, TRACKS, Cell, Row, Table
+from ..views.tables import NO_TRACK, TRACKS, Cell, Row, Table, file_names
 
 Download = dict[str, str]  # a part's text, as HTML attributes that name its format
 

@@ -1,5 +1,8 @@
-"""What a method's page says of it, besides its tables."""
+"""What a method's page says besides its results: its standing, its code, its options and its tuning."""
 
+import html
+import json
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,15 +10,32 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from pydantic import BaseModel, JsonValue
+
+from fewdiv.errors import InputError
+from fewdiv.identity.row import assignments
+from fewdiv.methods.address import Address
+from fewdiv.methods.submission import (
+    OPTIONS_FILE,
+    OPTIONS_FORMAT,
+    TUNING_FILE,
+    TUNING_FORMAT,
+    TUNING_NOTES,
+    OptionNotes,
+    Submission,
+    with_parents,
+)
+from fewdiv.versioned import load_versioned
+
 from ..rows.entries import Entry
 from ..views.board import Board
 from ..views.reported import reported_tables
-from ..views.tables import Row, Table
-from .links import FileLinks, installed, name_in_repository
-from .options import listed_options
-from .source import help_of, method_class
-from .tuning import tuning_html, tuning_table
+from ..views.tables import NO_TRACK, Cell, Column, Row, Table
+from .links import FOLDERS, FileLinks, installed, name_in_repository
 
+_MODULES = {"backbone": "fewdiv.methods.backbones.method", "chat": "fewdiv.methods.chat.method"}
 # Terms of art in the descriptions of methods.
 GLOSSARY = {
     "MAML": "trains a network on many small tasks, so that a few steps on a new task's examples solve it",
@@ -36,6 +56,9 @@ GLOSSARY = {
     "VAE": "a network that learns to compress images and rebuild them",
     "prototypical": "gives an image the class whose examples are nearest on average",
 }
+
+# The page's own headings go down to this level.
+_HEADINGS_ABOVE = 2
 
 
 class Standing(NamedTuple):
@@ -66,9 +89,7 @@ def standings(tables: Sequence[Table]) -> dict[str, list[Standing]]:
 
 def method_page(board: Board, entries: list[Entry], links: FileLinks) -> dict[str, object]:
     about, name = entries[0].submission, entries[0].first.method
-    cls = method_class(name, board.submissions)
-    code = name_in_repository(cls.path) if cls else None
-    helps, is_dress = help_of(cls), bool(code and code.startswith("dress/"))
+    code = _code_file(about) if about else None
     # What is ranked now comes first, and of that the entry with the most results.
     entries = sorted(entries, key=lambda entry: (entry.is_other_revision, entry.is_own, -len(entry.results)))
     description = about.description if about else ""
@@ -81,14 +102,141 @@ def method_page(board: Board, entries: list[Entry], links: FileLinks) -> dict[st
         "terms": {term: text for term, text in GLOSSARY.items() if re.search(rf"(?i)\b{term}", description)},
         "code": code,
         "manual": _manual(code) if code else None,
-        "entries": {entry: listed_options(entry, helps, is_dress) for entry in entries},
+        "entries": {entry: listed_options(entry) for entry in entries},
         "tuning_html": tuning_html(about, links) if about else "",
         "tuning_table": tuning_table(about) if about else None,
         "published": published,
     }
 
 
+def _code_file(submission: Submission) -> str | None:
+    """Name the repository's file that holds a submission's class. None if the code is a user's."""
+    base = with_parents(submission)[-1]
+    kind, place, _ = Address.parse(base.entry)
+    module = _MODULES.get(kind, place).split(".")
+    if kind == "file":
+        return name_in_repository(base.folder / place)
+    if module[0] != "fewdiv":
+        return None
+    name = "/".join(module[1:] if set(module[1:2]) & set(FOLDERS) else ["benchmark", *module[1:]]) + ".py"
+    return name if installed(name).is_file() else None
+
+
 def _manual(code: str) -> str:
     """Name the manual's page on some code: that of its folder's name, or else the one on all methods."""
     page = f"docs/{PurePosixPath(code).parent.name}.md"
     return page if installed(page).is_file() else "docs/methods.md"
+
+
+def listed_options(entry: Entry) -> list[tuple[str, dict[str, list[str]], str]]:
+    """List each option's name, its values with the training sets on which each was used, and its help."""
+    notes = OptionNotes()
+    if entry.submission and (path := entry.submission.folder / OPTIONS_FILE).exists():
+        fix = "Restore the file, or delete it and run `fewdiv submit` again."
+        notes = load_versioned(path, OptionNotes, newest=OPTIONS_FORMAT, kind="list of options", fix=fix)
+    is_preset = not entry.is_other_revision and not entry.first.overrides
+    used: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for result in {(each.train_data, each.precision, *each.options): each for each in entry.results}.values():
+        resolved: dict[str, object] = {"precision": result.precision}
+        if is_preset and result.declared_suite:
+            resolved |= notes.resolved.get(result.budget, {}).get(result.train_data, {})
+        for name, value in result.options.items():
+            text = _option_text(resolved.get(name, value) if value in (None, "auto") else value)
+            used[name][text].add(result.train_data)
+    return [
+        (name, {text: sorted(values[text]) for text in sorted(values)}, notes.help.get(name, ""))
+        for name, values in used.items()
+    ]
+
+
+def _option_text(value: object) -> str:
+    if value is None:
+        return "not set"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+class Trial(BaseModel):
+    options: dict[str, JsonValue]
+    accuracy: float | None
+    accuracy_ci95: float | None
+
+
+class TuningRecord(BaseModel):
+    """The part of `tuning.json` that the page shows."""
+
+    split: str
+    budget: str
+    suites: list[str]
+    partial: bool
+    seeds: list[int]
+    shots: list[int]
+    chosen: dict[str, JsonValue]
+    trials: list[Trial]
+
+
+def tuning_table(submission: Submission) -> Table | None:
+    """Make a table of the trials that `fewdiv tune --save` recorded, if it did."""
+    path = submission.folder / TUNING_FILE
+    if not path.exists():
+        return None
+    fix = "Restore the file, or delete it and run `fewdiv tune` again."
+    record = load_versioned(path, TuningRecord, newest=TUNING_FORMAT, kind="record of tuning", fix=fix)
+    rows = []
+    for trial in record.trials:
+        label = ", ".join(assignments(trial.options))
+        if trial.options == record.chosen:
+            label += " (chosen)"
+        cell = None if trial.accuracy is None else Cell(trial.accuracy, trial.accuracy_ci95)
+        rows.append(Row(label, NO_TRACK, [cell]))
+    seeds, shots = (", ".join(map(str, numbers)) for numbers in (record.seeds, record.shots))
+    notes = [
+        f"Accuracy in percent, with its 95% interval, on the {record.split} split of "
+        f"{', '.join(record.suites)}: {record.budget} budget, shots {shots}, seeds {seeds}."
+    ]
+    if record.partial:
+        notes.append("Run on a part of the data.")
+    return Table("method", f"{submission.name}: tuning", [Column("Accuracy")], rows, notes, subject="Options")
+
+
+def tuning_html(submission: Submission, links: FileLinks) -> str:
+    """Render a submission's `tuning.md`, without HTML or pictures of its own, and without its title."""
+    path = submission.folder / TUNING_NOTES
+    if not path.exists():
+        return ""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    markdown = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
+    markdown.add_render_rule("table_open", lambda *_: '<div class="scroll" tabindex="0"><table>')
+    markdown.add_render_rule("table_close", lambda *_: "</table></div>")
+    markdown.add_render_rule("code_inline", lambda _, tokens, place, *rest: _code(tokens[place].content))
+    tokens = markdown.parse(text)
+    if tokens and tokens[0].tag == "h1":
+        tokens = tokens[3:]  # its opening, its text and its closing
+    for token in tokens:
+        if token.type in ("heading_open", "heading_close"):
+            token.tag = f"h{min(6, max(_HEADINGS_ABOVE, int(token.tag[1:])) + 1)}"
+        _link_files(token.children or [], submission, links)
+    return markdown.renderer.render(tokens, markdown.options, {})
+
+
+def _code(text: str) -> str:
+    """Mark each word, so that a line does not break inside a flag."""
+    words = " ".join(f"<span>{html.escape(word)}</span>" for word in text.split(" "))
+    return f"<code>{words}</code>"
+
+
+def _link_files(tokens: list[Token], submission: Submission, links: FileLinks) -> None:
+    """Point the links to the repository's files at their addresses. One that has none becomes plain text."""
+    openings = [token for token in tokens if token.type == "link_open"]
+    closings = [token for token in tokens if token.type == "link_close"]
+    for opening, closing in zip(openings, closings, strict=True):
+        target, _, anchor = str(opening.attrs["href"]).partition("#")
+        if target.startswith(("http://", "https://")):
+            continue
+        name = posixpath.normpath(f"submissions/{submission.name}/{target}")
+        if address := links.address(name, anchor):
+            opening.attrs["href"] = address
+        else:
+            opening.hidden = closing.hidden = True

@@ -1,23 +1,44 @@
-"""The tables of a method's page: by shots, by factor, its cost, and each run."""
+"""An entry's results on its method's page: by shots and factor, their cost, and how to repeat them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from fewdiv import __version__
+from fewdiv.data.catalog import catalog
+from fewdiv.data.rendered import RENDERED
 from fewdiv.grouping import grouped
+from fewdiv.methods.address import Address
 from fewdiv.results.result import Result
 
+from ..reading.audit import is_shipped_part
 from ..report.runs import Runs
 from ..report.scores import EpisodeScores, Score
-from ..rows.entries import Entry
-from ..rows.settings import Setting
+from ..rows.entries import Entry, eval_command
+from ..rows.settings import Setting, suites_of_group
 from ..views.ranking import accuracy_cell, data_notes
 from ..views.reported import ACCURACY_NOTES, published_accuracy
 from ..views.tables import NO_TRACK, Cell, Column, Row, Table
 from ..views.tradeoffs import COST_COLUMNS, COST_NOTE, cost_cells, hardware
-from .commands import Recipe, recipe, release_warning
 
 VIEW = "method"
 _RUN_COLUMNS = "Shots", "Seed", "Accuracy", "Fit on", "Precision", "Date", "Episode hash", "Versions"
+
+# A home of its own, so that the part does not replace a whole copy.
+_PART_HOME = 'FEWDIV_HOME="$PWD/celeba-part"'
+_IMPORT_PART = (
+    'fewdiv data import celeba "${CELEBA:?set it to your copy of CelebA}"'
+    " --partial --only submissions/celeba-part.txt"
+)
+_PREFIX_EXTRAS = {"hf:": "hf", "timm:": "timm", "chat:": "openai"}
+# By words in a result's `external_data`, the extra that loads those weights.
+_EXTRAS = {"sd-vae": "lsd", "dinov2": "hf"}
+
+
+class Recipe(NamedTuple):
+    advice: str
+    commands: list[str]
+    other_releases: Sequence[str] = ()  # of fewdiv, which made some of the results
 
 
 class Part(NamedTuple):
@@ -29,7 +50,6 @@ class Part(NamedTuple):
     cost: Table
     runs: Table
     recipe: Recipe
-    change: str  # of the code, since these results
 
 
 def method_parts(entry: Entry) -> list[Part]:
@@ -46,7 +66,6 @@ def method_parts(entry: Entry) -> list[Part]:
             cost=_cost(entry, settings, f"{named}: cost"),
             runs=_runs(entry, settings, f"{named}: each run"),
             recipe=recipe(entry, settings),
-            change=release_warning(entry, settings),
         )
         parts.append(part)
     return parts
@@ -63,54 +82,41 @@ def _title(setting: Setting) -> str:
     return f"{setting.heading}, {setting.conditions_but_shots}"
 
 
-def _by_suite(settings: Sequence[Setting]) -> dict[str, dict[int, Setting]]:
-    """Index settings by their suite and then by their shots."""
-    suites = grouped(settings, lambda setting: setting.suite)
-    return {suite: {setting.shots: setting for setting in alike} for suite, alike in suites.items()}
-
-
-def _shots_columns(settings: Sequence[Setting]) -> dict[int, Column]:
-    counts = sorted({setting.shots for setting in settings})
-    return {shots: Column(f"{shots}-shot", {"shots": shots}) for shots in counts}
-
-
 def _by_shots(entry: Entry, accuracies: Mapping[Setting, Cell | None], title: str) -> Table:
-    settings = list(accuracies)
-    by_shots = _shots_columns(settings)
+    shots = sorted({setting.shots for setting in accuracies})
+    measured = {(setting.suite, setting.shots): cell for setting, cell in accuracies.items()}
     published = {
         (setting.suite, setting.shots): cell
-        for setting in settings
+        for setting in accuracies
         if (cell := published_accuracy(entry.first.method, setting._asdict()))
     }
-    published_shots = sorted({shots for _, shots in published})
+    published_shots = sorted({count for _, count in published})
     rows = []
-    for suite, of_suite in _by_suite(settings).items():
-        cells = [accuracies[of_suite[shots]] if shots in of_suite else None for shots in by_shots]
-        cells += [published.get((suite, shots)) for shots in published_shots]
-        rows.append(Row(suite, NO_TRACK, cells, setting=next(iter(of_suite.values()))))
-    columns = [*by_shots.values(), *(Column(f"Reported, {shots}-shot") for shots in published_shots)]
-    notes = ["Accuracy in percent.", *data_notes(settings)]
-    if published:
-        notes += ACCURACY_NOTES
-    return Table(VIEW, title, columns, rows, notes, subject="Suite")
+    for suite, settings in grouped(accuracies, lambda setting: setting.suite).items():
+        cells = [measured.get((suite, count)) for count in shots]
+        cells += [published.get((suite, count)) for count in published_shots]
+        rows.append(Row(suite, NO_TRACK, cells, setting=settings[0]))
+    titles = [f"{count}-shot" for count in shots] + [f"Reported, {count}-shot" for count in published_shots]
+    notes = ["Accuracy in percent.", *data_notes(list(accuracies)), *(ACCURACY_NOTES if published else [])]
+    return Table(VIEW, title, list(map(Column, titles)), rows, notes, subject="Suite")
 
 
 def _by_factor(entry: Entry, accuracies: Mapping[Setting, Cell | None], title: str) -> Table:
-    settings = list(accuracies)
-    by_shots = _shots_columns(settings)
-    rows = []
-    for suite, of_suite in _by_suite(settings).items():
-        cells: dict[str, dict[int, Cell]] = {}  # by factor, the worst first, and by shots
-        for shots, setting in of_suite.items():
-            runs = Runs(entry, None, setting)
+    shots = sorted({setting.shots for setting in accuracies})
+    cells: dict[str, dict[int, Cell]] = defaultdict(
+        dict
+    )  # by suite and factor, the worst first, and by shots
+    for settings in grouped(accuracies, lambda setting: setting.suite).values():
+        for setting in settings:
             whole = accuracies[setting]
             assert whole
-            for factor, score in EpisodeScores(runs).by_factor().items():
-                cells.setdefault(factor, {})[shots] = _factor_cell(score, whole)
-        for factor, of_factor in cells.items():
-            rows.append(Row(f"{suite}: {factor}", NO_TRACK, [of_factor.get(shots) for shots in by_shots]))
+            for factor, score in EpisodeScores(Runs(entry, None, setting)).by_factor().items():
+                cells[f"{setting.suite}: {factor}"][setting.shots] = _factor_cell(score, whole)
+    rows = [Row(label, NO_TRACK, [cells[label].get(count) for count in shots]) for label in cells]
     notes = ["Accuracy in percent. An episode counts for each factor that its classes differ in."]
-    return Table(VIEW, title, list(by_shots.values()), rows, notes, subject="Suite and factor")
+    return Table(
+        VIEW, title, [Column(f"{count}-shot") for count in shots], rows, notes, subject="Suite and factor"
+    )
 
 
 def _factor_cell(score: Score, whole: Cell) -> Cell:
@@ -153,3 +159,61 @@ def _run_cells(result: Result) -> list[Cell | None]:
         Cell(result.episodes_sha256[:12]),
         Cell(", ".join(f"{library} {version}" for library, version in result.versions.items())),
     ]
+
+
+def recipe(entry: Entry, settings: Sequence[Setting]) -> Recipe:
+    """Say how to reproduce some settings of one group of suites, all on one copy of the data."""
+    if reason := _why_no_command(entry, settings[0]):
+        return Recipe(reason, [])
+    results = [result for setting in settings for result in entry.runs[setting].values()]
+    installs = [f'pip install ".[{extra}]"' for extra in _extras(entry, results)]
+    evaluations = _evaluations(entry, settings)
+    advice = "In a checkout of fewdiv:"
+    if settings[0].is_custom:
+        advice = "On a machine that has this data:"
+    elif settings[0].partial:
+        advice = "In a checkout of fewdiv, with the variable CELEBA set to the folder of CelebA's files:"
+        evaluations = [f"{_PART_HOME} {command}" for command in (_IMPORT_PART, *evaluations)]
+    elif any(setting.data not in RENDERED for setting in settings):
+        evaluations = [f"{command} --download" for command in evaluations]
+    releases = {result.versions.get("fewdiv", __version__) for result in results} - {__version__}
+    return Recipe(advice, [*installs, *evaluations], sorted(releases))
+
+
+def _why_no_command(entry: Entry, setting: Setting) -> str:
+    if entry.first.handed_in:
+        return "It was handed in as an object or as predictions, so no command reproduces it."
+    if entry.is_other_revision:
+        return f"These results need the code of revision {entry.first.revision}, so no command is given."
+    if entry.submission is None and Address.parse(entry.first.method).kind not in ("backbone", "chat"):
+        return "This method has no submission, so no command names it."
+    if entry.submission is None and " from the folder " in " ".join(entry.first.external_data):
+        return "Its model is in a folder of its author's, so no command names it."
+    is_known_part = setting.data == "celeba" and is_shipped_part(setting.data_fingerprint)
+    if setting.partial and not setting.is_custom and not is_known_part:
+        title = catalog()[setting.data].title
+        return f"It was run on a part of {title} that comes with no list of its images."
+    return ""
+
+
+def _extras(entry: Entry, results: Sequence[Result]) -> list[str]:
+    address = entry.submission.entry if entry.submission else entry.first.method
+    extras = {extra for prefix, extra in _PREFIX_EXTRAS.items() if address.startswith(prefix)}
+    external_data = " ".join(name for result in results for name in result.external_data)
+    extras |= {extra for words, extra in _EXTRAS.items() if words in external_data}
+    return sorted(extras)
+
+
+def _evaluations(entry: Entry, settings: Sequence[Setting]) -> list[str]:
+    """One command for all the suites that have the same shots and seeds."""
+
+    def run_alike(setting: Setting) -> tuple:
+        return setting.shots, tuple(entry.counted_seeds([setting])), tuple(setting.shape_changes.items())
+
+    commands = []
+    for (_, seeds, _), alike in grouped(settings, run_alike).items():
+        suites = [setting.suite for setting in alike]
+        if not alike[0].stands_alone and suites == suites_of_group(alike[0].group):
+            suites = [alike[0].group]
+        commands.append(eval_command(entry.runs[alike[0]][seeds[0]], seeds, ",".join(suites)))
+    return commands

@@ -16,7 +16,7 @@ from fewdiv.grouping import grouped
 from fewdiv.methods.submission import ADDRESS_PATTERN
 from fewdiv.tasks.suites import declared_suites
 
-from ..plots.points import MARKERS, RING_COLOUR, Y_LABEL, plotted_rows
+from ..plots.points import MARKERS, RING_COLOUR, SITE_FONT_SIZE, Y_LABEL, drawings, plotted_rows
 from ..rows.entries import with_runs_in
 from ..rows.settings import GROUP_TITLES
 from ..views.board import Board
@@ -25,7 +25,6 @@ from ..views.ranking import ablation_tables, accuracy_tables
 from ..views.reported import reported_tables
 from ..views.tables import TRACKS, heading_lines
 from . import controls
-from .drawings import FONT_SIZE, drawings
 from .examples import example_episodes, example_in_words, why_no_pictures
 from .grid import Grid
 from .links import (
@@ -78,7 +77,7 @@ def _templates() -> Environment:
     addresses = page_name, renderer_file, suite_links, suite_page, table_address
     templates.globals |= {helper.__name__: helper for helper in (*helpers, *addresses)}
     templates.globals |= {"controls": controls, "mark": MARK, "tracks": TRACKS, "version": __version__}
-    templates.globals |= {"catalog": catalog(), "font_size": FONT_SIZE, "markers": MARKERS}
+    templates.globals |= {"catalog": catalog(), "font_size": SITE_FONT_SIZE, "markers": MARKERS}
     templates.globals |= {"ring_colour": RING_COLOUR, "y_label": Y_LABEL}
     templates.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
     templates.filters["px"] = "{:.1f}".format
@@ -111,7 +110,7 @@ def _render(board: Board, repository: str | None) -> dict[str, str]:
         "Leaderboard",
         has_view="accuracy" in board.views,
         tables=by_view.get("accuracy", []),
-        own_tables=[table for table in rankings if controls.own_rows(table)],
+        own_tables=[table for table in rankings if any(row.is_own for row in table.rows)],
         examples=example_episodes(declared_suites()[SUITE_TO_TRY], EPISODES_TO_TRY),
         view_pages=view_pages,
     )

@@ -15,9 +15,8 @@ from fewdiv.identity.row import EntryKey, first_conflict
 from fewdiv.methods.submission import read_submission, submission_folders
 from fewdiv.results.result import Result
 
-from ..reading.audit import DIVERSITY_RANGES
+from ..reading.audit import DIVERSITY_RANGES, has_data, suite_of
 from ..rows.settings import Setting
-from .verify import has_data, suite_of
 
 # Points of accuracy, on average over seeds: other arithmetic sends training along another path, much as
 # another seed does, so one honest fit can lie further off.
@@ -76,12 +75,10 @@ class Rerun:
         stored, again = self.stored.diversity, self.again.diversity
         if stored is None or again is None or self.tolerance is None:
             return stored == again
-        for name, highest in DIVERSITY_RANGES.items():
-            stored_figure = getattr(stored, name) or 0
-            new_figure = getattr(again, name) or 0
-            if abs(stored_figure - new_figure) > DIVERSITY_TOLERANCE * highest:
-                return False
-        return True
+        return all(
+            abs((getattr(stored, name) or 0) - (getattr(again, name) or 0)) <= DIVERSITY_TOLERANCE * highest
+            for name, highest in DIVERSITY_RANGES.items()
+        )
 
 
 def _gap(stored: Result, again: Result) -> float:
@@ -122,13 +119,10 @@ def judge(pairs: Sequence[tuple[Result, Result]], tolerance: float | None = None
     if tolerance is not None:
         return [Rerun(stored, again, tolerance) for stored, again in pairs]
     gaps = [_gap(stored, again) for stored, again in pairs if not _same_arithmetic(stored, again)]
-    reruns = []
-    for stored, again in pairs:
-        if _same_arithmetic(stored, again):
-            reruns.append(Rerun(stored, again, tolerance=None))
-        else:
-            reruns.append(Rerun(stored, again, DEFAULT_TOLERANCE, gaps))
-    return reruns
+    return [
+        Rerun(*pair, None) if _same_arithmetic(*pair) else Rerun(*pair, DEFAULT_TOLERANCE, gaps)
+        for pair in pairs
+    ]
 
 
 def _same_arithmetic(stored: Result, again: Result) -> bool:

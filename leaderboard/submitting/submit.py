@@ -9,12 +9,15 @@ from pathlib import Path
 
 from fewdiv.diversity.records import load_records
 from fewdiv.errors import InputError, unknown
-from fewdiv.files import DRAFT_PREFIX, replacing, safe_name
+from fewdiv.files import DRAFT_PREFIX, replacing, safe_name, write_atomically
 from fewdiv.grouping import grouped
 from fewdiv.home import home, results_folder
-from fewdiv.identity.row import first_conflict, last_used, run_identity, run_key, split_versions
+from fewdiv.identity.row import Version, first_conflict, last_used, run_identity, run_key, split_versions
+from fewdiv.methods.address import Address
 from fewdiv.methods.submission import (
     MANIFEST,
+    OPTIONS_FILE,
+    OptionNotes,
     Submission,
     read_submission,
     shipped_folder,
@@ -23,10 +26,10 @@ from fewdiv.methods.submission import (
 from fewdiv.results.result import Result
 
 from ..reading.sources import RESULTS, json_files, load_checked, load_given
-from ..rows.entries import Entry
+from ..rows.entries import Entry, eval_command
 from ..rows.settings import RANKED_SEEDS, STANDARD_SHOTS, Setting, suites_of_group
 from .rerun import judge
-from .reviewable import unreviewable
+from .verify import unreviewable
 
 REPLACED = "replaced"  # in the user's results: what `fewdiv submit` displaced
 
@@ -60,12 +63,13 @@ def find_submission(method: str) -> Submission:
     folder = folders.get(method, Path(method).expanduser())
     if (folder / MANIFEST).is_file():
         return read_submission(folder)
-    if method.endswith(".py") or ".py:" in method:
+    kind = Address.parse(method).kind
+    if kind == "file":
         raise InputError(
             f"{method} is not a submission. Run `fewdiv new NAME`, put your class in the folder that it "
             "makes, and evaluate it under that name."
         )
-    if method.startswith(("hf:", "timm:", "chat:")):
+    if kind in ("backbone", "chat"):
         raise InputError(
             f"{method} is not a submission. Write a {MANIFEST} with this `entry` in a folder "
             "submissions/NAME, and evaluate it under that name."
@@ -90,36 +94,20 @@ def choose_results(
     earlier_revisions = [result for result in submitted if result.revision < submission.revision]
     own = load_given(paths) if paths else load_checked(json_files(results_folder()))
     by_file = {result.path.resolve(): result for result in [*submitted, *own] if result.path}
-    candidates = [
-        result
-        for result in by_file.values()
-        if result.method == submission.name and result not in earlier_revisions
-    ]
-    rankable, notes = _rankable(candidates, submission)
+    of_method = [result for result in by_file.values() if result.method == submission.name]
+    candidates = [result for result in of_method if result not in earlier_revisions]
+    by_reason = grouped(candidates, lambda result: _why_left_out(result, submission))
+    rankable = by_reason.pop("", [])
+    notes = [f"Left out {len(left_out)} result(s) {reason}." for reason, left_out in by_reason.items()]
+    if not rankable:
+        fix = f"Run `fewdiv eval --method {submission.name} --suite builtin --seeds 0-1`."
+        raise InputError(" ".join([f"{submission.name} has no results to submit.", *notes, fix]))
     if same_behaviour:
         rankable = _declared_alike(rankable, code)
 
-    entries = []
-    for budget, results in sorted(grouped(rankable, lambda result: result.budget).items()):
-        versions = split_versions(results, code.sha256)
-        of_code = [version for version in versions if code.sha256 in version.hashes]
-        chosen = next(
-            (each for each in of_code if not first_conflict(each.options, code.presets[budget])), None
-        )
-        if chosen is None:
-            chosen = versions[0]
-            notes.append(
-                f"Warning: the {budget} results are of other code than the method has now. Evaluate it again "
-                "or, if the edits changed nothing, submit with --same-behaviour."
-            )
-        if stale := len(results) - len(chosen.results):
-            notes.append(
-                f"Left out {stale} {budget} result(s) of other code, options or input files. If only the "
-                "code was edited, and behaves as before, --same-behaviour keeps them."
-            )
-        sha256 = code.sha256 if code.sha256 in chosen.hashes else chosen.results[0].version_sha256
-        as_submitted = [_as_submitted(result, sha256) for result in chosen.latest_runs]
-        entries.append(Entry.of(replace(chosen, results=as_submitted), submission))
+    by_budget = grouped(rankable, lambda result: result.budget)
+    versions = [_version_to_submit(by_budget[budget], code, notes) for budget in sorted(by_budget)]
+    entries = [Entry.of(version, submission) for version in versions]
     if not submission.authors:
         notes.append(f"{MANIFEST} names no authors.")
 
@@ -129,17 +117,25 @@ def choose_results(
     return choice
 
 
-def _rankable(results: Sequence[Result], submission: Submission) -> tuple[list[Result], list[str]]:
-    """Pick the results that can be submitted, with notes on the others."""
-    by_reason = grouped(results, lambda result: _why_left_out(result, submission))
-    rankable = by_reason.pop("", [])
-    notes = [f"Left out {len(left_out)} result(s) {reason}." for reason, left_out in by_reason.items()]
-    if not rankable:
-        command = f"fewdiv eval --method {submission.name} --suite builtin --seeds 0-1"
-        raise InputError(
-            " ".join([f"{submission.name} has no results to submit.", *notes, f"Run `{command}`."])
+def _version_to_submit(results: list[Result], code: CurrentCode, notes: list[str]) -> Version:
+    """Choose among one budget's results, and add to `notes` what the author should know."""
+    budget = results[0].budget
+    versions = split_versions(results, code.sha256)
+    of_code = [version for version in versions if code.sha256 in version.hashes]
+    current = [version for version in of_code if not first_conflict(version.options, code.presets[budget])]
+    chosen = (current or versions)[0]
+    if not current:
+        notes.append(
+            f"Warning: the {budget} results are of other code than the method has now. Evaluate it again "
+            "or, if the edits changed nothing, submit with --same-behaviour."
         )
-    return rankable, notes
+    if stale := len(results) - len(chosen.results):
+        notes.append(
+            f"Left out {stale} {budget} result(s) of other code, options or input files. If only the code "
+            "was edited, and behaves as before, --same-behaviour keeps them."
+        )
+    sha256 = code.sha256 if chosen in of_code else chosen.results[0].version_sha256
+    return replace(chosen, results=[_as_submitted(result, sha256) for result in chosen.latest_runs])
 
 
 def _why_left_out(result: Result, submission: Submission) -> str:
@@ -203,11 +199,12 @@ def _require_free(folder: Path, submission: Submission) -> None:
         raise InputError(f"{folder} holds other files and no {MANIFEST}. Choose another folder with --out.")
 
 
-def write_submission(choice: Choice) -> list[str]:
+def write_submission(choice: Choice, options: OptionNotes) -> list[str]:
     """Copy the chosen results and the measurements of their tasks. Returns notes on what they displaced."""
     source, folder = choice.submission.folder, choice.folder
     if folder.resolve() != source.resolve():
         _copy_code(source, folder)
+    write_atomically(folder / OPTIONS_FILE, options.model_dump_json(indent=1) + "\n")
     notes = _replace_results(folder / RESULTS, choice.present, [*choice.earlier_revisions, *choice.results])
     held = load_records(folder)
     for measurement in load_records(home()):
@@ -271,7 +268,8 @@ def missing_for_rank(entry: Entry) -> Iterator[str]:
     """What a ranked entry still needs, each with its command where one can make it."""
     for setting in sorted(entry.runs, key=lambda setting: setting.order):
         if seeds := entry.missing_seeds([setting]):
-            yield f"{setting.suite}, {setting.conditions}, is provisional: {entry.command(setting, seeds)}"
+            command = eval_command(next(iter(entry.runs[setting].values())), seeds)
+            yield f"{setting.suite}, {setting.conditions}, is provisional: {command}"
     budget = entry.first.budget
     in_groups = [setting for setting in entry.runs if not setting.stands_alone and not setting.partial]
     for group, settings in grouped(in_groups, lambda setting: setting.group).items():

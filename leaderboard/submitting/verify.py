@@ -2,27 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
-from fewdiv.data.catalog import grids, is_available
-from fewdiv.data.labels import Labels
-from fewdiv.data.official_labels import labels_without_images
-from fewdiv.data.store import Store, read_info
 from fewdiv.diversity.records import load_records
 from fewdiv.errors import InputError
+from fewdiv.files import file_sha256, files_under
 from fewdiv.grouping import grouped
-from fewdiv.identity.row import EntryKey
-from fewdiv.methods.submission import MANIFEST, Submission, read_submission
+from fewdiv.identity.row import EntryKey, run_key
+from fewdiv.methods.address import Address
+from fewdiv.methods.submission import MANIFEST, Submission, read_submission, with_parents
 from fewdiv.results.result import Result, load_result
-from fewdiv.tasks.episodes import suite_episodes
-from fewdiv.tasks.suites import Suite
 
-from ..reading.audit import episodes_problem, result_problem
-from ..reading.episode_hashes import Expected, shipped_expectation
+from ..reading.audit import Expected, draw_again, episodes_problem, result_problem, shipped_expectation
 from ..reading.sources import RESULTS, result_files, submissions_in
-from ..rows.settings import Setting, run_key
-from .reviewable import unreviewable, with_parents
+from ..rows.settings import Setting
 
 
 @dataclass
@@ -55,79 +48,35 @@ def verify(path: Path) -> Verdict:
     verdict.problems += _disagreements(verdict.unchecked)
     for submission in submissions:
         verdict.problems += _manifest_problems(submission)
-        verdict.problems += _content_problems(submission, _results_in(submission, results))
+        folder = submission.folder / RESULTS
+        held = [result for result in results if result.path and folder in result.path.absolute().parents]
+        verdict.problems += _content_problems(submission, held)
     return verdict
 
 
 def _redraw_episodes(result: Result, verdict: Verdict) -> str | None:
     """What is wrong with its episodes, going by the labels. Without them it is listed as unchecked."""
     try:
-        expected = _expectation_from_labels(result)
+        episodes = draw_again(result)
     except InputError as error:
         return f"no run can have made this file: {str(error).rstrip('.')}"
-    if expected is None:
+    if episodes is None:
         verdict.unchecked.append(result)
         return None
-    return episodes_problem(result, expected)
-
-
-_grid_labels = cache(labels_without_images)
-
-
-def has_data(name: str, fingerprint: str) -> bool:
-    """Whether this very copy of a data set is here. `room` always is, and was checked against its hash."""
-    return name == "room" or (is_available(name) and read_info(name).fingerprint == fingerprint)
-
-
-def suite_of(result: Result) -> Suite | None:
-    """The suite as it was for this result. A user's data may since have been added with other factors."""
-    suite = result.find_suite()
-    if suite is None or result.declared_suite or result.split != "test":
-        return suite
-    return suite.model_copy(update={"test_factors": tuple(name for name, _ in result.factors)})
-
-
-def _labels(result: Result) -> Labels | None:
-    if result.declared_suite and result.data in grids() and not result.partial:
-        return _grid_labels(result.data)
-    if has_data(result.data, result.data_fingerprint):
-        return Store(result.data).labels
-    return None
-
-
-def _expectation_from_labels(result: Result) -> Expected | None:
-    suite = suite_of(result)
-    if suite is None or suite.version != result.suite_version:
-        return None
-    labels = _labels(result)
-    if labels is None:
-        return None
-    shape = {name: getattr(result, name) for name in ("split", "seed", "shots", "ways", "queries")}
-    return Expected.of(suite_episodes(suite, labels, count=result.episodes, **shape))
+    return episodes_problem(result, Expected.of(episodes))
 
 
 def _unlike(results: Sequence[Result], name: str, meaning: str) -> Iterator[str]:
-    """The first result whose field `name` is not that of the others."""
-    first = results[0]
-    for other in results:
-        if getattr(other, name) != getattr(first, name):
-            yield _differs(other, first, name, meaning)
-            return
-
-
-def _conflicting(results: Sequence[Result], name: str, meaning: str) -> Iterator[str]:
-    """The first result whose mapping `name` gives a key another value than an earlier one does."""
-    holders: dict[str, Result] = {}
+    """Name the first result whose field `name` contradicts an earlier one's. A mapping may gain keys."""
+    firsts: dict[str, tuple[Result, object]] = {}
     for result in results:
-        for key, value in getattr(result, name).items():
-            holder = holders.setdefault(key, result)
-            if getattr(holder, name)[key] != value:
-                yield _differs(result, holder, name, f"{key!r} has two values: {meaning}")
+        content = getattr(result, name)
+        for key, value in content.items() if isinstance(content, dict) else [("", content)]:
+            first, expected = firsts.setdefault(key, (result, value))
+            if value != expected:
+                which = f"{key!r} has two values: " if key else ""
+                yield f"{result.path}: field '{name}' differs from that of {first.path}: {which}{meaning}"
                 return
-
-
-def _differs(result: Result, other: Result, name: str, meaning: str) -> str:
-    return f"{result.path}: field '{name}' differs from that of {other.path}: {meaning}"
 
 
 def _disagreements(results: Sequence[Result]) -> Iterator[str]:
@@ -138,22 +87,20 @@ def _disagreements(results: Sequence[Result]) -> Iterator[str]:
 
 
 def _episodes_key(result: Result) -> tuple[Setting, int]:
-    setting, seed = run_key(result)
-    if setting.is_custom:
-        return setting, seed
+    setting = Setting.of(result)
     # The factors of our suites are fixed, so other factors are a fault, and not another suite.
-    return setting._replace(factors=()), seed
+    return setting if setting.is_custom else setting._replace(factors=()), result.seed
 
 
 def _entry_problems(results: Sequence[Result]) -> Iterator[str]:
     """Find what is wrong among results that would make one row."""
     fix = "`fewdiv submit` gathers the results of one version."
     hashed = [result for result in results if not result.by_revision]
-    if other := next((each for each in hashed if each.version_sha256 != hashed[0].version_sha256), None):
-        name = "revision_sha256" if other.revision_sha256 else "code_sha256"
-        yield _differs(other, hashed[0], name, f"mixed code in one revision. {fix}")
-    yield from _conflicting(results, "options", f"mixed options. {fix}")
-    yield from _conflicting(results, "inputs", f"mixed input files. {fix}")
+    if len({result.version_sha256 for result in hashed}) > 1:
+        name = "code_sha256" if len({each.revision_sha256 for each in hashed}) == 1 else "revision_sha256"
+        yield from _unlike(hashed, name, f"mixed code in one revision. {fix}")
+    yield from _unlike(results, "options", f"mixed options. {fix}")
+    yield from _unlike(results, "inputs", f"mixed input files. {fix}")
     for name in ("supervised", "fitted_elsewhere"):
         yield from _unlike(results, name, f"mixed declarations. {fix}")
     # These may depend on the kind of images.
@@ -168,19 +115,14 @@ def _entry_problems(results: Sequence[Result]) -> Iterator[str]:
                 yield f"{repeat.path}: field 'seed': seed {first.seed} is repeated in {first.path}. Keep one."
 
 
-def _results_in(submission: Submission, results: Sequence[Result]) -> list[Result]:
-    folder = submission.folder / RESULTS
-    return [result for result in results if result.path and folder in result.path.absolute().parents]
-
-
 def _manifest_problems(submission: Submission) -> Iterator[str]:
     manifest = submission.folder / MANIFEST
     if submission.name != submission.folder.resolve().name:
         yield f"{manifest}: field 'name' is {submission.name!r}, but its folder has another. Make them agree."
     if submission.ablation_of == submission.name:
         yield f"{manifest}: field 'ablation_of' names the submission itself. Remove it."
-    code = submission.entry.partition(":")[0]
-    if code.endswith(".py"):
+    kind, code, _ = Address.parse(submission.entry)
+    if kind == "file":
         file = (submission.folder / code).resolve()
         if not file.is_file() or submission.folder.resolve() not in file.parents:
             yield f"{manifest}: field 'entry': there is no {code} in the submission. Put the code there."
@@ -209,3 +151,52 @@ def _content_problems(submission: Submission, results: Sequence[Result]) -> Iter
             )
     # The files of an earlier revision have gone with its code.
     yield from unreviewable(submission, [each for each in results if each.revision == submission.revision])
+
+
+def unreviewable(submission: Submission, results: Sequence[Result]) -> Iterator[str]:
+    """A line for each result that a reviewer could not rerun, with the field, the cause and the fix."""
+    submissions = with_parents(submission)
+    published = {checkpoint.sha256 for each in submissions for checkpoint in each.checkpoints}
+    obtainable = set(published)
+    if any(map(_files_read, results)):
+        for folder in (each.folder for each in submissions):
+            files = [path for path in files_under(folder) if not path.is_relative_to(folder / RESULTS)]
+            # A link to a file outside the folder does not travel with it.
+            obtainable |= {
+                file_sha256(path) for path in files if path.resolve().is_relative_to(folder.resolve())
+            }
+    for result in results:
+        if problem := _problem(result, published, obtainable):
+            yield f"{result.path}: {problem}"
+
+
+def _problem(result: Result, published: set[str], obtainable: set[str]) -> str | None:
+    if result.handed_in:
+        return (
+            "field 'handed_in': it is of an object or predictions that were handed in, which nobody else can "
+            "rerun. Write a class in the submission that loads the model, and run `fewdiv eval` on that."
+        )
+    for name, sha256 in _files_read(result).items():
+        if name == "many files":
+            return "field 'inputs': the method read too many files to list. Pack them into one."
+        if sha256 not in obtainable:
+            return (
+                f"field 'inputs': the method read {name!r} (SHA-256 {sha256}), which a reviewer could not "
+                f"get. Put it in the submission's folder, or publish it and list it in {MANIFEST} under "
+                "[[checkpoints]]. If it has changed since, evaluate the method again."
+            )
+        if sha256 in published and not result.fitted_elsewhere:
+            return (
+                f"field 'fitted_elsewhere' is false, but the method read the checkpoint {name!r}. "
+                f"Evaluate it again, now that {MANIFEST} lists that."
+            )
+    return None
+
+
+def _files_read(result: Result) -> dict[str, str]:
+    """A result's inputs, less models on the Hub, listings of folders, and files that were absent."""
+    return {
+        name: value
+        for name, value in result.inputs.items()
+        if not name.startswith("hf:") and not name.endswith("/") and value != "absent"
+    }

@@ -1,1 +1,1 @@
-"""Turning rows into tables. `board.py` lists the views."""
+"""Turning rows into tables. `catalog.py` lists the views."""

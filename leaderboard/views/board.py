@@ -1,6 +1,6 @@
 """The leaderboard: the chosen views of the chosen results."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 
@@ -9,7 +9,7 @@ from fewdiv.methods.submission import Submission
 from ..reading.sources import Sources
 from ..rows.entries import Entry, build_entries
 from ..rows.selection import Selection, require
-from .catalog import DEFAULT_VIEWS, VIEWS, View
+from .catalog import DEFAULT_VIEWS, VIEWS
 from .reported import published, with_published_rows
 from .tables import Chosen, Table
 
@@ -42,7 +42,8 @@ def build_board(
     entries = selection.apply(entries)
     chosen = Chosen(entries, sources, selection, views)
 
-    by_view = {name: _maker(view)(chosen) for name, view in VIEWS.items() if name in views}
+    makers = {name: f"{__package__}.{view.maker}" for name, view in VIEWS.items() if name in views}
+    by_view: dict[str, list[Table]] = {name: resolve_name(maker)(chosen) for name, maker in makers.items()}
     if with_reported:
         rankings = by_view.keys() & {"accuracy", "ablations"}
         for name in rankings:
@@ -53,7 +54,8 @@ def build_board(
     if not measured:
         notes = []
     elif not any(measured):
-        notes.append(_why_empty(selection))
+        why = f" with {'; '.join(selection.filters)}." if selection.filters else ". `fewdiv eval` makes some."
+        notes.append(f"There are no measured results to show{why}")
     tables = [table for of_view in by_view.values() for table in of_view]
     return Board(tables, entries, notes, views, selection, sources.submissions)
 
@@ -64,13 +66,3 @@ def _hidden_revisions(entries: Sequence[Entry], selection: Selection) -> list[st
     shown = {entry.label for entry in selection.apply(entries)}
     hidden = dict.fromkeys(entry.label for entry in own if entry.label not in shown)
     return [f"--all-revisions also shows your results of {label}." for label in hidden]
-
-
-def _maker(view: View) -> Callable[[Chosen], list[Table]]:
-    return resolve_name(f"{__package__}.{view.maker}")
-
-
-def _why_empty(selection: Selection) -> str:
-    if selection.filters:
-        return f"There are no measured results to show with {'; '.join(selection.filters)}."
-    return "There are no measured results to show. `fewdiv eval` makes some."

@@ -28,7 +28,7 @@ VIEWS = {
     ),
     "diversity": View(
         "Diversity",
-        "tradeoffs:diversity_view",
+        "diversity:diversity_view",
         "Some methods make their own training tasks, by splitting the images into classes in many ways, "
         "called partitions. <dfn>1−IoU</dfn> is 0 if all partitions are the same, and near 1 if they have "
         "nothing in common. <dfn>Random level</dfn> is the 1−IoU of noise. <dfn>Learnability</dfn> is a "
@@ -44,7 +44,7 @@ VIEWS = {
     ),
     "factors": View(
         "Factors",
-        "factors:factors_view",
+        "tradeoffs:factors_view",
         "Do methods that find the true factors score higher? <dfn>Recovery</dfn> is 1 if a method sorts its "
         "training images just as each tested factor does, and 0 if it does no better than chance. "
         "<dfn>MIG</dfn> and <dfn>DCI disentanglement</dfn> are 1 if its encoder gives each factor a "

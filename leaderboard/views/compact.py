@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from fewdiv.grouping import grouped
 
-from .tables import Column, Row, Table
+from .tables import Column, Table
 
 
 def compact_tables(tables: Sequence[Table]) -> list[Table]:
@@ -29,25 +30,15 @@ def _side_by_side(tables: list[Table]) -> Table:
 
     origins.sort(key=position)
     columns = [_with_shots(table.columns[place]) for table, place in origins]
+    cells = {(table.title, row.track, row.label): row.cells for table in tables for row in table.rows}
     rows = []
-    for namesakes in grouped([row for table in tables for row in table.rows], _identity).values():
-        row = namesakes[0]
-        cells = [_cells_of(row, table)[place] for table, place in origins]
-        rows.append(replace(row, cells=cells))
+    for key, (row, *_) in grouped(
+        [row for table in tables for row in table.rows], attrgetter("track", "label")
+    ).items():
+        found = [(cells.get((table.title, *key)), place) for table, place in origins]
+        rows.append(replace(row, cells=[of_table[place] if of_table else None for of_table, place in found]))
     notes = list(dict.fromkeys(note for table in tables for note in table.notes))
     return replace(tables[0], title=tables[0].title_but_shots, columns=columns, rows=rows, notes=notes)
-
-
-def _identity(row: Row) -> tuple[str, str]:
-    return row.track, row.label
-
-
-def _cells_of(row: Row, table: Table) -> list:
-    """The cells of the same row in another table, or empty ones."""
-    for other in table.rows:
-        if _identity(other) == _identity(row):
-            return other.cells
-    return [None] * len(table.columns)
 
 
 def _with_shots(column: Column) -> Column:

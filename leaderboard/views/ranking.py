@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import NamedTuple, TypeVar
 
 from fewdiv.grouping import grouped
+from fewdiv.identity.row import first_conflict
 from fewdiv.results.statistics import Estimate, estimate
 
 from ..rows.entries import Entry, paired_seeds
@@ -19,7 +20,7 @@ OVERALL = "Overall"
 BOLD_SIGNIFICANCE = 0.01
 _STATUS_ORDER = ("ranked", "provisional", "variant", "unranked")
 
-Rival = TypeVar("Rival")
+Item = TypeVar("Item")
 
 
 class Title(NamedTuple):
@@ -38,18 +39,17 @@ def like_settings(entries: Sequence[Entry]) -> dict[Title, list[Setting]]:
     uses = Counter(setting for entry in entries for setting in entry.runs)
     ordered = sorted(uses, key=lambda setting: setting.order)
     tables = {}
-    for title, settings in grouped(ordered, lambda setting: _title(setting, ordered)).items():
-        parts = _split_clashes(sorted(settings, key=lambda setting: -uses[setting]))
+
+    def title_of(setting: Setting) -> tuple[str, str]:
+        return setting.heading + factor_remark(setting, ordered), setting.conditions
+
+    for (suites, conditions), settings in grouped(ordered, title_of).items():
+        parts = first_fit(sorted(settings, key=lambda setting: -uses[setting]), _can_share_a_table)
         for number, part in enumerate(parts, 1):
             which = f", data or suite version {number} of {len(parts)}" if len(parts) > 1 else ""
-            of_part = Title(title.suites, title.conditions + which, title.conditions_but_shots + which)
-            tables[of_part] = sorted(part, key=lambda setting: setting.order)
+            title = Title(suites, conditions + which, part[0].conditions_but_shots + which)
+            tables[title] = sorted(part, key=lambda setting: setting.order)
     return tables
-
-
-def _title(setting: Setting, settings: Sequence[Setting]) -> Title:
-    suites = setting.heading + factor_remark(setting, settings)
-    return Title(suites, setting.conditions, setting.conditions_but_shots)
 
 
 def factor_remark(setting: Setting, settings: Sequence[Setting]) -> str:
@@ -63,23 +63,22 @@ def factor_remark(setting: Setting, settings: Sequence[Setting]) -> str:
     return ""
 
 
-def _split_clashes(settings: list[Setting]) -> list[list[Setting]]:
-    """Put each setting in the first part where it clashes with none."""
-    parts: list[list[Setting]] = []
-    for setting in settings:
-        for part in parts:
-            if not any(_clash(setting, other) for other in part):
-                part.append(setting)
+def first_fit(items: Iterable[Item], fit_together: Callable[[Item, Item], bool]) -> list[list[Item]]:
+    """Put each item in the first group where it fits with all the others."""
+    groups: list[list[Item]] = []
+    for item in items:
+        for group in groups:
+            if all(fit_together(item, other) for other in group):
+                group.append(item)
                 break
         else:
-            parts.append([setting])
-    return parts
+            groups.append([item])
+    return groups
 
 
-def _clash(a: Setting, b: Setting) -> bool:
-    """Whether two settings cannot share a table, which holds a suite once and one copy of its data."""
-    shared_data = a.fingerprints.keys() & b.fingerprints.keys()
-    return a.suite == b.suite or any(a.fingerprints[data] != b.fingerprints[data] for data in shared_data)
+def _can_share_a_table(a: Setting, b: Setting) -> bool:
+    """A table holds a suite once, and one copy of each data set."""
+    return a.suite != b.suite and first_conflict(a.fingerprints, b.fingerprints) is None
 
 
 def _absent_suites(settings: list[Setting]) -> list[str]:
@@ -114,7 +113,9 @@ def accuracy_cell(entry: Entry, settings: Sequence[Setting]) -> Cell | None:
         return None
     results = [entry.runs[each][seed] for each in settings for seed in entry.counted_seeds(settings)]
     unanswered = fmean(result.unanswered_percent for result in results)
-    return Cell.of(accuracy_of(entry, settings), _status(entry, settings), unanswered)
+    found = accuracy_of(entry, settings)
+    cell = Cell(found.mean, found.ci95, found.covers, found.seeds, _status(entry, settings))
+    return replace(cell, margin_episodes=found.ci95_episodes, unanswered=unanswered)
 
 
 def paired_difference(a: Entry, b: Entry, settings: Sequence[Setting], seeds: Sequence[int]) -> Estimate:
@@ -168,7 +169,8 @@ def accuracy_table(view: str, title: Title, settings: list[Setting], entries: Se
             rows[entry] = entry_row(entry, settings, cells)
     for rivals in grouped(rows, lambda entry: rows[entry].track).values():
         for place, (_, scope) in enumerate(columns):
-            ranked = _ranked_cells({entry: rows[entry].cells[place] for entry in rivals})
+            column = {entry: rows[entry].cells[place] for entry in rivals}
+            ranked = {entry: cell for entry, cell in column.items() if cell and cell.status == "ranked"}
             # Rounded, so that equal means tie whatever the order of their sums.
             means = {entry: round(float(cell.value), 9) for entry, cell in ranked.items()}
             for entry in leaders(ranked, partial(_ranked_difference, scope)):
@@ -183,10 +185,6 @@ def accuracy_table(view: str, title: Title, settings: list[Setting], entries: Se
     return replace(table, title_but_shots=f"{title.suites}: {title.conditions_but_shots}")
 
 
-def _ranked_cells(cells: dict[Entry, Cell | None]) -> dict[Entry, Cell]:
-    return {entry: cell for entry, cell in cells.items() if cell and cell.status == "ranked"}
-
-
 def _ranking_notes(settings: list[Setting], rows: Iterable[Row]) -> list[str]:
     if reason := settings[0].why_unranked:
         return [f"Never ranked ({reason})."]
@@ -198,10 +196,10 @@ def _ranking_notes(settings: list[Setting], rows: Iterable[Row]) -> list[str]:
     return notes
 
 
-def leaders(cells: dict[Rival, Cell], difference: Callable[[Rival, Rival], Estimate | None]) -> list[Rival]:
+def leaders(cells: dict[Item, Cell], difference: Callable[[Item, Item], Estimate | None]) -> list[Item]:
     """The best, and the next ones until one is clearly behind. So none has a plain row above it."""
 
-    def is_behind(row: Rival, leader: Rival) -> bool:
+    def is_behind(row: Item, leader: Item) -> bool:
         # With two seeds the paired test can miss a gap that the intervals show.
         reach = (cells[row].margin_shown or 0) + (cells[leader].margin_shown or 0)
         if float(cells[leader].value) - float(cells[row].value) > reach:
@@ -211,7 +209,7 @@ def leaders(cells: dict[Rival, Cell], difference: Callable[[Rival, Rival], Estim
             gap is not None and gap.p_value is not None and gap.mean > 0 and gap.p_value < BOLD_SIGNIFICANCE
         )
 
-    found: list[Rival] = []
+    found: list[Item] = []
     for row in sorted(cells, key=lambda row: -float(cells[row].value)):
         # The best of all may be too uncertain to beat anybody.
         certain = next(([leader] for leader in found if not cells[leader].uncertain), [])

@@ -4,7 +4,7 @@
 """
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,8 +17,9 @@ from fewdiv.tasks.suites import declared_suites
 
 from ..rows.selection import Selection
 from ..rows.settings import GROUP_TITLES
+from .diversity import SCORE
 from .tables import Cell, Chosen, Column, Row, Table
-from .tradeoffs import SCORE, correlation_table
+from .tradeoffs import DIVERSITY_PLOT
 
 WAYS = 2
 ABLATED = "dress"
@@ -75,7 +76,9 @@ def with_published_rows(table: Table, chosen: Chosen) -> Table:
         if not any(cells):
             continue
         if table.columns[-1].is_mean:
-            cells.append(_mean(cells))
+            # The paper's margins cannot be combined, so their mean has none.
+            values = [float(cell.value) for cell in cells if cell]
+            cells.append(Cell(fmean(values), status="reported") if all(cells) else None)
         rows.append(_row(method, cells, chosen.sources.submissions))
     if not rows:
         return table
@@ -90,14 +93,6 @@ def _methods_for(table: Table, selection: Selection) -> list[str]:
     elif not selection.methods:
         numbers = [number for number in numbers if not number.is_ablation]
     return list(dict.fromkeys(number.method for number in numbers))
-
-
-def _mean(cells: Sequence[Cell | None]) -> Cell | None:
-    """Average published cells, with no margin, since the paper's cannot be combined."""
-    values = [float(cell.value) for cell in cells if cell]
-    if len(values) < len(cells):
-        return None
-    return Cell(fmean(values), status="reported")
 
 
 def _row(method: str, cells: list[Cell | None], submissions: Submissions) -> Row:
@@ -122,10 +117,6 @@ def _table(subject: str, numbers: list[Published], notes: list[str], submissions
     return Table("reported", f"{title} {shots}-shot", columns, rows, notes, title_but_shots=title)
 
 
-def _group_and_shots(number: Published) -> tuple[str, int | None]:
-    return GROUP_TITLES[declared_suites()[number.suite].group], number.shots
-
-
 def _selected(selection: Selection) -> list[Published]:
     if not selection.has_split("test"):
         return []
@@ -145,7 +136,9 @@ def reported_tables(selection: Selection, submissions: Submissions) -> list[Tabl
     numbers = _selected(selection)
     ablations = [number for number in numbers if number.is_ablation]
     accuracies = [number for number in numbers if number.shots and not number.is_ablation]
-    by_subject = grouped(accuracies, _group_and_shots)
+    by_subject = grouped(
+        accuracies, lambda each: (GROUP_TITLES[declared_suites()[each.suite].group], each.shots)
+    )
     if ablations:
         ablated = {(number.suite, number.shots) for number in ablations}
         whole = [
@@ -174,5 +167,7 @@ def _correlations(selection: Selection, submissions: Submissions) -> list[Table]
             rows.append(_row(number.method, bare, submissions))
         title = f"Reported. Diversity against accuracy on {suite}: {WAYS}-way 5-shot"
         columns = [Column(name, {"suite": suite, "shots": 5}) for name in (SCORE, "Accuracy")]
-        tables.append(correlation_table("diversity-accuracy", title, columns, rows, notes))
+        tables.append(
+            Table("diversity-accuracy", title, columns, rows, notes, DIVERSITY_PLOT, correlates=True)
+        )
     return tables

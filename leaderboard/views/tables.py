@@ -1,23 +1,29 @@
 """Tables as every view makes them and every format shows them."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
+from statistics import NormalDist
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from fewdiv.grouping import grouped
 from fewdiv.identity.row import variant_name
 from fewdiv.results.intervals import PERCENT, TOO_UNCERTAIN, Limits, interval_ends, interval_text
 from fewdiv.results.result import unanswered_text
-from fewdiv.results.statistics import Estimate
+from fewdiv.results.statistics import SIGNIFICANCE
 
 from ..reading.sources import Sources
 from ..rows.entries import Entry
 from ..rows.selection import Selection
 from ..rows.settings import Setting
-from .correlation import Correlation, correlate, correlation_text
+
+# Fisher's interval for three points is all of -1 to 1.
+FEWEST_POINTS = 4
 
 # The groups of a table's rows, in order, with their headings. Rows in no track have none.
 NO_TRACK = ""
@@ -36,6 +42,45 @@ TRANSDUCTIVE_MARK = "†"
 ELSEWHERE_MARK = "‡"
 UNCERTAIN_MARK = "?"
 EPISODES_ONLY_MARK = "°"
+
+_LONGEST = 100
+
+
+@dataclass(frozen=True)
+class Correlation:
+    points: int
+    pearson: float
+    low: float
+    high: float
+    spearman: float
+
+
+def correlate(x: list[float], y: list[float]) -> Correlation | None:
+    """Correlate two lists, with Fisher's 95% interval for r. None with too few points or no spread."""
+    if len(x) < FEWEST_POINTS or min(np.ptp(x), np.ptp(y)) < 1e-9:
+        return None
+    # Not by scipy.stats, whose import takes a tenth of the site's time.
+    pearson, spearman = np.corrcoef(x, y)[0, 1], np.corrcoef(_ranks(x), _ranks(y))[0, 1]
+    reach = NormalDist().inv_cdf(1 - SIGNIFICANCE / 2) / (len(x) - 3) ** 0.5
+    with np.errstate(divide="ignore"):  # points on a line
+        low, high = np.tanh(np.arctanh(pearson) + np.array([-reach, reach]))
+    return Correlation(len(x), float(pearson), float(low), float(high), float(spearman))
+
+
+def _ranks(values: list[float]) -> np.ndarray:
+    """Rank values, so that equal ones share the mean of their places."""
+    ordered = np.sort(values)
+    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
+
+
+def correlation_text(found: Correlation | None) -> str:
+    if found is None:
+        return f"No correlation is given: it needs {FEWEST_POINTS} methods that differ in both figures."
+    return (
+        f"Over {found.points} methods, Pearson's r is {found.pearson:.2f} (95% interval {found.low:.2f} "
+        f"to {found.high:.2f}) and Spearman's is {found.spearman:.2f}. Methods differ in other ways "
+        "too, so this shows no cause."
+    )
 
 
 class Chosen(NamedTuple):
@@ -60,18 +105,6 @@ class Cell:
     unanswered: float | None = None  # percent of the queries behind a measured accuracy
     limits: Limits = PERCENT
 
-    @classmethod
-    def of(cls, estimate: Estimate, status: str | None = None, unanswered: float | None = None) -> "Cell":
-        return cls(
-            value=estimate.mean,
-            margin=estimate.ci95,
-            covers=estimate.covers,
-            seeds=estimate.seeds,
-            status=status,
-            margin_episodes=estimate.ci95_episodes,
-            unanswered=unanswered,
-        )
-
     @property
     def margin_shown(self) -> float | None:
         """The wider of the two margins, because a few seeds can agree by luck."""
@@ -93,9 +126,7 @@ class Cell:
 
     @cached_property
     def value_text(self) -> str:
-        if isinstance(self.value, str):
-            return self.value
-        return f"{self.value:.{self.digits}f}"
+        return self.value if isinstance(self.value, str) else f"{self.value:.{self.digits}f}"
 
     @cached_property
     def margin_text(self) -> str:
@@ -107,9 +138,7 @@ class Cell:
 
     @property
     def figure(self) -> str:
-        if not self.margin_text:
-            return self.value_text
-        return f"{self.value_text} {self.margin_text}"
+        return f"{self.value_text} {self.margin_text}" if self.margin_text else self.value_text
 
     @cached_property
     def marks(self) -> str:
@@ -156,11 +185,7 @@ class Row:
     def seeds(self) -> str:
         """How many seeds its accuracies are the mean of: `4`, or `2–4` if that varies."""
         counts = sorted({cell.seeds for cell in self.cells if cell and cell.seeds})
-        if not counts:
-            return ""
-        if len(counts) == 1:
-            return str(counts[0])
-        return f"{counts[0]}–{counts[-1]}"
+        return f"{counts[0]}–{counts[-1]}" if len(counts) > 1 else "".join(map(str, counts))
 
     @property
     def marks(self) -> str:
@@ -335,3 +360,15 @@ class Table:
         if any(row.fitted_elsewhere for row in self.rows):
             legend.append(f"{ELSEWHERE_MARK} Fitted outside fewdiv, which cannot see what it trained on.")
         return legend
+
+
+def file_names(tables: Sequence[Table]) -> list[str]:
+    """Name each table after its title, as in `face-suites-2-way-5-shot`. Repeats get a number."""
+    uses: Counter[str] = Counter()
+    names = []
+    for table in tables:
+        words = re.findall(r"[a-z0-9]+", table.title.lower())
+        name = "-".join(words)[:_LONGEST]
+        uses[name] += 1
+        names.append(name if uses[name] == 1 else f"{name}.{uses[name]}")
+    return names

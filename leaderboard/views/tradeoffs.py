@@ -1,149 +1,111 @@
-"""The views beyond accuracy: diversity, and accuracy against diversity or compute."""
+"""The views that set accuracy against diversity, against the factors found, and against compute."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from fewdiv.grouping import grouped
-from fewdiv.results.intervals import FRACTION
-from fewdiv.results.result import Diversity, Result
+from fewdiv.diversity.records import MISSED_BELOW, Recovery, missed_factors
+from fewdiv.results.result import Result
 
 from ..rows.entries import Entry
 from ..rows.settings import Setting
-from .ranking import accuracy_cell, accuracy_of, data_notes, entry_row, factor_remark, like_settings
-from .tables import Cell, Chosen, Column, Row, Scatter, Table
-from .task2vec import _longest, suite_tables, with_task2vec
+from .diversity import SCORE, iou_cells, mean_cell
+from .ranking import accuracy_cell, data_notes, entry_row, factor_remark, like_settings
+from .tables import Cell, Chosen, Column, Scatter, Table
 
-SCORE = "1−IoU"
-DIVERSITY = f"Diversity of the training tasks ({SCORE})"
-_DIVERSITY_COLUMNS = "Seeds", "Partitions", SCORE, "Random level", "Learnability"
+DIVERSITY_PLOT = Scatter(0, -1, f"Diversity of the training tasks ({SCORE})")
 COST_COLUMNS = "Fit (s)", "Test (s)", "Total (s)", "Fit on"
 COST_NOTE = (
     "Wall-clock seconds for one seed from nothing, with every stage of the fit and the embedding of the test "
     "images. They depend on the hardware and its load, and leave out the training of external models."
 )
-NOISE_NOTE = (
-    "Noise maximises 1−IoU, so it never ranks methods. Read it beside the level of random partitions "
-    "with the same class sizes, and beside learnability, which is at chance for noise."
+_RECOVERY_NOTE = (
+    "Recovery is a tested factor's best adjusted mutual information with any of the method's partitions, as "
+    f"a mean over factors. A factor under {MISSED_BELOW} is missed. MIG and DCI are over all factors. "
+    "`fewdiv factors` measures a method."
 )
 
 
-def _diversities(results: Sequence[Result]) -> list[Diversity]:
-    """The diversity of each seed's fit, once."""
-    return list({result.seed: result.diversity for result in results if result.diversity}.values())
+def correlation_view(chosen: Chosen) -> list[Table]:
+    blank = Table(
+        "diversity-accuracy", "Diversity against accuracy", [], [], scatter=DIVERSITY_PLOT, correlates=True
+    )
+    return list(_by_setting(blank, (SCORE, "Learnability", "Accuracy"), chosen.entries, _diversity_cells))
 
 
-def _mean(fits: list[Diversity], field: str, digits: int) -> Cell | None:
-    values = [value for fit in fits if (value := getattr(fit, field)) is not None]
-    return Cell(fmean(values), digits=digits) if values else None
+def factors_view(chosen: Chosen) -> list[Table]:
+    plot = Scatter(0, -1, "Recovery of the tested factors (mean best AMI)")
+    blank = Table(
+        "factors", "Factor recovery against accuracy", [], [], [_RECOVERY_NOTE], plot, correlates=True
+    )
+    columns = "Recovery", "Missed", "MIG", "DCI disentanglement", "Seeds measured", "Accuracy"
+    return list(_by_setting(blank, columns, chosen.entries, _recovery_cells))
 
 
-def _score(fits: list[Diversity]) -> Cell | None:
-    scored = [fit for fit in fits if fit.score is not None]
-    if (cell := _mean(scored, "score", 3)) is None:
-        return None
-    errors = [fit.error for fit in scored if fit.error]
-    if not errors:
-        return cell
-    # The mean of the fits' errors: seeds may have sampled the same pairs, so their errors need not cancel.
-    return replace(cell, margin=fmean(errors), covers="standard error over pairs", limits=FRACTION)
+def compute_view(chosen: Chosen) -> list[Table]:
+    def cells(entry: Entry, setting: Setting) -> list[Cell | None]:
+        return [accuracy_cell(entry, [setting]), *cost_cells(list(entry.runs[setting].values()))]
 
-
-def diversity_view(chosen: Chosen) -> list[Table]:
-    """The diversity of the methods' training tasks and, unless methods are named, of the suites' own."""
-    of_suites = [] if chosen.selection.methods else suite_tables(chosen)
-    return _training_tables(chosen.entries) + of_suites
-
-
-def _training_tables(entries: Sequence[Entry]) -> list[Table]:
-    """A table for each training set and budget. A supervised method's tasks depend on the suite too."""
-    fitted = [
-        (setting, entry)
-        for entry in entries
-        for setting, runs in entry.runs.items()
-        if any(result.diversity for result in runs.values())
-    ]
-    fitted.sort(key=lambda pair: pair[0].order)
-    notes = ["Means over seeds; ± is a fit's standard error over pairs of partitions.", NOISE_NOTE]
-    tables = []
-    for title, pairs in grouped(fitted, lambda pair: _training_title(pair[0])).items():
-        all_settings = [setting for setting, _ in pairs]
-        facts = {name: getattr(all_settings[0], name) for name in ("train_data", "budget")}
-        columns = [Column(name, facts) for name in _DIVERSITY_COLUMNS]
-        settings_by_row: dict[tuple[Entry, str], list[Setting]] = defaultdict(list)
-        for setting, entry in pairs:
-            settings_by_row[entry, _fit_remark(entry, setting, all_settings)].append(setting)
-        rows, measured = [], {}
-        for (entry, remark), settings in settings_by_row.items():
-            label = entry.label + remark
-            results = [result for setting in settings for result in entry.runs[setting].values()]
-            row = entry_row(entry, settings, _diversity_cells(_diversities(results)))
-            rows.append(replace(row, label=label, title=entry.title + remark, status=""))
-            measured[label] = _longest(each for each in entry.records if any(map(each.describes, results)))
-        table = Table("diversity", title, columns, sorted(rows, key=lambda row: row.label), notes)
-        tables.append(with_task2vec(table, measured))
+    plot = Scatter(3, 0, "Seconds to fit and test one seed", log_x=True)
+    blank = Table("compute", "Accuracy against compute", [], [], [COST_NOTE], plot)
+    tables = list(_by_setting(blank, ("Accuracy", *COST_COLUMNS), chosen.entries, cells))
+    for table in tables:
+        table.rows.sort(key=lambda row: -float(row.cells[0].value) if row.cells[0] else 0)
     return tables
 
 
-def _fit_remark(entry: Entry, setting: Setting, settings: Sequence[Setting]) -> str:
-    if not entry.first.supervised:
-        return ""
-    return f" for {setting.suite}{factor_remark(setting, settings)}"
-
-
-def _diversity_cells(fits: list[Diversity]) -> list[Cell | None]:
-    return [
-        Cell(len(fits), digits=0),
-        _mean(fits, "partitions", digits=0),
-        _score(fits),
-        _mean(fits, "random_level", digits=3),
-        _mean(fits, "learnability", digits=1),
-    ]
-
-
-def _training_title(setting: Setting) -> str:
-    parts = [f"{setting.ways}-way", f"{setting.budget} budget"]
-    if setting.split != "test":
-        parts.append(f"{setting.split} split")
-    if setting.partial:
-        parts.append("partial data")
-    return f"Task diversity on {setting.train_data} ({setting.train_fingerprint[:8]}): {', '.join(parts)}"
-
-
-def by_setting(entries: Sequence[Entry]) -> Iterator[tuple[str, Setting, list[Entry]]]:
-    """Each setting with a title, and the entries that were run in it."""
+def _by_setting(
+    blank: Table,
+    headings: Sequence[str],
+    entries: Sequence[Entry],
+    cells_of: Callable[[Entry, Setting], list[Cell | None]],
+) -> Iterator[Table]:
+    """Fill in a `blank` table for each setting, with a row for each entry that has cells there."""
     all_settings = [setting for entry in entries for setting in entry.runs]
     for title, settings in like_settings(entries).items():
         for setting in settings:
-            suite = setting.distinct_name + factor_remark(setting, all_settings)
-            present = [entry for entry in entries if setting in entry.runs]
-            yield f"{suite}: {title.conditions}", setting, present
+            found = {entry: cells_of(entry, setting) for entry in entries if setting in entry.runs}
+            rows = [entry_row(entry, [setting], cells) for entry, cells in found.items() if cells]
+            if rows:
+                suite = setting.distinct_name + factor_remark(setting, all_settings)
+                yield replace(
+                    blank,
+                    title=f"{blank.title} on {suite}: {title.conditions}",
+                    columns=[Column.of(heading, setting) for heading in headings],
+                    rows=rows,
+                    notes=[*blank.notes, *data_notes([setting])],
+                )
 
 
-def correlation_table(
-    view: str, title: str, columns: list[Column], rows: list[Row], notes: list[str], x_label: str = DIVERSITY
-) -> Table:
-    """Make a table that plots and correlates its first column against its last."""
-    return Table(view, title, columns, rows, notes, Scatter(0, len(columns) - 1, x_label), correlates=True)
+def _diversity_cells(entry: Entry, setting: Setting) -> list[Cell | None]:
+    _, _, score, _, learnability = iou_cells(list(entry.runs[setting].values()))
+    if score is None:
+        return []
+    return [replace(score, margin=None, covers=None), learnability, accuracy_cell(entry, [setting])]
 
 
-def correlation_view(chosen: Chosen) -> list[Table]:
-    tables = []
-    for title, setting, present in by_setting(chosen.entries):
-        rows = []
-        for entry in present:
-            fits = _diversities(list(entry.runs[setting].values()))
-            if score := _score(fits):
-                cells = [replace(score, margin=None, covers=None), _mean(fits, "learnability", 1)]
-                rows.append(entry_row(entry, [setting], [*cells, accuracy_cell(entry, [setting])]))
-        if rows:
-            columns = [Column.of(name, setting) for name in (SCORE, "Learnability", "Accuracy")]
-            title = f"Diversity against accuracy on {title}"
-            tables.append(
-                correlation_table("diversity-accuracy", title, columns, rows, data_notes([setting]))
-            )
-    return tables
+def _recovery_cells(entry: Entry, setting: Setting) -> list[Cell | None]:
+    tested = [name for name, _ in setting.factors]
+    records = [each for each in entry.records if any(map(each.describes, entry.runs[setting].values()))]
+    # A fit that serves several suites may have been measured for each, and counts once.
+    by_seed = {
+        each.seed: each for each in records if isinstance(each, Recovery) and each.recovery.keys() & tested
+    }
+    measured = list(by_seed.values())
+    # If the suite trains on other data, its tested factors are not those of the training images.
+    if not measured or setting.data != setting.train_data:
+        return []
+    # A factor that does not vary among the training images has no figure.
+    tested = [name for name in tested if name in measured[0].recovery]
+    recovery = {name: fmean(each.recovery[name] for each in measured) for name in tested}
+    return [
+        mean_cell(recovery.values(), 2),
+        Cell(f"{len(missed_factors(recovery))} of {len(recovery)}"),
+        mean_cell([each.mig for each in measured], 2),
+        mean_cell([each.dci.disentanglement for each in measured if each.dci], 2),
+        Cell(len(measured), digits=0),
+        accuracy_cell(entry, [setting]),
+    ]
 
 
 def hardware(result: Result) -> str:
@@ -163,18 +125,3 @@ def cost_cells(results: Sequence[Result]) -> list[Cell | None]:
     fit = fmean(result.fit_seconds for result in results)
     test = fmean(result.test_seconds for result in results)
     return [Cell(fit), Cell(test), Cell(fit + test), machines]
-
-
-def compute_view(chosen: Chosen) -> list[Table]:
-    tables = []
-    for title, setting, present in by_setting(chosen.entries):
-        rows = []
-        for entry in sorted(present, key=lambda entry: -accuracy_of(entry, [setting]).mean):
-            cells = [accuracy_cell(entry, [setting]), *cost_cells(list(entry.runs[setting].values()))]
-            rows.append(entry_row(entry, [setting], cells))
-        columns = [Column.of(name, setting) for name in ("Accuracy", *COST_COLUMNS)]
-        notes = [COST_NOTE, *data_notes([setting])]
-        title = f"Accuracy against compute on {title}"
-        scatter = Scatter(3, 0, "Seconds to fit and test one seed", log_x=True)
-        tables.append(Table("compute", title, columns, rows, notes, scatter))
-    return tables

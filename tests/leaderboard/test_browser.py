@@ -15,7 +15,7 @@ from PIL import Image
 from synthetic_results import AWKWARD, make_result, make_runs, save_all, write_submission
 
 from fewdiv.data import room, tabletop
-from fewdiv.leaderboard.site.captions import WORDS
+from fewdiv.leaderboard.site.examples import WORDS
 from fewdiv.results.result import Diversity
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import get_suite

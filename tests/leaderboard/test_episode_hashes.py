@@ -1,8 +1,8 @@
 import pytest
+from helpers import REPOSITORY
 
 from fewdiv.data.official_labels import labels_without_images
-from fewdiv.leaderboard.make_episode_hashes import compute_hashes
-from fewdiv.leaderboard.reading.episode_hashes import (
+from fewdiv.leaderboard.reading.audit import (
     WHOLE,
     Expected,
     hash_key,
@@ -43,7 +43,10 @@ def test_every_shipped_result_can_be_checked_without_its_data():
 
 def test_the_shipped_hashes_are_current(room, monkeypatch):
     assert shipped_fingerprint("room") == room.info.fingerprint
-    monkeypatch.setattr("fewdiv.leaderboard.make_episode_hashes.SHOTS", [10])
-    monkeypatch.setattr("fewdiv.leaderboard.make_episode_hashes.RANKED_SEEDS", {"paper": [3]})
+    monkeypatch.syspath_prepend(REPOSITORY / "scripts")
+    monkeypatch.setattr("make_episode_hashes.SHOTS", [10])
+    monkeypatch.setattr("make_episode_hashes.RANKED_SEEDS", {"paper": [3]})
+    from make_episode_hashes import compute_hashes
+
     hashes = compute_hashes("shapes3d", WHOLE, labels_without_images("shapes3d"))
     assert len(hashes) == 3 and hashes.items() <= shipped_hashes()["episodes"].items()

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from synthetic_results import AWKWARD, make_runs, save_all
 
-from fewdiv.leaderboard.formats import latex, markdown
+from fewdiv.leaderboard.formats import latex
+from fewdiv.leaderboard.formats.text import escape as escape_markdown
 
 printable = (
     st.text(st.sampled_from("ab 1_&%|<>=*`[]()\\$#~^{}!\"'-:/.@é"), min_size=1).map(str.strip).filter(bool)
@@ -45,7 +46,7 @@ def test_markdown_renders_as_a_table(runs):
 
 @given(printable)
 def test_markdown_text_stays_text(text):
-    (cell,) = markdown_cells(f"| h |\n| - |\n| {markdown.escape(text)} |\n")
+    (cell,) = markdown_cells(f"| h |\n| - |\n| {escape_markdown(text)} |\n")
     assert "<" not in cell and html.unescape(cell) == text
 
 

@@ -15,7 +15,7 @@ from fewdiv.data.inventory import remove_data
 from fewdiv.data.labels import Factor, Labels
 from fewdiv.data.writer import write_store
 from fewdiv.leaderboard.reading.sources import gather
-from fewdiv.leaderboard.report.classes import QueryClasses
+from fewdiv.leaderboard.report.episodes import QueryClasses
 from fewdiv.leaderboard.report.report import Report
 from fewdiv.leaderboard.report.runs import choose_runs
 from fewdiv.leaderboard.report.sheet import WRONG, class_rows
@@ -96,7 +96,7 @@ def test_the_captions_are_the_pictures_true_values(suite):
     (result,) = fewdiv.evaluate(RedOnly, suite, episodes=20)
     (runs,), _ = choose_runs("RedOnly", None, gather(shipped=False), Selection([suite]), "test")
     for worst in Report.of(runs, 8).worst:
-        names = result.task_factors()[worst.index]
+        names = result.task_factors()[worst.number]
         rows = class_rows(worst, worst.episodes)
         for label, row in enumerate(rows):
             for cell in row.support + row.queries:
@@ -106,8 +106,8 @@ def test_the_captions_are_the_pictures_true_values(suite):
                 assert cell.caption.split("\n")[: len(names)] == list(map(str, levels))
                 assert " and ".join(map("{}={}".format, names, levels)) in row.rule
             for cell in row.queries:
-                place = worst.episodes.query[worst.index].tolist().index(cell.row)
-                predicted = result.predicted()[worst.index, place]
+                place = worst.episodes.query[worst.number].tolist().index(cell.row)
+                predicted = result.predicted()[worst.number, place]
                 assert cell.caption.endswith(f"predicted {predicted}")
                 assert (cell.frame == WRONG) == (predicted != label)
         assert sum(cell.frame != WRONG for row in rows for cell in row.queries) == worst.accuracy / 10

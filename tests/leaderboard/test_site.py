@@ -1,11 +1,10 @@
 """What the site's pages say. `test_browser.py` has how they behave."""
 
+import json
 import os
 import re
 import shlex
 import subprocess
-from itertools import product
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,20 +21,13 @@ from synthetic_results import (
 )
 
 import fewdiv
-from fewdiv.contract.option_help import option_help
-from fewdiv.contract.options import plain_options
 from fewdiv.data.catalog import catalog
 from fewdiv.data.importer import reader_of
 from fewdiv.data.official_labels import labels_without_images
-from fewdiv.dress import DressOptions
-from fewdiv.leaderboard.reading.episode_hashes import shipped_hashes
-from fewdiv.leaderboard.site.captions import WORDS
+from fewdiv.leaderboard.reading.audit import shipped_hashes
+from fewdiv.leaderboard.site.examples import WORDS
 from fewdiv.leaderboard.site.links import page_name
-from fewdiv.leaderboard.site.options import dress_choices
-from fewdiv.leaderboard.site.source import help_of, method_class
-from fewdiv.methods.backbones.method import Backbone
-from fewdiv.methods.registry import find_method
-from fewdiv.methods.submission import read_submission, submission_folders
+from fewdiv.methods.submission import submission_folders
 from fewdiv.tasks.suites import declared_suites
 
 REPOSITORY_ADDRESS = "https://example.org/lab/fewdiv"
@@ -169,9 +161,8 @@ def test_a_methods_page(results, work):
 
 def test_a_methods_page_opens_with_its_rank_and_explains_its_options(results, work):
     folder = write_submission(work / "a", description="MAML on noise")
-    options = "    class Options(Base.Options):\n        steps: int = 1  # of <b>training</b>\n"
-    with (folder / "method.py").open("a") as file:
-        file.write(f"from fewdiv import FeatureMethod as Base\nclass M(Base):\n{options}")
+    notes = {"format": 1, "help": {"steps": "of <b>training</b>"}}
+    (folder / "options.json").write_text(json.dumps(notes))
     used = {"steps": 10, "image_size": None, "precision": "auto"}
     runs = make_runs("a", [0.7, 0.7], options=used, precision="bfloat16")
     save_all(runs + make_runs("b", [0.8, 0.8]) + make_runs("c", [0.9, 0.9], supervised=True), results)
@@ -183,35 +174,21 @@ def test_a_methods_page_opens_with_its_rank_and_explains_its_options(results, wo
     shown = {term.text: term.find_next("dd") for term in page.select(".options dt")}
     assert [each.b.text for each in shown.values()] == ["10", "not set", "bfloat16"]
     assert shown["steps"].small.text == "of <b>training</b>"
-    assert "None keeps the stored size" in shown["image_size"].small.text
     assert "suite-room-scene.html" in links(page)
 
 
-@pytest.mark.parametrize("source", ["class M(M): ...", "class M(", "from method import M", "\0"])
-def test_source_that_cannot_be_followed_has_no_help(work, source):
-    (write_submission(work / "a") / "method.py").write_text(source)
-    assert help_of(method_class("a", {"a": read_submission(work / "a")})) == {}
+def test_the_page_says_what_dress_took_for_the_options_left_to_it(results, work, monkeypatch):
+    monkeypatch.setattr("fewdiv.runs.trials.check.check_method", lambda method, overrides: [])
+    write_submission(work / "a", entry="fewdiv.dress.method:Dress")
+    save_all([make_result("a", options={"encoder": "auto", "encoder_steps": None})], results)
+    assert run_cli("submit", "a").code == 0
+    shown = build(work, "--view", "accuracy")["method-a.html"].select(".options dd")
+    assert [each.b.text for each in shown] == ["fdae", "2000"] and "training steps" in shown[1].small.text
 
 
-def test_the_help_that_is_read_from_source_is_that_of_the_running_class():
-    submissions = {name: read_submission(folder) for name, folder in submission_folders().items()}
-    for name, submission in submissions.items():
-        options = Backbone.Options
-        if "hf:" not in submission.entry:
-            options = find_method(name).cls.Options
-        assert help_of(method_class(name, submissions)) == option_help(options) != {}, name
-
-
-@pytest.mark.parametrize(("suite", "data"), [("room-object", "room"), ("celeba-hair", "celeba")])
-def test_what_the_page_says_dress_took_is_what_it_takes(suite, data):
-    facts = SimpleNamespace(name=data, kind=catalog()[data].kind, concepts=catalog()[data].concepts)
-    for encoder, size in product(("auto", "fdae", "lsd", "parts"), ("tiny", "small", "published")):
-        if (encoder, size) != ("parts", "published"):
-            options = DressOptions(encoder=encoder, encoder_size=size)
-            recipe = options.recipe(facts)
-            result = make_result("dress", count=2, options=plain_options(options), **elsewhere(suite, data))
-            taken = options.encoder_name(facts), recipe.schedule.steps, recipe.schedule.batch, recipe.concepts
-            assert tuple(dress_choices(result).values()) == taken
+def test_every_shipped_submission_describes_its_options():
+    for name, folder in submission_folders().items():
+        assert json.loads((folder / "options.json").read_bytes())["help"], name
 
 
 @pytest.mark.parametrize("repository", [None, REPOSITORY_ADDRESS])

@@ -4,9 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fewdiv.leaderboard.views.correlation import correlate
 from fewdiv.leaderboard.views.ranking import leaders
-from fewdiv.leaderboard.views.tables import Cell
+from fewdiv.leaderboard.views.tables import Cell, correlate
 from fewdiv.results.intervals import DIFFERENCE, figure_text
 from fewdiv.results.statistics import effect_size, estimate, mean_and_ci95
 

@@ -6,7 +6,7 @@ from scipy.stats import entropy
 
 from fewdiv import attribute_partitions
 from fewdiv.diversity.disentanglement import concentration, dci, mig
-from fewdiv.diversity.recovery import ami_table
+from fewdiv.diversity.found import ami_table
 from fewdiv.diversity.similarity import solved_share
 
 RANDOM = np.random.default_rng(0)

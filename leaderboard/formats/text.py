@@ -1,6 +1,7 @@
-"""Tables for a terminal or a pipe."""
+"""Tables as plain text: for a terminal or a pipe, and in GitHub's Markdown."""
 
 import io
+import re
 import shutil
 import textwrap
 from collections.abc import Sequence
@@ -36,15 +37,43 @@ def _grid(table: Table, width: int) -> Grid:
     for track, rows in table.sections.items():
         grid.add_row(*table.line("", Text(f"{TRACKS[track]}:", style="italic"), [], ""))
         for row in rows:
-            cells = [_cell(cell) for cell in row.cells]
+            cells = [_terminal_cell(cell) for cell in row.cells]
             grid.add_row(*table.line(row.rank, Text(f" {row.label}{row.marks}"), cells, row.seeds))
     return grid
 
 
-def _cell(cell: Cell | None) -> Text:
+def _terminal_cell(cell: Cell | None) -> Text:
     if cell is None:
         return Text("–")
     if cell.bold:
         # A star as well, since bold is lost in a pipe.
         return Text(f"{cell.figure}*{cell.marks}", style="bold")
     return Text(cell.figure + cell.marks)
+
+
+def escape(text: str) -> str:
+    # The second half keeps a name from being made into a link.
+    return re.sub(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
+
+
+def to_markdown(tables: Sequence[Table]) -> str:
+    return "\n".join(map(_markdown_table, tables))
+
+
+def _markdown_table(table: Table) -> str:
+    headers = [escape(header) for header in table.headers]
+    alignments = table.line("--:", ":--", ["--:"] * len(table.columns), "--:")
+    lines = [headers, alignments]
+    for track, rows in table.sections.items():
+        lines.append(table.line("", f"*{TRACKS[track]}*", [""] * len(table.columns), ""))
+        for row in rows:
+            cells = [_markdown_cell(cell) for cell in row.cells]
+            lines.append(table.line(row.rank, escape(row.label + row.marks), cells, row.seeds))
+    grid = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return f"### {escape(table.title)}\n\n{grid}\n{escape(' '.join(table.legend()))}\n"
+
+
+def _markdown_cell(cell: Cell | None) -> str:
+    if cell is None:
+        return "–"
+    return (f"**{escape(cell.figure)}**" if cell.bold else escape(cell.figure)) + cell.marks

@@ -1,33 +1,75 @@
-"""A report's charts of accuracy."""
+"""Writing reports as a folder of charts."""
 
+import json
 import textwrap
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fewdiv.data.catalog import open_store
+from fewdiv.errors import InputError
+from fewdiv.files import replacing, safe_name, write_atomically
+from fewdiv.progress import note
 from fewdiv.results.intervals import DIFFERENCE, PERCENT, Limits, interval_ends, interval_text
 from fewdiv.results.result import unanswered_text
 
-from .classes import QueryClasses
-from .report import Report
+from ..plots.scatter import STYLE
+from ..reading.audit import has_data
+from .episodes import QueryClasses
+from .report import Report, reports_json
 from .scores import Mean, Score
+from .sheet import episode_sheet
+
+_STYLE: Any = STYLE | {"font.size": 10, "axes.titlesize": 10}
 
 # Okabe and Ito's colours, which readers with any colour vision tell apart.
 BLUE, ORANGE, GREY = "#0072b2", "#e69f00", "#666666"
 MAX_ROWS, MAX_PAIRED_FACTORS = 40, 12
 
 
-def factor_chart(report: Report) -> Figure:
-    return _ranking_chart(report, report.by_factor, "factor", "factors")
+def write_folder(reports: list[Report], folder: Path) -> None:
+    """Write `report.json`, and each suite's figures as `SUITE-factors.png` and the like."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and a report is a folder. Give --out a folder.")
+    write_atomically(folder / "report.json", json.dumps(reports_json(reports), indent=1) + "\n")
+    with matplotlib.rc_context(_STYLE):
+        for report in reports:
+            figures = {
+                "factors": ranking_chart(report, report.by_factor, "factor", "factors"),
+                "pairs": pair_chart(report) if report.by_pair else None,
+                "classes": ranking_chart(report, report.by_class, "class", "classes")
+                if report.classes
+                else None,
+                "confusion": confusion_chart(report, report.classes) if report.classes else None,
+                "shots": shots_chart(report),
+                "worst": _sheet(report),
+            }
+            for name, figure in figures.items():
+                path = folder / f"{safe_name(report.runs.setting.suite)}-{name}.png"
+                if figure is None:
+                    # An earlier report's would pass for this one's.
+                    path.unlink(missing_ok=True)
+                else:
+                    with replacing(path) as draft:
+                        figure.savefig(draft, format="png", dpi=120, bbox_inches="tight")
 
 
-def class_chart(report: Report) -> Figure:
-    return _ranking_chart(report, report.by_class, "class", "classes")
+def _sheet(report: Report) -> Figure | None:
+    if not report.worst:
+        return None
+    data, fingerprint = report.runs.setting.data, report.runs.setting.data_fingerprint
+    if all(worst.episodes for worst in report.worst) and has_data(data, fingerprint):
+        return episode_sheet(report, open_store(data))
+    note(f"No pictures of episodes for {report.suite}: the copy of {data} that it was run on is not here.")
+    return None
 
 
-def _ranking_chart(report: Report, all_scores: dict[str, Score], subject: str, plural: str) -> Figure:
+def ranking_chart(report: Report, all_scores: dict[str, Score], subject: str, plural: str) -> Figure:
     """Plot accuracies with the worst on top, and beside them any paired difference."""
     scores = dict(islice(all_scores.items(), MAX_ROWS))
     panels = 1 if report.against is None else 2
@@ -101,11 +143,11 @@ def confusion_chart(report: Report, classes: QueryClasses) -> Figure:
 
 
 def shots_chart(report: Report) -> Figure:
-    figure = _figure(report, "against shots", 7, 4, with_conditions=False)
+    figure = _figure(report, "against shots", 7, 4, report.runs.setting.conditions_but_shots)
     axes = figure.subplots()
     shots = list(report.by_shots)
     for name, colour, means in _series(report, list(report.by_shots.values())):
-        axes.plot(shots, _values(means), "o-", color=colour, label=name)
+        axes.plot(shots, [each.mean for each in means], "o-", color=colour, label=name)
         for lows, highs, thickness in _intervals(means, PERCENT):
             axes.vlines(shots, lows, highs, color=colour, linewidth=thickness)
     axes.axhline(report.chance, color=GREY, linestyle=":", label="chance")
@@ -115,14 +157,12 @@ def shots_chart(report: Report) -> Figure:
     return figure
 
 
-def _figure(
-    report: Report, subject: str, width: float, height: float, with_conditions: bool = True
-) -> Figure:
-    conditions = report.conditions
-    if not with_conditions:
-        conditions = report.runs.setting.conditions_but_shots
+def _figure(report: Report, subject: str, width: float, height: float, conditions: str = "") -> Figure:
     figure = Figure(figsize=(width, height), layout="constrained")
-    lines = [f"{report.method} on {report.suite}, {subject}", f"{conditions}; 95% intervals"]
+    lines = [
+        f"{report.method} on {report.suite}, {subject}",
+        f"{conditions or report.conditions}; 95% intervals",
+    ]
     shares = (report.method, report.overall.unanswered), (report.against, report.overall.against_unanswered)
     lines += [f"{method}: {unanswered_text(share)}, counted wrong" for method, share in shares if share]
     figure.suptitle("\n".join(lines))
@@ -142,10 +182,6 @@ def _series(report: Report, scores: list[Score]) -> list[tuple[str, str, list[Me
     return series
 
 
-def _values(means: list[Mean]) -> list[float]:
-    return [mean.mean for mean in means]
-
-
 def _intervals(means: list[Mean], limits: Limits) -> list[tuple[np.ndarray, np.ndarray, float]]:
     """The ends and the thickness of the lines for the whole interval, and for that over episodes."""
     # A single episode leaves every value open.
@@ -157,6 +193,6 @@ def _intervals(means: list[Mean], limits: Limits) -> list[tuple[np.ndarray, np.n
 def _plot_across(
     axes: Axes, means: list[Mean], rows: np.ndarray, colour: str, name: str = "", limits: Limits = PERCENT
 ) -> None:
-    axes.plot(_values(means), rows, "o", color=colour, label=name)
+    axes.plot([each.mean for each in means], rows, "o", color=colour, label=name)
     for lows, highs, thickness in _intervals(means, limits):
         axes.hlines(rows, lows, highs, color=colour, linewidth=thickness)

@@ -1,4 +1,4 @@
-"""Regenerate the shipped episode hashes: `python -m fewdiv.leaderboard.make_episode_hashes [CELEBA_LABELS]`.
+"""Regenerate the shipped episode hashes: `python scripts/make_episode_hashes.py [CELEBA_LABELS]`.
 
 It covers the data whose labels need no images, CelebA if the folder of its label files is given, and
 every official data set in FEWDIV_HOME, whole or in part. Hashes that it cannot compute here are kept.
@@ -16,11 +16,17 @@ from fewdiv.data.labels import Labels
 from fewdiv.data.official_labels import labels_without_images
 from fewdiv.data.store import is_own
 from fewdiv.files import write_atomically
+from fewdiv.leaderboard.reading.audit import (
+    HASHES_FORMAT,
+    HASHES_PATH,
+    WHOLE,
+    Expected,
+    hash_key,
+    shipped_hashes,
+)
+from fewdiv.leaderboard.rows.settings import RANKED_SEEDS, STANDARD_SHOTS
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import declared_suites
-
-from .reading.episode_hashes import HASHES_FORMAT, HASHES_PATH, WHOLE, Expected, hash_key, shipped_hashes
-from .rows.settings import RANKED_SEEDS, STANDARD_SHOTS
 
 SHOTS = (1, *STANDARD_SHOTS)  # the backbones are shipped at one shot too
 

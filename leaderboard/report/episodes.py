@@ -1,19 +1,59 @@
-"""The queries by their true class, such as `shape=cube`, and what each class was taken for."""
+"""What a report says of single episodes: which were worst, and what each class was taken for."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from fewdiv.errors import InputError
 from fewdiv.own_data.factors import natural_order
 from fewdiv.results.result import UNANSWERED, Result
+from fewdiv.tasks.episodes import Episodes
 
-from .worst import redraw
+from ..reading.audit import draw_again
 
 NO_ANSWER = "(no answer)"
 MAX_CONFUSED_CLASSES = 20
+
+
+class WorstEpisode(NamedTuple):
+    result: Result
+    number: int  # of the episode
+    task: str
+    accuracy: float
+    query_labels: np.ndarray
+    predicted: np.ndarray
+    episodes: Episodes | None  # all of the result's; None without the labels that they were drawn from
+
+
+def worst_episodes(results: list[Result], count: int) -> list[WorstEpisode]:
+    """Find the worst episodes of results that differ in their seed alone. Ties go to the earlier."""
+    accuracies = np.stack([result.episode_accuracies() for result in results])
+    worst = np.argsort(accuracies, axis=None, kind="stable")[:count]
+    places, numbers = np.unravel_index(worst, accuracies.shape)
+    redrawn = {place: redraw(results[place]) for place in set(places)}
+
+    found = []
+    for place, number in zip(places.tolist(), numbers.tolist(), strict=True):
+        result, episodes = results[place], redrawn[place]
+        task = (result if episodes is None else episodes).task_names()[number]
+        labels, predicted = result.query_labels()[number], result.predicted()[number]
+        found.append(
+            WorstEpisode(result, number, task, accuracies[place, number].item(), labels, predicted, episodes)
+        )
+    return found
+
+
+def redraw(result: Result) -> Episodes | None:
+    """The very episodes that the result is of, if they can be drawn here."""
+    try:
+        episodes = draw_again(result)
+    except InputError:  # the user's set now has other labels, which give no such tasks
+        return None
+    return episodes if episodes is not None and episodes.sha256 == result.episodes_sha256 else None
 
 
 @dataclass(frozen=True, eq=False)
