@@ -18,9 +18,9 @@ from .methods.episode_method import Reply as Reply
 from .methods.feature_method import FeatureMethod as FeatureMethod
 from .methods.feature_method import HeadOptions as HeadOptions
 from .methods.heads.head import HeadName as HeadName
+from .methods.loaded import load_code as load_code
 from .methods.partition_method import AdaptingMethod as AdaptingMethod
 from .methods.partition_method import PartitionMethod as PartitionMethod
-from .methods.user_code import load_code as load_code
 from .own_data.add import add_data as add_data
 from .results.result import Result as Result
 from .results.result import load_result as load_result

@@ -5,17 +5,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
+from tqdm import tqdm
 
 SECONDS_BETWEEN_LINES = 15.0
 
 Advance = Callable[[int], None]
-
-# A terminal has room for one live display, so nested bars share it.
-_displays: list["Progress"] = []
 
 
 class _StandardError(logging.Handler):
@@ -23,10 +18,9 @@ class _StandardError(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         handlers = logger.handlers + (logging.root.handlers if logger.propagate else [])
-        # Looked up each time, since a bar takes the stream over while it is shown.
         consoles = (sys.stderr, sys.stdout, sys.__stderr__, sys.__stdout__)
         if not any(getattr(handler, "stream", self) in consoles for handler in handlers):
-            print(self.format(record), file=sys.stderr, flush=True)
+            tqdm.write(self.format(record), sys.stderr)  # above any bar
 
 
 logger = logging.getLogger("fewdiv")
@@ -102,25 +96,5 @@ def _lines(description: str, total: int, done: int) -> Iterator[Advance]:
 
 @contextmanager
 def _bar(description: str, total: int, done: int) -> Iterator[Advance]:
-    from rich import progress
-    from rich.console import Console
-
-    if not _displays:
-        columns = (
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.TaskProgressColumn(),
-            progress.TimeRemainingColumn(),
-            "left",
-        )
-        console = Console(stderr=True)
-        _displays.append(progress.Progress(*columns, console=console, transient=True, redirect_stdout=False))
-        _displays[0].start()
-    display = _displays[0]
-    task = display.add_task(description, total=total, completed=done)
-    try:
-        yield lambda amount: display.advance(task, amount)
-    finally:
-        display.remove_task(task)
-        if not display.tasks:
-            _displays.pop().stop()
+    with tqdm(desc=description, total=total, initial=done, leave=False) as bar:
+        yield bar.update

@@ -8,6 +8,7 @@ import typer
 from fewdiv.errors import InputError, unknown
 from fewdiv.grouping import grouped
 from fewdiv.home import fits_folder
+from fewdiv.methods.address import Address
 
 from . import flags
 from .output import print_json, print_table
@@ -51,7 +52,7 @@ def clear(
     stored = entries.stored_work(fits_folder())
     methods = {work.label.method for work in stored}
     if method is not None:
-        name = method if method in methods else method.rpartition(".py:")[2]
+        name = method if method in methods else Address.parse(method).name
         if name not in methods:
             raise unknown("method in the cache", method, methods)
         stored = [work for work in stored if work.label.method == name]

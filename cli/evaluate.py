@@ -41,10 +41,7 @@ def evaluate(
         Option(help="Plan for this GPU, such as a100 or h100.", rich_help_panel=flags.SWEEPS),
     ] = None,
     jobs: flags.Jobs = 1,
-    executor: flags.Executor = "local",
-    on_slurm: Annotated[
-        bool, Option("--slurm", help="Short for --executor slurm.", rich_help_panel=flags.SWEEPS)
-    ] = False,
+    on_slurm: flags.OnSlurm = False,
     slurm_partition: flags.SlurmPartition = None,
     slurm_account: flags.SlurmAccount = None,
     slurm_minutes: flags.SlurmMinutes = 720,
@@ -52,20 +49,19 @@ def evaluate(
     slurm_cpus: flags.SlurmCpus = 4,
     slurm_memory: flags.SlurmMemory = None,
 ) -> None:
-    """Fit methods and score them on suites. Finished work is reused."""
+    """Fit methods and score them on suites. Your own code is computed again unless it asks for reuse."""
 
-    from fewdiv.methods.published import means_published
+    from fewdiv.methods.registry import means_published
     from fewdiv.runs.evaluation import run_plan
     from fewdiv.runs.execute.slurm import SlurmOptions
     from fewdiv.runs.plan.arguments import parse_names, parse_settings
+    from fewdiv.runs.plan.costs import planned_hardware
     from fewdiv.runs.plan.planning import make_plan
 
     from . import reports
-    from .dry_run import chosen_rates, print_plan
+    from .dry_run import print_plan
     from .leaderboard import published_tables
 
-    if on_slurm:
-        executor = "slurm"
     if card and not dry_run:
         raise InputError("--card is for planning. Add --dry-run, or choose a GPU with --device.")
     with running():
@@ -88,12 +84,12 @@ def evaluate(
             fresh=fresh,
         )
     if dry_run:
-        asks_for_gpus = executor == "slurm" and slurm_gpus > 0
-        print_plan(plan, chosen_rates(card, device, asks_for_gpus), as_json)
+        asks_for_gpus = on_slurm and slurm_gpus > 0
+        print_plan(plan, planned_hardware(card, device, asks_for_gpus), as_json)
         return
     slurm = SlurmOptions(slurm_partition, slurm_minutes, slurm_gpus, slurm_cpus, slurm_memory, slurm_account)
     with running():
-        results, error = run_plan(plan, jobs, executor, slurm)
+        results, error = run_plan(plan, jobs, "slurm" if on_slurm else "local", slurm)
     if as_json:
         print_json({"results": [result.summary() for result in results], "skipped": results.skipped})
     elif results or not error:

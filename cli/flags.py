@@ -27,7 +27,7 @@ Shots = Annotated[str, Option(help="Such as 5,10.")]
 
 SWEEPS = "Sweeps"
 Jobs = Annotated[int, Option(help="Fits to run at once.", rich_help_panel=SWEEPS)]
-Executor = Annotated[str, Option(help="local or slurm.", rich_help_panel=SWEEPS)]
+OnSlurm = Annotated[bool, Option("--slurm", help="Run each fit as a Slurm job.", rich_help_panel=SWEEPS)]
 SlurmPartition = Annotated[str | None, Option(rich_help_panel=SWEEPS)]
 SlurmAccount = Annotated[str | None, Option(rich_help_panel=SWEEPS)]
 SlurmMinutes = Annotated[int, Option(help="Time limit a job.", rich_help_panel=SWEEPS)]

@@ -26,7 +26,7 @@ def tune(
     device: flags.Device = "auto",
     as_json: flags.Json = False,
     jobs: flags.Jobs = 1,
-    executor: flags.Executor = "local",
+    on_slurm: flags.OnSlurm = False,
     slurm_partition: flags.SlurmPartition = None,
     slurm_account: flags.SlurmAccount = None,
     slurm_minutes: flags.SlurmMinutes = 720,
@@ -57,7 +57,7 @@ def tune(
             episodes=episodes,
             device=device,
             jobs=jobs,
-            executor=executor,
+            executor="slurm" if on_slurm else "local",
             slurm=slurm,
         )
     if as_json:

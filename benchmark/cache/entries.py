@@ -1,12 +1,13 @@
 """The cache folder: for each piece of work, its values, checkpoints and lock, and a label of whose it is.
 
-Every file of one piece of work has its stem in its path. This needs no torch.
+A *key* hashes what is known before the work runs: its code and arguments. What it reads is known only
+afterwards, so `reads/KEY` has a receipt from each earlier run, with its reads and the file that it made.
 """
 
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -14,14 +15,16 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from ..errors import InputError
-from ..files import DRAFT_PREFIX, locked, write_atomically
+from ..files import DRAFT_PREFIX, draft_folder, locked, write_atomically
 from ..grouping import grouped
+from ..identity.code import digest
+from ..identity.reads import UNDECLARED, Reads, are_unchanged
 from ..versioned import load_versioned
 
-LABEL_FORMAT = 1
-# What the files of one piece of work share: its stem, or the name of a draft that was never finished.
+LABEL_FORMAT, RECEIPT_FORMAT = 1, 2
+# What the files of one piece of work share: its key, or the name of a draft that was never finished.
 _SHARED = re.compile(
-    rf"(?:(?P<name>[^.]*)-)?(?P<stem>[0-9a-f]{{32}})|{re.escape(DRAFT_PREFIX)}.*?(?=\.lock|$)"
+    rf"(?:(?P<name>[^.]*)-)?(?P<key>[0-9a-f]{{32}})|{re.escape(DRAFT_PREFIX)}.*?(?=\.lock|$)"
 )
 
 
@@ -34,20 +37,52 @@ class Label(BaseModel, frozen=True):
     fresh: str | None = None  # names the `--fresh` command that did it, if one did
 
 
-@dataclass(frozen=True)
+class Receipt(BaseModel):
+    format: int = RECEIPT_FORMAT
+    reads: Reads
+    made: str  # names the file, or the answers
+
+
+@dataclass
 class Cache:
     """A folder of stored work, as one job uses it."""
 
     folder: Path
     label: Label = field(default_factory=Label)
+    # For work that ran undeclared code. It ends with the command, so no later one can reuse that work.
+    scratch: Path | None = None
 
-    def entry(self, name: str, stem: str) -> "Entry":
-        return Entry(self, name, stem)
+    def entry(self, name: str, key: str) -> "Entry":
+        return Entry(self, name, key)
 
-    def has_earlier_fits(self) -> bool:
-        """Whether it holds fits of the releases that knew code by its bytecode, and wrote no labels."""
-        fits = self.folder.glob(f"fit-{'?' * 32}.safetensors")
-        return any(not path.with_suffix(".label").exists() for path in fits)
+    @contextmanager
+    def command(self) -> Iterator[None]:
+        """Have a scratch folder for the length of this block, unless a longer block has made one."""
+        with ExitStack() as stack:
+            if self.scratch is None:
+                with suppress(OSError):  # a read-only cache still serves the work that it holds
+                    self.scratch = stack.enter_context(draft_folder(self.folder))
+                stack.callback(setattr, self, "scratch", None)
+            yield
+
+    def folder_for(self, reads: Reads) -> Path | None:
+        """Where work that read these things is kept."""
+        return self.scratch if UNDECLARED in reads else self.folder
+
+    def remember(self, key: str, reads: Reads, made: str) -> None:
+        if folder := self.folder_for(reads):
+            path = folder / "reads" / key[:32] / f"{digest(sorted(reads.items()))[:32]}.json"
+            write_atomically(path, Receipt(reads=reads, made=made).model_dump_json())
+
+    def recall(self, key: str, ways: int | None = None) -> Iterator[Receipt]:
+        """The receipts of this key whose reads are unchanged, the newest first."""
+        folders = filter(None, [self.folder, self.scratch])
+        paths = [path for folder in folders for path in (folder / "reads" / key[:32]).glob("*.json")]
+        for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True):
+            with suppress(InputError):  # a damaged receipt costs only time
+                receipt = load_versioned(path, Receipt, newest=RECEIPT_FORMAT, kind="receipt", fix="")
+                if are_unchanged(receipt.reads, ways):
+                    yield receipt
 
 
 @dataclass(frozen=True)
@@ -56,13 +91,16 @@ class Entry:
 
     cache: Cache
     name: str
-    stem: str
+    key: str
 
-    def path(self, suffix: str, key: str | None = None) -> Path:
-        """One of its files. Work that read files has one for each `key`."""
+    def path(self, suffix: str) -> Path:
         name = re.sub(r"[^A-Za-z0-9_-]", "", self.name)[:20]
-        reads = "" if key in (None, self.stem) else f"-{str(key)[:16]}"
-        return self.cache.folder / f"{name}-{self.stem[:32]}{reads}{suffix}"
+        return self.cache.folder / f"{name}-{self.key[:32]}{suffix}"
+
+    def value_path(self, reads: Reads) -> Path:
+        """The file for its value, if it read these things."""
+        path = self.path(f"-{digest(sorted(reads.items()))[:16]}.safetensors")
+        return (self.cache.folder_for(reads) or path.parent) / path.name
 
     @property
     def is_usable(self) -> bool:
@@ -95,13 +133,12 @@ def stored_work(folder: Path) -> list[Stored]:
     paths = sorted([*folder.glob("*"), *folder.glob("reads/*")])
     matches = {path: match for path in paths if (match := _SHARED.search(path.name))}
     found = []
-    for own in grouped(matches, lambda path: matches[path]["stem"] or matches[path][0]).values():
+    for own in grouped(matches, lambda path: matches[path]["key"] or matches[path][0]).values():
         labels = [_read_label(path) for path in own if path.suffix == ".label"]
-        otherwise = Label(method="(earlier fewdiv)" if matches[own[0]]["stem"] else "(unfinished)")
         name = max(matches[path]["name"] or "" for path in own)
         files = [each for path in own for each in (path, *path.rglob("*")) if each.is_file()]
         size = sum(each.lstat().st_size for each in files)
-        found.append(Stored(next(filter(None, labels), otherwise), name, own, size))
+        found.append(Stored(next(filter(None, labels), Label(method="(left over)")), name, own, size))
     return found
 
 

@@ -1,8 +1,12 @@
 """Fits and checkpoints on disk: safetensors with a JSON outline and a checksum."""
 
+import dataclasses
 import hashlib
+import io
 import json
 import os
+import pickle
+import pkgutil
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -16,17 +20,12 @@ import torch
 from ..errors import NewerFormat
 from ..files import replacing
 from ..progress import warn
-from .modules import PackedModule, pack_module, unpack_module
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
 
 
 class Unstorable(TypeError):
     """A state holds something other than tensors, arrays, modules and plain values."""
-
-
-class _ClassIsGone(Exception):
-    """A stored module's class is gone, or has changed."""
 
 
 def save_state(path: Path, state: Any) -> None:
@@ -47,7 +46,7 @@ def save_state(path: Path, state: Any) -> None:
 
 
 def load_state(path: Path, mapped: bool = False) -> Any:
-    """The state, on the CPU or else `mapped`; None if the file is absent, damaged or of no more use."""
+    """The state, on the CPU or else `mapped`. None if the file is absent, damaged or of no more use."""
     if not path.exists():
         return None
     try:
@@ -71,7 +70,7 @@ def load_state(path: Path, mapped: bool = False) -> Any:
         tensors = {name: tensor.clone() for name, tensor in tensors.items()}
     try:
         return _restore(json.loads(metadata["outline"]), tensors)
-    except _ClassIsGone:
+    except Unstorable:
         return None
 
 
@@ -105,12 +104,16 @@ def _outline(value: Any, tensors: dict[str, torch.Tensor], where: str) -> Any:
         tensors[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         return {"tensor": name}
     if isinstance(value, torch.nn.Module):
-        packed = pack_module(value)
-        if packed is None:
-            raise Unstorable(f"{where} is a module that holds a lambda, a nested class or a library's object")
+        try:
+            torch.save(value, buffer := io.BytesIO())
+            _load_module(buffer.getvalue())
+        except (AttributeError, RuntimeError, TypeError, pickle.PicklingError):
+            raise Unstorable(
+                f"{where} is a module that holds a lambda, a nested class or a library's object"
+            ) from None
         name = str(len(tensors))
-        tensors[name] = torch.frombuffer(bytearray(packed.content), dtype=torch.uint8)
-        return {"module": [name, packed.classes]}
+        tensors[name] = torch.frombuffer(buffer.getbuffer(), dtype=torch.uint8)
+        return {"module": name}
     if type(value) in (list, tuple, torch.Size):  # a named tuple would lose its names
         items = [_outline(item, tensors, f"{where}[{index}]") for index, item in enumerate(value)]
         return {"list" if isinstance(value, list) else "tuple": items}
@@ -132,12 +135,26 @@ def _restore(outline: Any, tensors: dict[str, torch.Tensor]) -> Any:
     if kind in ("tensor", "array"):
         return tensors[content] if kind == "tensor" else tensors[content].numpy()
     if kind == "module":
-        name, classes = content
-        module = unpack_module(PackedModule(tensors[name].numpy().tobytes(), classes))
-        if module is None:
-            raise _ClassIsGone
-        return module
+        return _load_module(tensors[content].numpy().tobytes())
     if kind == "dict":
         return {_restore(key, tensors): _restore(item, tensors) for key, item in content}
     items = [_restore(item, tensors) for item in content]
     return items if kind == "list" else tuple(items)
+
+
+def _load_module(content: bytes) -> torch.nn.Module:
+    """Read a whole module with torch's restricted loader, which builds only what `_is_allowed`."""
+    try:
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
+        found = [(pkgutil.resolve_name(name), name) for name in names]
+        with torch.serialization.safe_globals([each for each in found if _is_allowed(each[0])]):
+            return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except (AttributeError, ImportError, ValueError, pickle.UnpicklingError) as error:
+        raise Unstorable(str(error)) from None
+
+
+def _is_allowed(found: Any) -> bool:
+    """Modules, their configurations, and activation functions."""
+    if isinstance(found, type):
+        return issubclass(found, torch.nn.Module) or dataclasses.is_dataclass(found)
+    return getattr(found, "__module__", None) in ("torch.nn.functional", "torch._C._nn")

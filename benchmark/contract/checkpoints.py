@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,19 +29,19 @@ def resumable_loop(
     path: Path,
     device: torch.device,
     key: tuple[str | int, ...],
-    values: Mapping[str, str],
+    ways: int,
     credit: Callable[[float], None],
 ) -> Iterator[int]:
     """Yield the steps still to do.
 
     Args:
         key: seeds each step, with the step's number.
-        values: what the steps may read besides files.
+        ways: the run's. A checkpoint of work that asked for another number is not resumed.
         credit: is told the seconds that earlier attempts spent.
     """
     for label, part in parts.items():
         _check(label, part)
-    first, spent = _resume(name, path, parts, device, values)
+    first, spent = _resume(name, path, parts, device, ways)
     credit(spent)
     if first:
         note(f"{name}: resuming at step {first:,} of {steps:,}")
@@ -68,13 +68,13 @@ def resumable_loop(
 
 
 def _resume(
-    name: str, path: Path, parts: dict[str, Any], device: torch.device, values: Mapping[str, str]
+    name: str, path: Path, parts: dict[str, Any], device: torch.device, ways: int
 ) -> tuple[int, float]:
     """Put the checkpoint into `parts`, and return its step and seconds; zeros if there is none to use."""
     saved = load_state(path)
     if saved is None:
         return 0, 0.0
-    if not are_unchanged(saved["reads"], values):
+    if not are_unchanged(saved["reads"], ways):
         note(f"{name}: something that it had read has changed since its checkpoint, so it starts again")
         return 0, 0.0
     note_reads(saved["reads"])

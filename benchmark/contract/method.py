@@ -1,7 +1,7 @@
 """What every method is."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -37,6 +37,9 @@ class Method:
     fitted_elsewhere: bool = False  # it loads weights that you trained outside the benchmark
     label_free_elsewhere: bool = False  # your word that such training used no labels
     precision: str = "float32"  # the number format that it really computes in, for the record
+    # True keeps its fits, features and results for later commands. Set it only if all that the class reads is
+    # in its files, its options and the data. None means True for fewdiv's own classes, and False for yours.
+    reusable: ClassVar[bool | None] = None
 
     Options: ClassVar[type] = BaseOptions
     # For each budget, the options that differ from the dataclass's defaults or the base class's preset.
@@ -81,17 +84,6 @@ class Method:
     def diversity(self) -> "Diversity | None":
         """Of the tasks that the fit was trained on, if it has any."""
         return None
-
-    def trainings(self, data: "TrainingData", run: "Run") -> Iterable[Any]:
-        """Each `toolkit.Training` that `fit` would run, newly built on `run.device`.
-
-        `--dry-run` and `fewdiv bench --only gpu` measure their memory and speed.
-        """
-        return ()
-
-    def cached_bytes(self, data: "TrainingData") -> int:
-        """For `--dry-run`: the size of what its stages keep for all the images, such as their codes."""
-        return 0
 
     def inspect(self, data: "TrainingData", run: "Run") -> dict[str, Tensor]:
         """Pictures for `fewdiv inspect`, by name: each a grid [rows, columns, 3, H, W] in [0, 1].

@@ -1,8 +1,11 @@
 """A method's options: a typed dataclass, a preset for each budget, and the user's overrides."""
 
+import ast
 import dataclasses
+import json
 import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -54,14 +57,24 @@ def build_options(options: type, values: Mapping[str, Any], method: str) -> Any:
 
 
 def _parse(adapter: TypeAdapter, value: Any) -> Any:
+    """Read text as what it spells, or else as a list of what its commas separate, or else as it is."""
     if isinstance(value, str):
-        # Text may spell None, or a list with or without its brackets.
-        for spelling in ("null" if value.lower() == "none" else value, f"[{value}]"):
-            try:
-                return adapter.validate_json(spelling)
-            except ValidationError:
-                continue
+        items = [item.strip() for item in value.strip("[]").split(",")]
+        for reading in (_spelled(value), list(map(_spelled, items)), items):
+            with suppress(ValidationError):
+                return adapter.validate_python(reading)
     return adapter.validate_python(value)
+
+
+def _spelled(text: str) -> Any:
+    """None, a truth value, a number, or a list or a dict as JSON or Python writes it; or else the text."""
+    words = {"none": None, "null": None, "true": True, "false": False}
+    if text.lower() in words:
+        return words[text.lower()]
+    for read in (int, float, json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError):
+            return read(text)
+    return text
 
 
 def plain_options(options: Any, with_neutral: bool = False) -> dict[str, Any]:

@@ -2,7 +2,9 @@
 
 import shutil
 import time
+import uuid
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
@@ -14,24 +16,34 @@ from ..cache.seeding import seeded
 from ..cache.state_files import Unstorable, load_state, moved, save_state
 from ..devices.choice import describe_device
 from ..home import fits_folder
-from ..identity.cache_key import current_keys, remember_reads, stem_of, trusted, why_not_stored
+from ..identity.code import digest, fewdiv_digest, is_fewdivs, module_file, versions_of
 from ..identity.fingerprint import Fingerprint
-from ..identity.reads import Reads, files_named, forget_loaded_files, note_reads, reads_so_far, recording
-from ..progress import note
+from ..identity.reads import (
+    UNDECLARED,
+    WAYS,
+    Reads,
+    files_named,
+    note_paths,
+    note_reads,
+    reads_so_far,
+    recording,
+)
+from ..progress import duration, note
 from .checkpoints import resumable_loop
+from .method import Method
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Among a stage's reads, this name stands for `run.ways`.
-WAYS = "run.ways"
+LONG_SECONDS = 60  # work that is not kept says how to keep it, if it took longer
+_CORE_LIBRARIES = "numpy", "PIL", "scipy", "sklearn", "torch"
 
 
 class Computed(NamedTuple):
     """The value of a piece of work, and what it took."""
 
     value: Any
-    bill: dict[str, float]  # the original seconds of this step and of each stage in it, by key
+    seconds: dict[str, float]  # by key: the original time of this work, and of each stage in it
     device: str
     threads: int
     why_not_stored: str = ""
@@ -66,12 +78,10 @@ class Run:
         self.device = torch.device(device)
         self._ways = ways
         self._cache = cache if isinstance(cache, Cache) else Cache(Path(cache or fits_folder()))
-        # Values such as `ways`, whose reading is tracked like that of a file.
-        self._values: Reads = {WAYS: str(ways)}
         self._entry: Entry | None = None  # of the work under way
         self._loops = 0
         self._correction = 0.0  # what cached stages and resumed loops cost, less the time they took here
-        self._billed: dict[str, float] = {}
+        self._stage_seconds: dict[str, float] = {}
 
     @property
     def ways(self) -> int:
@@ -80,8 +90,9 @@ class Run:
         return self._ways
 
     def stage(self, step: "Callable[Concatenate[Run, P], T]", *args: P.args, **kwargs: P.kwargs) -> T:
-        """`step(run, *args, **kwargs)`, cached by its code, its arguments, the seed and the files it reads.
+        """`step(run, *args, **kwargs)`, reused while its arguments, the seed and its files stay the same.
 
+        Its files are the Python file that defines it, those that this imports, and those that it opens.
         It returns tensors, arrays, modules and plain values, in lists and dicts. They come back on the CPU.
         """
         return self._stage(self.seed, step, args, kwargs)
@@ -100,7 +111,7 @@ class Run:
         if self._entry is None:
             raise RuntimeError("run.loop works inside `fit` or a stage, which give its checkpoints a home")
         self._loops += 1
-        # Fits of two numbers of ways share a stem, and must not overwrite each other's checkpoints.
+        # Fits of two numbers of ways share a key, and must not overwrite each other's checkpoints.
         ways = f"-{self._ways}way" if WAYS in reads_so_far() else ""
         return resumable_loop(
             name,
@@ -109,7 +120,7 @@ class Run:
             path=self._entry.path(".checkpoints") / f"loop-{self._loops}{ways}.safetensors",
             device=self.device,
             key=(self.seed, self._entry.name, self._loops),
-            values=self._values,
+            ways=self._ways,
             credit=self._credit,
         )
 
@@ -125,66 +136,81 @@ class Run:
         name = getattr(step, "__name__", "stage")
         arguments = *args, *sorted(kwargs.items())
         call = Fingerprint(step, *arguments)
-        files = list(files_named([*args, *kwargs.values()]).values())
-        child = with_values(type(self)(seed, self.device, self._ways, self._cache), self._values)
+        named_files = files_named([*args, *kwargs.values()])
+        # An edit to a method's own `predict` must not cost it a long stage.
+        key = work_key(call.key(without=Method), sorted(kwargs), list(named_files.values()), seed)
+        if call.unhashable:
+            key = uuid.uuid4().hex  # so that it finds no checkpoint either
+        # A module that the fit has imported by a computed name is not opened a second time.
+        imported = {path: value for path, value in reads_so_far().items() if path.endswith(".py")}
+        child = Run(seed, self.device, self._ways, self._cache)
 
         def compute() -> Any:
-            forget_loaded_files(call.objects)
+            forget_loaded_files(call)
+            note_paths(call.instances(Path))
+            if not is_fewdivs(module_file(step)):
+                note_reads(imported)
+            elif call.undeclared:
+                # fewdiv's stage cannot ask for reuse on behalf of the code that it is given.
+                note_reads({UNDECLARED: call.undeclared})
             return step(child, *args, **kwargs)
 
-        stem = work_stem(trusted(call), sorted(kwargs), files, seed)
-        record = cached(
-            child, name, stem, compute, lambda: why_not_stored(call, Fingerprint(step, *arguments))
-        )
-        self._billed |= record.bill
+        def objection() -> str:
+            return call.unhashable or Fingerprint(step, *arguments).change_since(call)
+
+        record = cached(child, name, key, compute, objection)
+        self._stage_seconds |= record.seconds
         self._correction -= time.monotonic() - started
         if record.why_not_stored:
-            note(
-                f"The stage {name} is not cached, so it is computed again each time: {record.why_not_stored}."
-            )
+            note(f"The stage {name} is computed again each time: {record.why_not_stored}.")
             return moved(record.value, torch.device("cpu"))
         return record.value
 
 
-def with_values(run: Run, values: Reads) -> Run:
-    """For the harness: `run`, with more `values` that count only for the work that reads them."""
-    run._values |= values
-    return run
+def work_key(*parts: Any) -> str:
+    """The cache key of the work that `parts` describe, with this fewdiv, libraries and torch settings."""
+    return digest(Fingerprint(None, parts, numerics()).key(), fewdiv_digest(), versions_of(_CORE_LIBRARIES))
 
 
-def work_stem(*parts: Any) -> str:
-    """For the harness: the stem of the work that `parts` describe."""
-    # Seeding, checkpoints and torch's settings decide its numbers as much as its own code does.
-    return stem_of(parts, numerics(), Run)
+def forget_loaded_files(code: Fingerprint) -> None:
+    """Empty the `functools.cache`s of a user's code, since a loader that remembers would open no file."""
+    for loader in code.instances(type(cache(int))):
+        if not is_fewdivs(module_file(loader)):
+            loader.cache_clear()
 
 
 def cached(
     run: Run,
     name: str,
-    stem: str,
+    key: str,
     compute: Callable[[], Any],
     objection: Callable[[], str] = lambda: "",
     mapped: bool = False,
 ) -> Computed:
-    """For the harness: `compute()`, which uses the new `run`, stored under a stem of the caller's.
+    """Give the value that is stored under `key`, or else store that of `compute()`, which uses the new `run`.
 
-    It is not stored if `objection()` gives a reason once it has been computed. The tensors of a `mapped`
-    value stay in their file.
+    Work that ran undeclared code is stored only until the command ends. No work is stored if `objection()`
+    gives a reason once it has run. The tensors of a `mapped` value stay in their file.
     """
-    entry = run._cache.entry(name, stem)
+    entry = run._cache.entry(name, key)
     # Before the lock, which a read-only folder would refuse.
     if stored := _load(run, entry, mapped):
         return stored
-    with entry.claimed():
+    with entry.claimed(), entry.cache.command():
         if stored := _load(run, entry, mapped):
             return stored
         with recording() as reads:
             record = _compute(run, entry, compute)
-        reason = objection()
-        path = entry.path(".safetensors", remember_reads(entry.cache.folder, stem, reads))
+        if UNDECLARED in reads and record.seconds[key] > LONG_SECONDS:
+            note(
+                f"That took {duration(record.seconds[key])}, and is not kept. To keep it for later commands, "
+                f"set `reusable = True` on {reads[UNDECLARED]}, if it reads only its files, options and data."
+            )
+        path, reason = entry.value_path(reads), objection()
         try:
             if not reason:
                 save_state(path, record._asdict())
+                entry.cache.remember(key, reads, path.name)
         except Unstorable as error:
             reason = f"{error}. Keep a network as its state_dict()"
         shutil.rmtree(entry.path(".checkpoints"), ignore_errors=True)
@@ -195,14 +221,15 @@ def cached(
         return Computed(**load_state(path, mapped))
 
 
-def is_cached(run: Run, name: str, stem: str) -> bool:
-    return any(path.exists() for path, _ in _candidates(run, run._cache.entry(name, stem)))
+def is_cached(run: Run, name: str, key: str) -> bool:
+    entry = run._cache.entry(name, key)
+    return any(entry.value_path(reads).exists() for reads in _unchanged_reads(run, entry))
 
 
-def uncached(run: Run, name: str, stem: str, compute: Callable[[], Any]) -> Computed:
+def uncached(run: Run, name: str, key: str, compute: Callable[[], Any]) -> Computed:
     """Like `cached`, for a value that is not stored. The stages in it still are."""
-    entry = run._cache.entry(name, stem)
-    with entry.claimed():
+    entry = run._cache.entry(name, key)
+    with entry.claimed(), entry.cache.command():
         return _compute(run, entry, compute)
 
 
@@ -213,21 +240,20 @@ def _compute(run: Run, entry: Entry, compute: Callable[[], Any]) -> Computed:
         value = compute()
     if run.device.type == "cuda":
         torch.cuda.synchronize(run.device)
-    seconds = max(0.0, time.monotonic() - started + run._correction)
-    bill = run._billed | {entry.stem: seconds}
-    return Computed(value, bill, describe_device(run.device), torch.get_num_threads())
+    own_seconds = max(0.0, time.monotonic() - started + run._correction)
+    seconds = run._stage_seconds | {entry.key: own_seconds}
+    return Computed(value, seconds, describe_device(run.device), torch.get_num_threads())
 
 
-def _candidates(run: Run, entry: Entry) -> Iterator[tuple[Path, Reads]]:
-    """The files that would hold this work's value if it was stored, each with what the work read."""
+def _unchanged_reads(run: Run, entry: Entry) -> Iterator[Reads]:
+    """What each earlier run of this work read, if all of that is still the same."""
     if entry.is_usable:
-        for key, reads in current_keys(entry.cache.folder, entry.stem, run._values):
-            yield entry.path(".safetensors", key), reads
+        yield from (receipt.reads for receipt in entry.cache.recall(entry.key, run._ways))
 
 
 def _load(run: Run, entry: Entry, mapped: bool) -> Computed | None:
-    for path, reads in _candidates(run, entry):
-        if (state := load_state(path, mapped)) is not None:
+    for reads in _unchanged_reads(run, entry):
+        if (state := load_state(entry.value_path(reads), mapped)) is not None:
             note_reads(reads)
             return Computed(**state)
     return None

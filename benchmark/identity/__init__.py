@@ -1,8 +1,8 @@
-"""The three questions of identity, each answered by one module.
+"""What a piece of work depends on, and which row its result belongs to.
 
-- `cache_key`: may this work be reused? When unsure, it is computed again.
-- `row`: which row does a result belong to? When unsure, a row of its own.
-- `inputs`: what did the method read? When unsure, it is not label-free.
-
-`fingerprint`, `source`, `reads` and `libraries` gather their evidence.
+- `code`: whose code a file is, and which files and libraries a user's file imports.
+- `fingerprint`: a hash of values and of the user's code among them. Cache keys are made of these.
+- `reads`: the files that work opens as it runs.
+- `inputs`: those files and libraries, as a result names them.
+- `row`: which results share a row of the leaderboard.
 """

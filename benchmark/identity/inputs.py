@@ -4,33 +4,30 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Iterable
-from functools import cache
-from importlib import metadata
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from platform import python_version
 from typing import Any
 
 from .. import __version__
 from ..progress import note
-from .libraries import is_library_file
-from .reads import ABSENT, HUB_SNAPSHOT, Reads
+from .code import is_library, versions_of
+from .reads import ABSENT, HUB_SNAPSHOT, LIBRARY, Reads, files_among
 
 # A result names so many files, the largest first. The rest, such as other data's images, are given as one.
 MAX_INPUTS = 100
 # Text files of this size in all may be settings. Anything else may be weights or data.
 MAX_SETTINGS_BYTES = 1_000_000
 _MAX_NAME = 190
-_ALWAYS_USED = {"numpy": "numpy", "scipy": "scipy", "PIL": "pillow"}  # by module
 # They check options, and compute nothing.
-_NOT_RECORDED = {"annotated_types", "pydantic", "pydantic_core", "typing_extensions", "torch", *_ALWAYS_USED}
-
-_distributions = cache(metadata.packages_distributions)
+_NOT_RECORDED = {"annotated_types", "pydantic", "pydantic_core", "typing_extensions"}
 
 
-def named_inputs(reads: Reads, folder: Path | None) -> dict[str, str]:
-    """A result's `inputs`. Files in the submission's `folder` are named from there."""
-    largest_first = sorted(sorted(_files(reads)), key=_size, reverse=True)
+def named_inputs(reads: Reads, folder: Path | None, own_files: Collection[Path]) -> dict[str, str]:
+    """A result's `inputs`: all but the method's `own_files`. Those in its `folder` are named from there."""
+    spellings = {Path(os.path.abspath(path)): path for path in sorted(_files(reads))}
+    distinct = [path for absolute, path in spellings.items() if absolute not in own_files]
+    largest_first = sorted(distinct, key=_size, reverse=True)
     files: dict[str, str] = {}
     for path in sorted(largest_first[:MAX_INPUTS]):
         name = _name(path, folder)
@@ -43,7 +40,7 @@ def named_inputs(reads: Reads, folder: Path | None) -> dict[str, str]:
 
 
 def track_fields(method: str, declared: dict[str, Any], reads: Reads) -> dict[str, Any]:
-    """A result's declarations: the method's own, corrected by what it was seen to read."""
+    """Give a result's declarations. A method that read what may be weights counts as fitted elsewhere."""
     fields = dict(declared)
     is_declared = fields["fitted_elsewhere"] or fields["external_data"]
     if not is_declared and (read := _learned_elsewhere(reads)):
@@ -54,12 +51,12 @@ def track_fields(method: str, declared: dict[str, Any], reads: Reads) -> dict[st
     return fields
 
 
-def library_versions(packages: Iterable[str] = ()) -> dict[str, str]:
-    """A result's `versions`: those of every run, and of the `packages` of a method that were imported."""
-    used = (set(packages) & set(sys.modules)) - sys.stdlib_module_names - _NOT_RECORDED
-    names = sorted({name for package in used for name in _distributions().get(package, ())})
-    ours = {"fewdiv": __version__, "python": python_version(), "torch": str(sys.modules["torch"].__version__)}
-    return ours | {name: metadata.version(name) for name in (*_ALWAYS_USED.values(), *names)}
+def library_versions(reads: Iterable[str] = ()) -> dict[str, str]:
+    """A result's `versions`: those of every run, and those of the libraries among its `reads`."""
+    used = {name.removeprefix(LIBRARY) for name in reads if name.startswith(LIBRARY)} - _NOT_RECORDED
+    libraries = versions_of({"numpy", "scipy", "PIL", *used})
+    torch_version = str(sys.modules["torch"].__version__)  # which names its build, unlike pip's
+    return {"fewdiv": __version__, "python": python_version(), **libraries, "torch": torch_version}
 
 
 def _learned_elsewhere(reads: Reads) -> str | None:
@@ -81,7 +78,7 @@ def _hub_models(reads: Reads) -> dict[str, str]:
 def _files(reads: Reads) -> list[str]:
     """All but a library's own files, and the Hub's, whose commit is named already."""
     hub = [path for path in reads if HUB_SNAPSHOT.fullmatch(path) or Path(path).match("models--*/refs/main")]
-    return [path for path in reads if path not in hub and not is_library_file(os.path.abspath(path))]
+    return [path for path in files_among(reads) if path not in hub and not is_library(os.path.abspath(path))]
 
 
 def _size(path: str) -> int:

@@ -1,7 +1,7 @@
-"""Recording what a piece of work reads, so that its cache key can follow those files.
+"""Recording what a piece of work reads, for a result's `inputs` and to tell when stored work is out of date.
 
-Python reports each `open` to an audit hook, however the path was built. Libraries that open files in
-native code are wrapped to report theirs.
+Python reports each `open` to an audit hook, however the path was built. A few libraries that open files in
+native code are wrapped to report theirs. Others go unseen, which is why reuse has to be asked for.
 """
 
 import hashlib
@@ -22,10 +22,15 @@ import safetensors
 import wrapt
 
 from ..files import file_sha256, files_under
-from .libraries import is_fewdivs, is_library_file, is_shipped_file
+from .code import digest, is_library, is_users, versions_of
 
 # By path as it was opened, the digest of what was there. A folder's listing ends in "/".
 Reads = dict[str, str]
+# Names that start with "<" stand for other things than opened files.
+WAYS = "<ways>"  # `run.ways`
+LIBRARY = "<library>"  # followed by the name that it is imported by
+NAMED = "<named>"  # followed by a `Path` among the code's values, which native code may open unseen
+UNDECLARED = "<undeclared>"  # a user's code that has not asked for reuse, whose name is in place of a digest
 
 ABSENT = "absent"
 # The folder of one commit in the Hugging Face cache. Its files never change.
@@ -51,8 +56,10 @@ _NATIVE_OPENERS = (
     ("onnxruntime", "InferenceSession.__init__", 0, False),
     ("cv2", "imread", 0, False),
 )
+# The optional libraries that fewdiv's own code runs pretrained models with.
+_MODEL_LIBRARIES = {"diffusers", "timm", "transformers"}
+_EVENTS = {"open", "os.listdir", "os.scandir", "pickle.find_class", "sqlite3.connect", "os.rename"}
 _LARGE_FILE = 1 << 20
-_MEMOISED: Any = type(cache(int))
 
 
 @dataclass
@@ -63,20 +70,21 @@ class _Recording:
 
 
 _recordings: list[_Recording] = []
-_hashing = threading.local()
+_in_hook = threading.local()  # whose own work opens files too
 
 
 @contextmanager
 def recording(counts_code: bool = True) -> Iterator[Reads]:
     """Yields a dict that fills with what the block reads. Files that the block wrote are not inputs.
 
-    With `counts_code`, it also gets each user's module that the block imports, or unpickles a class from,
-    since the source of the work may not lead there.
+    With `counts_code`, it also gets each user's module that the block imports, or unpickles a class from.
     """
     _install_hooks()
     _recordings.append(_Recording(counts_code))
     try:
         yield _recordings[-1].reads
+        if files_among(_recordings[-1].reads):  # it may have loaded a model
+            note_reads(libraries_named(_MODEL_LIBRARIES & sys.modules.keys()))
     finally:
         _recordings.pop()
 
@@ -84,8 +92,8 @@ def recording(counts_code: bool = True) -> Iterator[Reads]:
 def note_reads(reads: Mapping[str, str]) -> None:
     """Count these as read by the work under way, as when it reuses a step that read them."""
     for recorded in _recordings:
-        for name, digest in reads.items():
-            recorded.reads.setdefault(name, digest)
+        for name, value in reads.items():
+            recorded.reads.setdefault(name, value)
 
 
 def reads_so_far() -> Reads:
@@ -99,23 +107,32 @@ def files_named(values: Iterable[object]) -> Reads:
     return {str(path): path_digest(str(path)) for root in roots for path in files_under(root)}
 
 
-def forget_loaded_files(objects: Iterable[Any]) -> None:
-    """Empty the user's `functools.cache`s among `objects`: a loader that remembers opens no file."""
-    for each in objects:
-        if isinstance(each, _MEMOISED) and not is_fewdivs(each.__module__):
-            each.cache_clear()
+def note_paths(paths: Iterable[Path]) -> None:
+    """Count these files as read, unless the work goes on to write them, as it would a log."""
+    note_reads({NAMED + os.path.abspath(path): path_digest(str(path)) for path in paths if not path.is_dir()})
 
 
-def are_unchanged(reads: Mapping[str, str], values: Mapping[str, str]) -> bool:
-    """Whether reading again would give the same. `values` answers for names that are not files."""
-    return all(digest == (values.get(name) or path_digest(name)) for name, digest in reads.items())
+def libraries_named(packages: Iterable[str]) -> Reads:
+    return {LIBRARY + package: digest(versions_of([package])) for package in sorted(packages)}
+
+
+def files_among(reads: Reads) -> Reads:
+    return {name: value for name, value in reads.items() if not name.startswith("<")}
+
+
+def are_unchanged(reads: Reads, ways: int | None = None) -> bool:
+    """Whether reading again would give the same, in a run with this many `ways`."""
+    libraries = libraries_named(name.removeprefix(LIBRARY) for name in reads if name.startswith(LIBRARY))
+    others = libraries | {WAYS: str(ways), UNDECLARED: reads.get(UNDECLARED)}
+    return all(
+        value == (others.get(name) or path_digest(name.removeprefix(NAMED))) for name, value in reads.items()
+    )
 
 
 def path_digest(path: str) -> str:
     """The SHA-256 of a file or of a folder's listing, a Hub snapshot's commit, or `ABSENT`."""
     if snapshot := HUB_SNAPSHOT.fullmatch(path):
         return snapshot["commit"]
-    _hashing.active = True
     try:
         if path.endswith("/"):
             names = sorted(name for name in os.listdir(path) if not name.startswith((".", "__pycache__")))
@@ -128,8 +145,6 @@ def path_digest(path: str) -> str:
         )
     except OSError:
         return ABSENT
-    finally:
-        _hashing.active = False
 
 
 @lru_cache(maxsize=1024)
@@ -147,48 +162,55 @@ def _install_hooks() -> None:
 
 
 def _on_safe_open(_: object, filename: Any, *args: Any, **kwargs: Any) -> None:
-    _on_open(filename, False, sys._getframe(1))
+    _on_audit_event("open", (filename, None, os.O_RDONLY), depth=2)
 
 
 def _wrapping(name: str, position: int, writes: bool) -> Callable[[Any], Any]:
     def report(function: Callable[..., Any], _: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         mode = args[position + 1] if len(args) > position + 1 else kwargs.get("mode")  # as h5py takes it
         for path in args[position : position + 1] or kwargs.values():
-            _on_open(path, writes or str(mode) in ("w", "w-", "x"), sys._getframe(1))
+            flags = os.O_WRONLY if writes or str(mode) in ("w", "w-", "x") else os.O_RDONLY
+            _on_audit_event("open", (path, None, flags), depth=2)
         return function(*args, **kwargs)
 
     return lambda module: wrapt.wrap_function_wrapper(module, name, report)
 
 
-def _on_audit_event(event: str, args: tuple) -> None:
-    if not _recordings:
-        return
+def _on_audit_event(event: str, args: tuple, depth: int = 1) -> None:
+    """`depth` counts the calls from the code that caused the event."""
+    if _recordings and event in _EVENTS and not getattr(_in_hook, "active", False):
+        _in_hook.active = True
+        try:
+            _record(event, args, sys._getframe(depth))
+        finally:
+            _in_hook.active = False
+
+
+def _record(event: str, args: tuple, caller: FrameType) -> None:
     if event == "open":
         path, _, flags = args
-        loader = sys._getframe(1).f_locals.get("self") if str(path).endswith((".py", ".pyc")) else None
+        loader = caller.f_locals.get("self") if str(path).endswith((".py", ".pyc")) else None
         if isinstance(loader, SourceFileLoader):
-            _on_code(loader.name, loader.path)
-        _on_open(path, bool(flags & (os.O_WRONLY | os.O_TRUNC | os.O_CREAT)), sys._getframe(1))
+            _on_code(loader.path)
+        _on_open(path, bool(flags & (os.O_WRONLY | os.O_TRUNC | os.O_CREAT)), caller)
     elif event in ("os.listdir", "os.scandir"):
-        _on_open(args[0] or ".", False, sys._getframe(1), listing=True)
+        _on_open(args[0] or ".", False, caller, listing=True)
     elif event == "pickle.find_class":
-        _on_code(args[0], getattr(sys.modules.get(args[0]), "__file__", None))
+        _on_code(getattr(sys.modules.get(args[0]), "__file__", None))
     elif event == "sqlite3.connect":
-        _on_open(args[0], False, sys._getframe(1))
-    elif event == "os.rename":
-        _on_open(args[1], True, sys._getframe(1))
+        _on_open(args[0], False, caller)
+    else:
+        _on_open(args[1], True, caller)
 
 
-def _on_code(module: str, path: str | None) -> None:
-    if path and not (is_fewdivs(module) or is_library_file(path) or is_shipped_file(path)):
+def _on_code(path: str | None) -> None:
+    if path and is_users(path):
         for recorded in _recordings:
             if recorded.counts_code:
                 recorded.reads.setdefault(path, path_digest(path))
 
 
 def _on_open(opened: Any, writes: bool, caller: FrameType, listing: bool = False) -> None:
-    if not _recordings or getattr(_hashing, "active", False):
-        return
     if not isinstance(opened, str | bytes | os.PathLike):  # a file that is open already
         return
     path = os.fsdecode(opened)
@@ -196,6 +218,7 @@ def _on_open(opened: Any, writes: bool, caller: FrameType, listing: bool = False
     if writes:
         for recorded in _recordings:
             recorded.written.add(absolute)
+            recorded.reads.pop(NAMED + absolute, None)
             if recorded.reads.get(path) == ABSENT:
                 del recorded.reads[path]
         return
@@ -206,14 +229,14 @@ def _on_open(opened: Any, writes: bool, caller: FrameType, listing: bool = False
     reads = _hub_reads(path) or {path: path_digest(path)}
     for recorded in _recordings:
         if absolute not in recorded.written:
-            for name, digest in reads.items():
-                recorded.reads.setdefault(name, digest)
+            for name, value in reads.items():
+                recorded.reads.setdefault(name, value)
 
 
 def _is_input(path: str, listing: bool, caller: FrameType) -> bool:
     if _NOT_INPUTS.search(path):
         return False
-    if is_library_file(path) and (listing or path.endswith(".py")):
+    if (listing and is_library(path)) or (path.endswith(".py") and not is_users(path)):
         return False
     if not listing and os.path.exists(path) and not os.path.isfile(path):  # hashing a pipe would empty it
         return False
@@ -226,7 +249,7 @@ def _is_bookkeeping(frame: FrameType | None) -> bool:
         module = frame.f_globals.get("__name__") or ""
         if _BOOKKEEPING.match(module):
             return True
-        if module.startswith("fewdiv.") or not is_library_file(frame.f_code.co_filename):
+        if module.startswith("fewdiv.") or not is_library(frame.f_code.co_filename):
             return False
         frame = frame.f_back
     return False
@@ -239,7 +262,6 @@ def _hub_reads(path: str) -> Reads:
         return {}
     reads = {snapshot[0]: snapshot["commit"]}
     branch = os.path.join(snapshot["cache"], "refs", "main")
-    digest = path_digest(branch)
-    if digest == hashlib.sha256(snapshot["commit"].encode()).hexdigest():
-        reads[branch] = digest
+    if path_digest(branch) == hashlib.sha256(snapshot["commit"].encode()).hexdigest():
+        reads[branch] = path_digest(branch)
     return reads

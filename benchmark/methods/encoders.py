@@ -8,13 +8,13 @@ from ..contract.faults import blaming
 from ..contract.method import Method
 from ..errors import InputError
 from ..identity.fingerprint import Fingerprint
-from ..identity.libraries import is_shipped_file
 from ..identity.reads import files_named, note_reads
+from .address import Address
 from .feature_method import FeatureMethod
 from .handed_in import as_names, encoder_class
+from .loaded import load_code
 from .registry import find_method
-from .submission import MANIFEST
-from .user_code import load_code
+from .submission import MANIFEST, shipped_folder
 
 
 def build_encoder(name: str, budget: str = "quick", device: torch.device | str = "cpu") -> FeatureMethod:
@@ -30,10 +30,10 @@ def build_encoder(name: str, budget: str = "quick", device: torch.device | str =
         >>> build_encoder("pixel-ridge").embed(torch.rand(4, 3, 16, 16)).shape
         torch.Size([4, 768])
     """
-    is_file = name.rpartition(":")[0].endswith(".py")
-    source = find_method(_method_class(load_code(name), name) if is_file else name)
-    if source.folder and not is_shipped_file(str(source.folder)):
-        note_reads(files_named([source.folder / MANIFEST]))
+    source = find_method(_method_class(load_code(name), name) if Address.parse(name).kind == "file" else name)
+    note_reads(source.reads)
+    if source.folder and source.folder.parent != shipped_folder():
+        note_reads(files_named([source.folder / MANIFEST, *source.own_files]))
     encoder = source.build(source.options(budget), device)
     if not isinstance(encoder, FeatureMethod):
         raise InputError(f"{name} is no encoder. Make it a subclass of fewdiv.FeatureMethod, with `embed`.")
@@ -49,9 +49,8 @@ def _method_class(code: Any, name: str) -> type[Method]:
     if not callable(code):
         raise InputError(f"{name} is no encoder. Name a FeatureMethod, a module, or a function of images.")
     # Nothing fits such code, so its dropout and batch norm must be those of a finished network.
-    for each in Fingerprint(code).objects:
-        if isinstance(each, torch.nn.Module):
-            each.eval()
+    for module in Fingerprint(code).instances(torch.nn.Module):
+        module.eval()
     cls = encoder_class(code)
     cls.external_data = as_names(getattr(code, "external_data", ()))
     return cls

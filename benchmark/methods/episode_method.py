@@ -34,6 +34,7 @@ class EpisodeMethod(Method):
         ...         return labels[torch.cdist(query.flatten(1), support.flatten(1)).argmin(1)]
     """
 
+    reusable = True
     concurrency: int = 1  # calls of `answer` at once, in threads
     one_query_at_a_time: bool = False  # each query gets a call of its own
 

@@ -32,8 +32,8 @@ class FeatureMethod(Method):
     """
 
     Options: ClassVar[type] = HeadOptions
-    # Options meant for `classify` alone, as those of a head are. Runs that differ only in these share their
-    # fit and features, unless the method turns out to read them elsewhere too.
+    # The options that only `classify` reads. Runs that differ only in these share their fit and features, so
+    # `fit` and `embed` are not given them.
     head_options: ClassVar[tuple[str, ...]] = ("head", "penalty")
 
     def __init_subclass__(cls) -> None:

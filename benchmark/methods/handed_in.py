@@ -53,6 +53,8 @@ def checked_name(name: str) -> str:
 
 def encoder_class(encode: Callable[[Tensor], Any]) -> type[FeatureMethod]:
     class Encoder(FeatureMethod):
+        reusable = getattr(encode, "reusable", None) is True
+
         def embed(self, images: Tensor) -> Tensor:
             # The user's module stays on its device, in its number format.
             weights = next(encode.parameters(), None) if isinstance(encode, torch.nn.Module) else None
@@ -78,6 +80,7 @@ def _fitted_class(fitted: Method) -> type[Method]:
         cls = _predicting_as(fitted)
     cls.transductive = bool(fitted.transductive)
     cls.precision = fitted.precision
+    cls.reusable = fitted.reusable is True
     cls.Options = type(fitted.options)
     own = {name: getattr(fitted.options, name) for name in option_names(cls.Options)}
     cls.presets = dict.fromkeys(("smoke", "quick", "paper"), own)

@@ -8,23 +8,42 @@ from typing import Any
 
 from ..cache.process_state import ProcessState
 from ..contract.method import Method
+from ..contract.run import forget_loaded_files
 from ..errors import InputError, unknown
-from ..identity.cache_key import trusted
-from ..identity.fingerprint import Fingerprint
-from ..identity.reads import forget_loaded_files
-from .backbones import backbone_class, is_backbone_address
-from .chat import CHAT_PREFIX, chat_class
-from .loaded import forget_files, import_file, loaded_files
+from ..identity.code import digest
+from .address import Address
+from .backbones import backbone_class
+from .chat import chat_class
+from .loaded import forget_files, import_file, importing
 from .model_folders import claim_name
 from .partition_method import AdaptingMethod, PartitionMethod
 from .source import MethodSource
 from .submission import MANIFEST, Submission, read_submission, submission_folders
-from .user_code import importing
 
-__all__ = ["MethodSource", "find_method", "reloaded"]
+PUBLISHED = "published"  # stands for every method in the tables of the DRESS paper
+PUBLISHED_METHODS = (
+    "supervised-original",
+    "supervised-all",
+    "supervised-oracle",
+    "fsda",
+    "ptft",
+    "meta-gmvae",
+    "psco",
+    "cactus-dc",
+    "cactus-dino",
+    "dress",
+    "dress-no-disentangle",
+    "dress-no-align",
+    "dress-joint-cluster",
+)
 
 # An installed module runs only once, so what it set then is remembered.
 _set_by_modules: dict[str, ProcessState] = {}
+
+
+def means_published(name: Any) -> bool:
+    """Whether `name` stands for the paper's methods. A user's own submission keeps the name."""
+    return isinstance(name, str) and name == PUBLISHED and PUBLISHED not in submission_folders()
 
 
 def find_method(method: "str | Path | type[Method] | MethodSource") -> MethodSource:
@@ -35,26 +54,26 @@ def find_method(method: "str | Path | type[Method] | MethodSource") -> MethodSou
     if not isinstance(method, str | Path):
         raise InputError(f"A method is a name or a class here, not a {type(method).__name__} object.")
     text = str(method)
-    if is_backbone_address(text):
-        return _from_backbone(text)
-    if text.startswith(CHAT_PREFIX):
-        return MethodSource.of(text, chat_class(text), text)
-    file, _, class_name = text.rpartition(":")
-    if file.endswith(".py"):
-        return _from_module(str(Path(file).expanduser().absolute()), class_name)
-    if text.endswith(".py"):
-        raise InputError(f"Name the class too, as in `{text}:MyMethod`.")
+    match Address.parse(text):
+        case ("backbone", _, _):
+            return _from_backbone(text)
+        case ("chat", model, _):
+            return replace(MethodSource.of(text, chat_class(model), text), row_key=digest(text))
+        case ("file", _, ""):
+            raise InputError(f"Name the class too, as in `{text}:MyMethod`.")
+        case ("file", file, class_name):
+            return _from_module(Path(file).expanduser().absolute(), class_name)
     return _from_submission(_find_submission(text))
 
 
 def reloaded(source: MethodSource) -> MethodSource:
     """The method as a new job has it: with fresh globals if it is from a file, and else as they are now."""
-    if source.address and source.imported_files:
-        return find_method(source.address)
     forget_files()
-    forget_loaded_files(source.code.objects)
-    code = Fingerprint(source.cls)
-    return replace(source, code=code, code_key=trusted(code))
+    if source.address:
+        return find_method(source.address)
+    forget_loaded_files(source.code)
+    now = MethodSource.of(source.name, source.cls)
+    return replace(source, code=now.code, code_key=now.code_key)
 
 
 def _find_submission(text: str) -> Submission:
@@ -72,18 +91,15 @@ def _from_submission(submission: Submission, through: tuple[Path, ...] = ()) -> 
     """`through` has the submissions whose entries led to this one."""
     if submission.folder in through:
         raise InputError(f"The entry of {submission.folder / MANIFEST} leads back to itself. Correct it.")
-    module, _, class_name = submission.entry.rpartition(":")
-    if is_backbone_address(submission.entry):
-        library, _, model = submission.entry.partition(":")
-        beside = submission.folder / model
-        entry = f"{library}:{beside}" if beside.is_dir() else submission.entry
-        base = MethodSource.of(submission.name, backbone_class(entry))
-    elif submission.entry.startswith(CHAT_PREFIX):
+    kind, place, class_name = Address.parse(submission.entry)
+    if kind == "backbone":
+        beside = submission.folder / place
+        entry = submission.entry.removesuffix(place) + str(beside) if beside.is_dir() else submission.entry
+        base = _from_backbone(entry, submission.name)
+    elif kind == "chat":
         base = find_method(submission.entry)
-    elif module.endswith(".py"):
-        base = _from_module(str(submission.folder / module), class_name)
-    elif module:
-        base = _from_module(module, class_name)
+    elif kind != "name":
+        base = _from_module(submission.folder / place if kind == "file" else place, class_name)
     else:
         sibling = submission.folder.parent / submission.entry
         other = _find_submission(str(sibling) if (sibling / MANIFEST).is_file() else submission.entry)
@@ -97,28 +113,25 @@ def _from_submission(submission: Submission, through: tuple[Path, ...] = ()) -> 
     )
 
 
-def _from_backbone(text: str) -> MethodSource:
+def _from_backbone(text: str, name: str = "") -> MethodSource:
     cls: Any = backbone_class(text)
     address = cls.address
-    name = claim_name(Path(address.name)) if address.is_folder else str(address)
-    return MethodSource.of(name, cls, str(address))
+    name = name or (claim_name(Path(address.name)) if address.is_folder else str(address))
+    # A model's commit, or its folder's files, are among a result's inputs.
+    row_key = digest(address.library, "" if address.is_folder else address.name)
+    return replace(MethodSource.of(name, cls, str(address)), row_key=row_key)
 
 
-def _from_module(where: str, name: str) -> MethodSource:
-    """The class `name` in a file or an installed module."""
-    is_file = where.endswith(".py")
-    with importing(name, where) as (changes, reads):
-        module = import_file(Path(where)) if is_file else importlib.import_module(where)
-        if not hasattr(module, name):
-            methods = [key for key, value in vars(module).items() if _is_method(value)]
-            raise unknown(f"class in {where}", name, methods)
-        cls = _checked(getattr(module, name), name)
-        # Inside the block, since it imports the neighbours that the code would import later.
-        source = MethodSource.of(
-            name, cls, f"{where}:{name}", imported_files=loaded_files() if is_file else {}
-        )
-    if is_file:
-        return replace(source, read_on_import=reads, set_on_import=changes)
+def _from_module(where: Path | str, name: str) -> MethodSource:
+    """The class `name` in the file at a path, or in the installed module of a name."""
+    with importing(name, str(where)) as (changes, reads):
+        module = import_file(where) if isinstance(where, Path) else importlib.import_module(where)
+    if not hasattr(module, name):
+        methods = [key for key, value in vars(module).items() if _is_method(value)]
+        raise unknown(f"class in {where}", name, methods)
+    source = MethodSource.of(name, _checked(getattr(module, name), name), f"{where}:{name}")
+    if isinstance(where, Path):
+        return replace(source, reads=source.reads | reads, set_on_import=changes)
     return replace(source, set_on_import=_set_by_modules.setdefault(where, changes))
 
 

@@ -1,5 +1,6 @@
 """A method's class, with where it came from and what importing it read and set."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,9 +13,9 @@ from ..contract.faults import blaming
 from ..contract.method import Method
 from ..contract.options import build_options
 from ..errors import unknown
-from ..identity.cache_key import of_fresh_import, stem_of, trusted
+from ..identity.code import digest, is_reusable, source_digest
 from ..identity.fingerprint import Fingerprint
-from ..identity.reads import Reads
+from ..identity.reads import UNDECLARED, Reads, libraries_named
 from ..results.result import BUDGETS
 from .heads.options import added_by_head, options_class
 from .submission import Submission
@@ -26,13 +27,13 @@ class MethodSource:
     cls: type[Method]
     code: Fingerprint
     code_key: str  # stands for the class in cache keys
+    row_key: str  # stands for it on the leaderboard, where only its author's code counts
+    reads: Reads  # what importing it read, its libraries, and whether it is undeclared
     # What finds it again from any folder, in another process; None for a class that was handed in.
     address: str | None = None
     submission: Submission | None = None
     # A submission's own options, which replace the class's.
     fixed_options: Mapping[str, Any] = field(default_factory=dict)
-    imported_files: Mapping[str, str] = field(default_factory=dict)  # each with its module's name
-    read_on_import: Reads = field(default_factory=dict)
     set_on_import: ProcessState = field(default_factory=dict)
     # An object from the user's own program, which has no code for anyone to run again.
     handed_in: bool = False
@@ -41,24 +42,24 @@ class MethodSource:
     def of(cls, name: str, method: type[Method], address: str | None = None, **how: Any) -> "MethodSource":
         """Identify the class as it is now, before running it can change its globals."""
         code = Fingerprint(method)
-        files = how.get("imported_files")
-        return cls(
-            name, method, code, of_fresh_import(code, files) if files else trusted(code), address, **how
-        )
+        if address:
+            row_key = digest(method.__name__, sorted(map(source_digest, code.files)))
+        else:  # a script's file also says what to evaluate, and a notebook has none
+            row_key = digest(code.values, code.bytecode)
+        reads = libraries_named(code.libraries)
+        if not is_reusable(method):
+            reads[UNDECLARED] = name
+        return cls(name, method, code, code.key(), row_key, reads, address, **how)
 
     @property
     def code_sha256(self) -> str:
-        return stem_of(self.code_key, sorted(self.fixed_options.items()))
+        """Results of one revision share a row only if this is the same."""
+        return digest(self.row_key, sorted(self.fixed_options.items()))
 
     @property
-    def files(self) -> dict[str, str]:
-        """The source files behind `code`, also those that hold only constants."""
-        return {**self.imported_files, **self.code.files}
-
-    @property
-    def doubt(self) -> str:
-        """Why nothing of this method can be reused; empty if it can."""
-        return self.code.hidden_code if self.imported_files else self.code.doubt
+    def own_files(self) -> list[Path]:
+        """The author's Python files: the class's own, and those that it imports."""
+        return [Path(os.path.abspath(file)) for file in self.code.files]
 
     @property
     def folder(self) -> Path | None:

@@ -1,9 +1,12 @@
 """`fewdiv.evaluate`: plan the fits, run them, and gather the results."""
 
+import shutil
+import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..cache.entries import Cache
 from ..contract.method import Method
 from ..devices.choice import choose_device
 from ..errors import InputError, RunError, unknown
@@ -47,7 +50,10 @@ def evaluate(
     supervised: bool = True,
     external_data: str | Sequence[str] = (),
 ) -> Results:
-    """Fit methods and score them on suites, as `fewdiv eval` does. Finished work is reused.
+    """Fit methods and score them on suites, as `fewdiv eval` does.
+
+    The work of shipped methods and backbones is reused. Your own code is computed again in each call, unless
+    it asks for reuse with `reusable = True`, `run.stage` or `run.loop`.
 
     Args:
         method: a name, a submission's folder, "FILE.py:Class", "hf:ID", a class, or a list of those.
@@ -153,18 +159,24 @@ def _execute(plan: Plan, jobs: int, executor: str, slurm: SlurmOptions) -> list[
     if settings.budget == "paper" and not has_gpu:
         advice = "Add `--slurm-gpus 1`" if executor == "slurm" else "Try `--budget long`, or `--dry-run`"
         warn(f"this is the `paper` budget with no GPU, where most fits take days or more. {advice}.")
-    if executor == "local" and jobs == 1:
-        queue = [job for wave in plan.waves() for job in wave]
-        return [(job, job.announce(run_job(job, plan.sources[job.method]), len(queue))) for job in queue]
     for job in plan.jobs:
-        if job.address is None:
+        if job.address is None and (executor == "slurm" or jobs > 1):
             raise InputError(
                 f"Other processes cannot load {job.method}. Put it in a file as a class and name it as "
                 "FILE.py:Class, or run one job at a time."
             )
     if executor == "slurm":
-        return run_on_slurm(plan.waves(), jobs, slurm)
-    return run_locally(plan.waves(), jobs)
+        # Its jobs may outlive this process, so their scratch folder is removed only if it sees them end.
+        scratch = settings.cache / f"scratch-{uuid.uuid4().hex}"
+        outcomes = run_on_slurm(plan.waves(scratch), jobs, slurm)
+        shutil.rmtree(scratch, ignore_errors=True)
+        return outcomes
+    cache = Cache(settings.cache)
+    with cache.command():
+        queue = [job for wave in plan.waves(cache.scratch) for job in wave]
+        if jobs > 1:
+            return run_locally(queue, jobs)
+        return [(job, job.announce(run_job(job, plan.sources[job.method]), len(queue))) for job in queue]
 
 
 def _error(failures: list[tuple[Job, Outcome]], total: int) -> Exception:

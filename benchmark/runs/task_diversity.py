@@ -1,5 +1,6 @@
 """What diversity is measured of: a suite's own tasks, or those that a method trains on."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -83,24 +84,26 @@ class MethodTasks:
         self.store = setup.store
         self.ways = setup.ways
         self.seed = setup.seed
-        self._reads: Reads = {}
 
-    def _partitions(self) -> Partitions:
-        partitions, self._reads = as_in_fit(
+    @cached_property
+    def _found(self) -> tuple[Partitions, Reads]:
+        """Its partitions, and what it read to make them."""
+        return as_in_fit(
             self.setup, "partition", lambda method, data, run: method.usable_partitions(data, run)
         )
-        return partitions
 
     def iou(self, pairs: int = PAIRS) -> dict[str, Any]:
         key = self.setup.options.training_key(self.ways, self.seed)
-        return measure(self.setup.data, self._partitions(), key, pairs)
+        partitions, _ = self._found
+        return measure(self.setup.data, partitions, key, pairs)
 
     def task2vec(self, task2vec: Task2Vec) -> Measurement:
-        partitions = self._partitions().restricted(task2vec.recipe.images, self.ways)
+        partitions, reads = self._found
+        partitions = partitions.restricted(task2vec.recipe.images, self.ways)
         run = Run(self.seed, self.setup.device, self.ways, self.setup.cache)
         figures = task2vec.measure(run, self.setup.data.unlabelled(), partitions)
         fields = record_fields(self.suite, self.split, self.ways, self.seed, self.store)
-        return Measurement(trainer=trainer(self.setup, self._reads), **fields, **figures)
+        return Measurement(trainer=trainer(self.setup, reads), **fields, **figures)
 
 
 def trainer(setup: Setup, reads: Reads) -> Trainer:
@@ -112,7 +115,7 @@ def trainer(setup: Setup, reads: Reads) -> Trainer:
         "code_sha256": setup.source.code_sha256,
         "options": plain_options(setup.options),
         "overrides": setup.overrides,
-        "inputs": named_inputs(setup.reads | reads, setup.source.folder),
+        "inputs": named_inputs(reads, setup.source.folder, setup.source.own_files),
     }
     return Trainer.model_validate(fields)
 

@@ -15,8 +15,8 @@ import tomli_w
 
 from ..contract.options import plain_options
 from ..errors import InputError
-from ..methods.backbones import is_backbone_address, parse_address
-from ..methods.chat import CHAT_PREFIX
+from ..methods.address import Address
+from ..methods.backbones import parse_address
 from ..methods.registry import find_method
 from ..methods.scaffold import new_folder, write_folder
 from ..methods.source import MethodSource
@@ -194,13 +194,12 @@ def entry_for(source: MethodSource, name: str) -> str:
         return source.submission.folder.name
     if source.address is None:
         raise InputError("A submission cannot name a class with no file. Give it as FILE.py:Class.")
-    if is_backbone_address(source.address):
-        model = parse_address(source.address)
-        return f"hf:{_seen_from(folder, model.name)}" if model.is_folder else source.address
-    if source.address.startswith(CHAT_PREFIX):
-        return source.address
-    file, _, class_name = source.address.rpartition(":")
-    return f"{_seen_from(folder, file)}:{class_name}"
+    kind, place, class_name = Address.parse(source.address)
+    if kind == "file":
+        return f"{_seen_from(folder, place)}:{class_name}"
+    if kind == "backbone" and parse_address(source.address).is_folder:
+        return f"hf:{_seen_from(folder, place)}"
+    return source.address
 
 
 def _seen_from(folder: Path, path: str) -> str:
@@ -211,7 +210,7 @@ def _seen_from(folder: Path, path: str) -> str:
 def save_tuning(tuning: Tuning, name: str) -> Path:
     """Write the code-free submission `submissions/NAME`, with the best options and the record."""
     source, entry = tuning.source, entry_for(tuning.source, name)
-    if source.address and is_backbone_address(source.address):
+    if source.address and Address.parse(source.address).kind == "backbone":
         model = parse_address(source.address)
         commit = tuning.best.results[0].inputs.get(f"hf:{model.repository}")
         if commit and model.revision is None:

@@ -19,7 +19,9 @@ def from_outside(run):
 
 
 class Outside(fewdiv.FeatureMethod):
-    """It depends on something that no cache key can see."""
+    """It depends on something that no cache key can see, and should not have asked for reuse."""
+
+    reusable = True
 
     def fit(self, data, run):
         self.channel = run.shared_stage(from_outside)
@@ -28,7 +30,7 @@ class Outside(fewdiv.FeatureMethod):
         return images[:, self.channel].mean((1, 2))[:, None]
 
 
-def test_fresh_reuses_nothing_from_before_and_replaces_it(monkeypatch, capsys):
+def test_fresh_reuses_nothing_from_before_and_takes_its_place(monkeypatch, capsys):
     make_toy()
 
     def accuracies(channel, **how):
@@ -43,7 +45,9 @@ def test_fresh_reuses_nothing_from_before_and_replaces_it(monkeypatch, capsys):
     blue = accuracies(2, fresh=True)
     assert max(blue) < 70 < min(red)
     assert capsys.readouterr().out == "stage\n"  # its own seeds still share
-    assert accuracies(0) == blue and len(fewdiv.load_results()) == 2
+    assert accuracies(0) == blue
+    stored = fewdiv.load_results().to_pandas()
+    assert len(stored) == 4 and sorted(stored[~stored.left_out].accuracy) == sorted(blue)
     assert accuracies(0, fresh=True) == red
 
 
@@ -92,8 +96,7 @@ def test_the_cache_is_shown_by_method_and_data_and_cleared(home):
     shown = json.loads(run_cli("cache", "--json").out)
     assert shown["bytes"] == sum(map(len, contents(home / "fits").values()))
     assert [(row["method"], row["data"], row["feature_bytes"] > 0) for row in shown["entries"]] == [
-        ("(earlier fewdiv)", "", False),
-        ("(unfinished)", "", False),
+        ("(left over)", "", False),
         *[("Centroid", data, False) for data in ("other", "toy")],
         *[("pixel-ridge", data, True) for data in ("other", "toy")],
     ]

@@ -1,5 +1,5 @@
 """Vision-language models behind an OpenAI-compatible server, as methods: `chat:MODEL`."""
 
-from .method import CHAT_PREFIX, chat_class
+from .method import chat_class
 
-__all__ = ["CHAT_PREFIX", "chat_class"]
+__all__ = ["chat_class"]

@@ -16,7 +16,6 @@ from .parsing import parse_class
 from .prompt import DEFAULT_PROMPT, read_prompt, request_content
 from .server import Server, check_url, without_key
 
-CHAT_PREFIX = "chat:"
 MAX_MODEL_NAME = 150
 
 
@@ -84,9 +83,8 @@ class Chat(EpisodeMethod):
         return {name: value for name, value in request.items() if value is not None}
 
 
-def chat_class(address: str) -> type[Chat]:
+def chat_class(model: str) -> type[Chat]:
     """Make the method for `chat:MODEL`. No server is asked before it predicts."""
-    model = address.removeprefix(CHAT_PREFIX)
     if not model.strip() or not model.isprintable() or len(model) > MAX_MODEL_NAME:
         raise InputError(
             f"Write the server's name for the model, of up to {MAX_MODEL_NAME} letters, as in "

@@ -1,13 +1,16 @@
-"""A feature method's options, extended by those of the head that is put on it."""
+"""A feature method's options: extended by those of its head, and without them as it fits and embeds."""
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, get_type_hints
+from types import SimpleNamespace
+from typing import Any, ClassVar, get_type_hints
 
 from ...contract.method import Method
 from ...contract.options import option_names
+from ...errors import InputError
 from ..feature_method import FeatureMethod
 from .head import DEFAULT_HEAD, PENALTY, Head, HeadName
 from .table import HEADS, find_head, is_plug_in, loaded_head
@@ -39,6 +42,51 @@ def added_by_head(options: type) -> list[str]:
     return list(inspect.get_annotations(options)) if "loaded_head" in vars(options) else []
 
 
+def head_option_names(cls: type[Method], options: Any) -> list[str]:
+    """The options that bear on neither the fit nor the features."""
+    if not issubclass(cls, FeatureMethod) or not cls.head_options:
+        return []
+    return sorted({"head", *cls.head_options, *added_by_head(type(options))} & vars(options).keys())
+
+
+def without_head(method: Method) -> AbstractContextManager[None]:
+    """A block in which reading one of the head's options is an error, since its work serves every head."""
+    return intercepting(
+        method, type(method).Options, head_option_names(type(method), method.options), _refuse
+    )
+
+
+@contextmanager
+def intercepting(method: Method, base: type, names: list[str], read: Callable[[str], Any]) -> Iterator[None]:
+    """A block in which the method's options are a `base` that leaves the options `names` to `read`."""
+    options = method.options
+    if names:
+        method.options = _intercepted(base, names, read, vars(options))
+    try:
+        yield
+    finally:
+        method.options = options
+
+
+def _intercepted(base: Any, names: Iterable[str], read: Callable[[str], Any], values: dict[str, Any]) -> Any:
+    values = {name: value for name, value in values.items() if name not in names}
+    # As class variables they are no fields, so `print` and `asdict` pass over them.
+    hidden = [(name, ClassVar[Any], property(lambda _, name=name: read(name))) for name in names]  # type: ignore[misc]
+    members = {"__reduce__": lambda self: (_intercepted, (base, names, read, vars(self)))}
+    frozen = base.__dataclass_params__.frozen
+    cls = dataclasses.make_dataclass(base.__name__, hidden, bases=(base,), namespace=members, frozen=frozen)
+    options: Any = object.__new__(cls)
+    vars(options).update(values)
+    return options
+
+
+def _refuse(name: str) -> Any:
+    raise InputError(
+        f"The method read the option '{name}' as it fitted or embedded, but all heads share that work. "
+        "Read it in `classify`, or set `head_options = ()` in the class to fit again for each value."
+    )
+
+
 def _is_own_head(cls: type[FeatureMethod], name: object) -> bool:
     """Whether the head `name` is left to the class's own code."""
     if is_plug_in(name) or not has_own_classifier(cls):
@@ -59,7 +107,7 @@ def _extended(options: Any, head: Head) -> type:
         names[parameter.name] = option
         # A method's `penalty` was chosen for the shipped heads, and says nothing of a user's.
         if option not in taken or not is_shipped:
-            fields.append((option, _type_of(parameter), parameter.default))
+            fields.append((option, _type_of(parameter, head.function), parameter.default))
     if is_shipped and not fields:
         return options
     return dataclasses.make_dataclass(
@@ -72,8 +120,13 @@ def _extended(options: Any, head: Head) -> type:
     )
 
 
-def _type_of(parameter: inspect.Parameter) -> Any:
-    """Its annotation, or else what its default suggests."""
-    if parameter.annotation is not parameter.empty and not isinstance(parameter.annotation, str):
-        return parameter.annotation
-    return {bool: bool, int: int | float, float: float, str: str}.get(type(parameter.default), Any)
+def _type_of(parameter: inspect.Parameter, function: Any) -> Any:
+    """Its annotation, or else the type of its default. A whole number may be given a fraction too."""
+    if parameter.annotation is parameter.empty:
+        wider: dict[type, Any] = {type(None): Any, int: int | float, type(Path()): Path}
+        return wider.get(type(parameter.default), type(parameter.default))
+    # By itself, since the others may name what is imported only for type checkers.
+    alone = SimpleNamespace(__annotations__={"it": parameter.annotation})
+    return get_type_hints(alone, getattr(inspect.unwrap(function), "__globals__", {}), include_extras=True)[
+        "it"
+    ]

@@ -1,7 +1,4 @@
-"""The table of shipped heads, and finding a head by its name or as `FILE.py:NAME`.
-
-A method's cache key does not follow code into this file, so no edit to a head embeds an image again.
-"""
+"""The table of shipped heads, and finding a head by its name or as `FILE.py:NAME`."""
 
 import inspect
 from collections.abc import Callable
@@ -23,7 +20,7 @@ from ...toolkit.heads import (
 )
 from ...toolkit.sparse import sparse_scores
 from ...toolkit.tim import tim_scores
-from ..user_code import load_code
+from ..loaded import load_code
 from .head import DEFAULT_HEAD, Head
 
 # To add one, write its function as `docs/heads.md` says, and list it here.

@@ -1,4 +1,4 @@
-"""Importing a method's file, with the files beside it, as they are now.
+"""Importing a user's file, with the files beside it, as they are now.
 
 Its folder becomes a package under this one, named by a hash of its path. A spawned process, such as a
 DataLoader's worker, inherits `sys.path`, and finds the folder there by that hash.
@@ -9,13 +9,23 @@ import importlib
 import linecache
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ...errors import InputError
+import torch
+
+from ...cache.process_state import ProcessState, isolated
+from ...cache.seeding import seeded
+from ...contract.faults import blaming
+from ...errors import InputError, unknown
+from ...identity.code import is_library, is_reusable, with_imports
+from ...identity.reads import UNDECLARED, Reads, files_named, libraries_named, note_reads, recording
+from ..address import Address
 
 
 @dataclass(frozen=True)
@@ -33,13 +43,58 @@ class _Loaded:
 _loaded: list[_Loaded] = []  # the last method's file, and those that were imported beside it
 
 
+def load_code(address: str) -> Any:
+    """The function or class that `FILE.py:NAME` names, for an option that takes a user's code.
+
+    The work that calls this is computed again in each command, unless that code has `reusable = True`. Its
+    files count among the result's inputs, so an edit to them gives its results another row.
+
+    Example:
+        >>> def fit(self, data, run):
+        ...     self.codes = run.stage(fewdiv.load_code(self.options.encoder), data)
+    """
+    kind, file, name = Address.parse(address)
+    if kind != "file" or not name:
+        raise InputError(f"Cannot read '{address}' as FILE.py:NAME. Name the file and what it defines.")
+    path = Path(file).expanduser()
+    with importing(name, file):
+        module = import_file(path.absolute(), beside_method=True)
+    if not hasattr(module, name):
+        own = [key for key, each in vars(module).items() if getattr(each, "__module__", 0) == module.__name__]
+        raise unknown(f"name in {file}", name, own)
+    files, libraries = with_imports([str(path.absolute())])
+    # From another working folder, the same address means other files.
+    note_reads(files_named(Path(each if path.is_absolute() else os.path.relpath(each)) for each in files))
+    note_reads(libraries_named(libraries))
+    if not is_reusable(getattr(module, name)):
+        note_reads({UNDECLARED: name})
+    return getattr(module, name)
+
+
+@contextmanager
+def importing(name: str, where: str) -> Iterator[tuple[ProcessState, Reads]]:
+    """A block that imports a user's code. It yields what the block will have set, and read."""
+    # Cached bytecode misses an edit made within a second of the last, so none is left.
+    writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        with (
+            blaming(name, f"importing {where}"),
+            isolated() as changes,
+            seeded(torch.device("cpu"), "import"),
+            recording(counts_code=False) as reads,
+        ):
+            yield changes, reads
+    finally:
+        sys.dont_write_bytecode = writes_none
+
+
 def import_file(path: Path, beside_method: bool = False) -> ModuleType:
     """Run the file. It may import its neighbours, by name or relatively."""
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     if not beside_method:
         forget_files()
-    # Its neighbours run again with it, or nothing would show that it uses them.
+    # Its neighbours run again with it, since they may have been edited too.
     for name in [name for earlier in _loaded if earlier.path == path for name in earlier.modules]:
         sys.modules.pop(name, None)
     folder = path.parent
@@ -92,15 +147,6 @@ def forget_files() -> None:
             sys.path.remove(str(last.folder))
 
 
-def loaded_files() -> dict[str, str]:
-    """The file that was imported last and the neighbours that it may use, each with its module's name."""
-    last = _loaded[-1]
-    # A neighbour that an earlier file of the same folder has imported is not imported again.
-    first = next(each for each in _loaded if each.folder == last.folder)
-    earlier = {str(each.path) for each in _loaded} - {str(last.path)}
-    return {_file_of(name): name for name in _own_modules(first) if _file_of(name) not in {"", *earlier}}
-
-
 def _own_modules(loaded: _Loaded) -> list[str]:
     new = set(sys.modules) - loaded.modules_before
     return [name for name in new if name.startswith(f"{__name__}.") or _is_neighbour(name, loaded)]
@@ -109,6 +155,8 @@ def _own_modules(loaded: _Loaded) -> list[str]:
 def _is_neighbour(name: str, loaded: _Loaded) -> bool:
     file = Path(_file_of(name))
     top, _, _ = name.partition(".")
+    if is_library(str(file)):  # which may have been installed into the same folder
+        return False
     if file == loaded.folder / f"{top}.py":
         return True
     if top in loaded.modules_before:

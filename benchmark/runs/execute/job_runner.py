@@ -7,7 +7,6 @@ from pathlib import Path
 from ...cache.process_state import isolated
 from ...contract.faults import is_out_of_memory
 from ...errors import InputError, NotApplicable, RunError
-from ...identity.reads import Reads
 from ...methods.registry import reloaded
 from ...methods.source import MethodSource
 from ...progress import note
@@ -44,7 +43,7 @@ def _result_paths(job: Job, source: MethodSource) -> Iterator[Path]:
     setup = job.setup(source)
     fit: Fit | None = None
     predicted: dict[str, Predictions] = {}  # suites on one training set share their `val` episodes
-    reads: Reads = {}  # a method may load a file once and use it for every later result, so these add up
+    last: Predictions | None = None
     for suite in job.suites:
         for shots in job.settings.shots:
             file = ResultFile(job, setup, suite, shots)
@@ -57,8 +56,6 @@ def _result_paths(job: Job, source: MethodSource) -> Iterator[Path]:
                 fit = fit_method(setup)
             if episodes.sha256 not in predicted:
                 title = f"Testing {suite.name}, {shots}-shot"
-                predicted[episodes.sha256] = predict_episodes(
-                    fit, file.store, episodes, title, reads, file.journal
-                )
-                reads = predicted[episodes.sha256].reads
+                last = predict_episodes(fit, file.store, episodes, title, last, file.journal)
+                predicted[episodes.sha256] = last
             yield file.write(fit, episodes, predicted[episodes.sha256])

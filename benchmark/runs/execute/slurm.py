@@ -1,5 +1,6 @@
 """Running jobs as Slurm job arrays, through submitit."""
 
+import shlex
 import shutil
 import signal
 import subprocess
@@ -100,9 +101,7 @@ def _executor(folder: Path, at_once: int, options: SlurmOptions) -> Any:
     except ImportError:
         raise InputError("Slurm needs submitit. Install it with `pip install submitit`.") from None
     if not shutil.which("sbatch"):
-        raise InputError(
-            "sbatch is not on PATH. Run this on a cluster's login node, or use `--executor local`."
-        )
+        raise InputError("sbatch is not on PATH. Run this on a cluster's login node, or leave out --slurm.")
     if options.minutes < 1 or options.cpus < 1 or options.gpus < 0:
         raise InputError("--slurm-minutes and --slurm-cpus must be 1 or more, and --slurm-gpus 0 or more.")
     executor = submitit.SlurmExecutor(folder, max_num_timeout=MAX_TIMEOUTS)
@@ -146,6 +145,9 @@ def _outcomes(submitted: list[tuple[Job, Path, Any]]) -> list[tuple[Job, Outcome
                         outcomes[path] = job.announce(outcome, len(submitted))
                         advance(1)
     except KeyboardInterrupt:
+        settings = submitted[0][0].settings
+        show = shlex.join(["fewdiv", "leaderboard", str(settings.out), "--split", settings.split])
         note(f"The jobs go on without this command. To stop them: scancel {' '.join(sorted(arrays))}")
+        note(f"To see their results as they finish, without fitting anything: {show}")
         raise
     return [(job, outcomes[path]) for job, path, _ in submitted]

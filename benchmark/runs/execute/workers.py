@@ -27,9 +27,8 @@ class _Worker:
     process: subprocess.Popen
 
 
-def run_locally(waves: list[list[Job]], at_once: int) -> list[tuple[Job, Outcome]]:
+def run_locally(jobs: list[Job], at_once: int) -> list[tuple[Job, Outcome]]:
     """Each worker has a GPU in turn, and an equal share of the threads."""
-    jobs = [job for wave in waves for job in wave]
     folder = job_files.new_sweep_folder()
     at_once = min(at_once, len(jobs))
     threads = max(1, torch.get_num_threads() // at_once)

@@ -139,6 +139,5 @@ def load_method(
     if plan.suite is None:
         raise InputError("load_method needs the suite to fit on. `fewdiv list suites` shows them.")
     fit = plan.fit_on_suite(ways)
-    # The plain options, in place of the copy that reports each read to the cache.
-    vars(fit.method).update(options=fit.setup.options, stored_size=plan.stored_size)
+    vars(fit.method)["stored_size"] = plan.stored_size
     return fit.method

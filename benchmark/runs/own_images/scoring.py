@@ -15,17 +15,17 @@ from ...contract.images import to_images
 from ...counter import permutation
 from ...devices.choice import prepare
 from ...devices.transfer import to_device
-from ...identity.cache_key import stem_of
-from ...identity.reads import recording
+from ...identity.reads import note_reads, recording
 from ...methods.episode_method import EpisodeMethod
 from ...methods.feature_method import FeatureMethod, checked_features
+from ...methods.heads.options import without_head
 from ...own_data.given_images import ReadImages
 from ...progress import note, track, without_repeats
 from ..fit.fitting import Fit
 from ..predict.answering import answer_episodes
 from ..predict.features import Lookup
 from ..predict.head_use import HeadUse
-from ..predict.journal import Journal
+from ..predict.journal import Journal, answers_key
 from ..predict.prediction import checked_scores
 from ..predict.training_mode import embedding_mode, predicting_mode
 
@@ -63,6 +63,7 @@ def score_images(fit: Fit, read: ReadImages, episode: Episode) -> tuple[np.ndarr
 
     with isolated(setup.process_state), recording(), without_repeats():
         prepare(setup.device)
+        note_reads(fit.reads)
         if isinstance(method, EpisodeMethod):
             classes = _answers(fit, method, images, episode, read.digest)
             scores = (classes[:, None] == np.arange(setup.ways)).astype(float)
@@ -81,13 +82,13 @@ def _groups(count: int, most: int) -> list[slice]:
 def _answers(fit: Fit, method: EpisodeMethod, images: Lookup, episode: Episode, digest: str) -> np.ndarray:
     """Ask for each query's class. The answers go to the cache as they come, so that a repeat goes on."""
     setup, count = fit.setup, episode.query.size
-    stem = stem_of(fit.content_key, setup.seed, digest, *episode, to_images, _groups)
-    entry = setup.cache.entry("answers", stem)
-    journal = Journal(entry.path(".jsonl"), setup.cache.folder, stem, fresh=None)
+    key = answers_key(setup, digest, *episode)
+    entry = setup.cache.entry("answers", key)
+    journal = Journal(entry.path(".jsonl"), setup.cache, key)
     calls = _groups(count, 1 if method.one_query_at_a_time else QUERIES_AT_ONCE)
     with (
         entry.claimed(),
-        journal.resumed(stem, (1, count), setup.ways) as answers,
+        journal.resumed("", (1, count), setup.ways) as answers,
         predicting_mode(setup.source.name, bool(method.transductive)),
     ):
         answer_episodes(setup, method, images, episode, answers, TITLE, calls)
@@ -137,7 +138,7 @@ def _evened(labels: np.ndarray) -> np.ndarray:
 def _features(fit: Fit, method: FeatureMethod, images: Lookup, places: np.ndarray) -> Tensor:
     name, kind = fit.setup.source.name, method.head_input(fit.setup.options)
     batches = []
-    with embedding_mode(name, fit.modules), blaming(name, "embed"):
+    with embedding_mode(name, fit.modules), blaming(name, "embed"), without_head(method):
         for group in _groups(len(places), EMBEDDED_AT_ONCE):
             batch = images(places[group])
             features = checked_features(method.embed_for_heads(batch)[kind], len(batch), name)

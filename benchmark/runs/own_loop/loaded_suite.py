@@ -177,9 +177,7 @@ class LoadedSuite:
             test_seconds=0.0,
             created=datetime.now(UTC),
         )
-        key = hashlib.sha256(result.model_dump_json(exclude={"created"}).encode()).hexdigest()
-        shape = scored.key.ways, shots, seed
-        return result.save(result_path(settings, name, self.suite, result.partial, *shape, key))
+        return result.save(result_path(settings, result))
 
     def _episodes(self, shots: int, seed: int, count: int | None) -> Episodes:
         labels = self._store.labels

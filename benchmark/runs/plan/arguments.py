@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...errors import InputError
+from ...methods.address import Address
 from ...methods.submission import MANIFEST
 from ...tasks.episodes import check_shape
 from ...tasks.suites import Suite
@@ -39,13 +40,10 @@ def join_paths(pieces: list[str]) -> list[str]:
 
 def _is_methods_path(text: str) -> bool:
     """Whether `hf:FOLDER`, `FILE.py:Class` or a submission's folder is there."""
-    file, _, class_name = text.rpartition(":")
-    if text.startswith("hf:"):
-        path = f"{text.removeprefix('hf:')}/config.json"
-    elif file.endswith(".py") and class_name.isidentifier():
-        path = file
-    else:
-        path = f"{text}/{MANIFEST}"
+    kind, place, name = Address.parse(text)
+    if kind == "file":
+        return name.isidentifier() and os.path.isfile(os.path.expanduser(place))
+    path = f"{place}/config.json" if kind == "backbone" else f"{text}/{MANIFEST}"
     return os.path.isfile(os.path.expanduser(path))
 
 

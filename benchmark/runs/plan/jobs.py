@@ -1,50 +1,23 @@
 """A job: one fit, and every result that it serves. It can be written to a file for another process."""
 
-from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ...cache.entries import Cache, Label
 from ...data.catalog import open_store
 from ...data.store import Store
 from ...devices.choice import choose_device
 from ...errors import RunError
-from ...identity.fingerprint import Fingerprint
-from ...identity.reads import Reads, files_named, path_digest
-from ...identity.row import RowKey
-from ...methods.heads.head import Head
-from ...methods.heads.table import HEADS
+from ...identity.code import fewdiv_digest
 from ...methods.source import MethodSource
-from ...methods.submission import MANIFEST
 from ...progress import logger
 from ...tasks.episodes import Episodes, suite_episodes
 from ...tasks.suites import Suite
-from ..fit.fitting import fit_method
-from ..predict.prediction import predict_episodes
-from .head_options import head_reads
 from .settings import RunSettings
 from .setup import Setup
-
-
-class Snapshot(BaseModel, frozen=True):
-    """The files that a method is known to depend on before it runs."""
-
-    code: Reads
-    others: Reads
-
-    @classmethod
-    def of(cls, source: MethodSource, budget: str, overrides: Mapping[str, Any]) -> "Snapshot":
-        manifests = [str(source.submission.folder / MANIFEST)] if source.submission else []
-        code = {path: path_digest(path) for path in (*source.files, *harness_code().files, *manifests)}
-        options = source.options(budget, overrides)
-        named = files_named(vars(options).values()) | {
-            path: path_digest(path) for path in head_reads(options)
-        }
-        return cls(code=code, others=source.read_on_import | named)
 
 
 class Job(BaseModel, frozen=True):
@@ -56,9 +29,10 @@ class Job(BaseModel, frozen=True):
     suites: list[Suite]
     settings: RunSettings
     # As they were when the sweep was planned.
-    row: RowKey
-    files: Snapshot
+    code_sha256: str
+    fewdiv_sha256: str = Field(default_factory=fewdiv_digest)
     data: dict[str, str]
+    scratch: Path | None = None  # of its command, in which all its jobs share the work of undeclared code
 
     @property
     def title(self) -> str:
@@ -77,7 +51,7 @@ class Job(BaseModel, frozen=True):
             ways=self.ways,
             seed=self.seed,
             device=device or choose_device(settings.device),
-            cache=Cache(settings.cache, label),
+            cache=Cache(settings.cache, label, self.scratch),
         )
 
     def episodes(self, suite: Suite, shots: int) -> Episodes:
@@ -103,15 +77,10 @@ class Job(BaseModel, frozen=True):
 
     def require_unchanged(self, source: MethodSource) -> None:
         """Stop if `source`, as this job has loaded it, is no longer what was planned."""
-        now = Snapshot.of(source, self.settings.budget, self.overrides)
-        changed = _differences(self.files.others, now.others)
-        # An edit to a comment changes no hash, and a global such as the time of day changes no file.
-        if row_key(source) != self.row.model_copy(update={"revision_sha256": None}):
-            changed += _differences(self.files.code, now.code)
-        if changed:
+        if (source.code_sha256, fewdiv_digest()) != (self.code_sha256, self.fewdiv_sha256):
             raise RunError(
-                f"{source.name} has changed since this sweep began, in {', '.join(changed)}. Undo the edit, "
-                "or run the command again to use it as it is now."
+                f"The code of {source.name}, or of fewdiv, has changed since this sweep began. Undo the "
+                "edit, or run the command again to use it as it is now."
             )
 
     def skips(self, why_not_applicable: str) -> list[dict[str, str]]:
@@ -139,23 +108,6 @@ class Outcome(BaseModel):
         return self.status in ("bad input", "failed")
 
 
-@cache
-def harness_code() -> Fingerprint:
-    """fewdiv's own part in a result, which depends on it as much as on the method."""
-    return Fingerprint(Setup, fit_method, predict_episodes, Head, HEADS)
-
-
-def row_key(source: MethodSource) -> RowKey:
-    """The key of `source` as it is loaded, before any trial has shown it to be its revision."""
-    return RowKey(revision=source.revision, code_sha256=source.code_sha256)
-
-
 def data_version(store: Store) -> str:
     """What must not change during a sweep. A user's own set is a suite too, so it has the tested factors."""
     return " ".join([store.content_key, *store.info.test_factors])
-
-
-def _differences(planned: Reads, found: Reads) -> list[str]:
-    # A folder's listing changes with every log that is written into it.
-    paths = sorted(path for path in planned.keys() & found.keys() if not path.endswith("/"))
-    return [path for path in paths if planned[path] != found[path]]

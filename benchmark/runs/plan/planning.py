@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,7 @@ from ...contract.method import Method
 from ...contract.options import option_names, plain_options
 from ...data.catalog import catalog, how_to_get, is_available, open_store
 from ...errors import InputError, MissingData, RunError, unknown
-from ...methods.published import with_published
-from ...methods.registry import find_method, reloaded
+from ...methods.registry import PUBLISHED_METHODS, find_method, means_published, reloaded
 from ...methods.source import MethodSource
 from ...methods.submission import MANIFEST
 from ...progress import note, warn
@@ -21,7 +21,7 @@ from ...results.result import MAX_PREDICTIONS
 from ...tasks.episodes import suite_episodes
 from ...tasks.suites import Suite, select_suites
 from .arguments import parse_names
-from .jobs import Job, Snapshot, data_version, row_key
+from .jobs import Job, data_version
 from .settings import RunSettings
 from .setup import Setup
 
@@ -34,15 +34,16 @@ class Plan:
     failed_downloads: dict[str, str] = field(default_factory=dict)  # each data set's error
     absent: set[str] = field(default_factory=set)  # the data sets that a plan made ahead counts on
 
-    def waves(self) -> list[list[Job]]:
+    def waves(self, scratch: Path | None = None) -> list[list[Job]]:
         """The jobs, with ablations after the methods whose stages they reuse."""
         ablations = {
             name
             for name, source in self.sources.items()
             if source.submission and source.submission.ablation_of in self.sources
         }
-        first = [job for job in self.jobs if job.method not in ablations]
-        second = [job for job in self.jobs if job.method in ablations]
+        jobs = [job.model_copy(update={"scratch": scratch}) for job in self.jobs]
+        first = [job for job in jobs if job.method not in ablations]
+        second = [job for job in jobs if job.method in ablations]
         return [wave for wave in (first, second) if wave]
 
 
@@ -87,8 +88,6 @@ def checked_declarations(source: MethodSource, budget: str, overrides: dict[str,
     """Build a method to refuse what is wrong with it before any work, and give what it declares."""
     if budget == "long" and not source.has_preset("long"):
         note(f"{source.name} has no `long` preset, so it runs its `quick` one.")
-    if source.doubt:
-        note(f"Nothing of {source.name} can be reused, so it is computed again each time: {source.doubt}.")
     with isolated(source.set_on_import):
         method = source.build(source.options(budget, overrides))
         declared = declarations(method, source.name)
@@ -106,10 +105,7 @@ def _jobs(
     settings: RunSettings,
     data: dict[str, str],
 ) -> list[Job]:
-    with isolated(source.set_on_import):
-        files = Snapshot.of(source, settings.budget, overrides)
     supervised = checked_declarations(source, settings.budget, overrides)["supervised"]
-    row = row_key(source)
     # One fit serves all suites on its training data, unless it learns from the suite's own labels.
     served: dict[tuple[str, int, str], list[Suite]] = defaultdict(list)
     for suite in suites:
@@ -124,8 +120,7 @@ def _jobs(
             ways=ways,
             suites=group,
             settings=settings,
-            row=row,
-            files=files,
+            code_sha256=source.code_sha256,
             data=data,
         )
         for (_, ways, _), group in served.items()
@@ -135,7 +130,8 @@ def _jobs(
 
 def _find_methods(method: Any) -> dict[str, MethodSource]:
     sources: dict[str, MethodSource] = {}
-    for each in with_published(parse_names(method)):
+    groups = [PUBLISHED_METHODS if means_published(name) else [name] for name in parse_names(method)]
+    for each in chain(*groups):
         source = find_method(each)
         _warn_of_mistaken_name(each, source)
         first = sources.setdefault(source.name, source)
@@ -182,7 +178,10 @@ def _share_out(settings: RunSettings, sources: dict[str, MethodSource]) -> dict[
 
 
 def _has_data(suite: Suite, settings: RunSettings, by_name: bool, plan: Plan, ahead: bool) -> bool:
-    """If not, the suite is listed as skipped, or else it is an error."""
+    """Return whether the suite's data is there.
+
+    Missing data is an error if the user named the suite; otherwise the suite is skipped.
+    """
     required = by_name or settings.strict
     absent = [name for name in suite.needs(settings.split) if not is_available(name)]
     if reason := suite.name_clash():

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Protocol
 
 import numpy as np
@@ -15,7 +16,6 @@ from ...progress import track
 from ..plan.setup import Setup
 from .features import Lookup
 from .journal import Answers
-from .threads import in_threads
 
 # An episode, and some of its queries.
 Call = tuple[int, slice]
@@ -70,4 +70,15 @@ def answer_episodes(
             advance(1)
 
     with keeping_generators(device), track(title, total, total - len(left)) as advance:
-        in_threads(ask, left, method.concurrency)
+        if method.concurrency <= 1:  # in the caller's own thread, which some libraries insist on
+            for call in left:
+                ask(call)
+            return
+        # After an error or Ctrl-C no call starts, but those under way are waited for and kept.
+        with ThreadPoolExecutor(method.concurrency) as pool:
+            asked = [pool.submit(ask, call) for call in left]
+            try:
+                for finished in as_completed(asked):
+                    finished.result()
+            finally:
+                pool.shutdown(cancel_futures=True)

@@ -14,15 +14,14 @@ import torch
 from torch import Tensor
 
 from ...contract.faults import blaming
-from ...contract.images import to_images
-from ...contract.run import cached, work_stem
+from ...contract.run import cached, work_key
 from ...counter import permutation
 from ...data.labels import Split
 from ...data.store import Store
 from ...errors import RunError
-from ...identity.cache_key import stem_of
 from ...identity.reads import Reads, note_reads, reads_so_far
 from ...methods.feature_method import FeatureMethod, checked_features
+from ...methods.heads.options import without_head
 from ...progress import track
 from ...tasks.episodes import Episodes
 from ..fit.fitting import Fit
@@ -56,23 +55,24 @@ def features_of_rows(
     # In the source's order, an image's place in a batch would give its labels away.
     missing = needed[permutation(len(needed), "embedding")]
 
-    stem = work_stem(fit.content_key, store.content_key, split, method.precision, to_images, _embed)
-    # From the harness's own options, since reading the method's would tie the shards to the head.
+    key = work_key(fit.content_key, store.content_key, split, method.precision)
     kind = method.head_input(setup.options)
     shards: list[Tensor] = []
     shard_of_row, place_of_row = np.zeros((2, len(store.labels.values)), np.int64)
     seconds = 0.0
     while len(missing) > 0:
         title = f"Embedding {store.info.name} ({len(missing):,} images to go)"
-        embed = partial(_embed, setup, method, images, missing[:IMAGES_IN_SHARD], title, reads_so_far())
-        record = cached(setup.run(seed=0), "features", stem, embed, mapped=True)
+        embed = partial(
+            _embed, setup, method, images, missing[:IMAGES_IN_SHARD], title, fit.reads | reads_so_far()
+        )
+        record = cached(setup.run(seed=0), "features", key, embed, mapped=True)
         rows = record.value["rows"]
         shard_of_row[rows] = len(shards)
         place_of_row[rows] = np.arange(len(rows))
         shards.append(record.value["features"][kind])
-        seconds += sum(record.bill.values())
+        seconds += sum(record.seconds.values())
         missing = missing[~np.isin(missing, rows)]
-        stem = stem_of(stem, rows)
+        key = work_key(key, rows)
     if len({shard.shape[1:] for shard in shards}) > 1:
         raise RunError(f"embed of {setup.source.name} returned several shapes. Give every image the same.")
 
@@ -91,11 +91,11 @@ def _embed(
     setup: Setup, method: FeatureMethod, images: Lookup, rows: np.ndarray, title: str, read_before: Reads
 ) -> dict:
     """One shard: `rows`, and each kind of their features."""
-    # The method may have loaded its weights for an earlier shard or result.
+    # The method may have loaded its weights as it was fitted, or for an earlier shard or result.
     note_reads(read_before)
     name = setup.source.name
     batches = []
-    with track(title, len(rows)) as advance:
+    with track(title, len(rows)) as advance, without_head(method):
         for start in range(0, len(rows), IMAGES_AT_ONCE):
             batch = images(rows[start : start + IMAGES_AT_ONCE])
             with blaming(name, "embed"):

@@ -9,10 +9,9 @@ from torch import Tensor
 from ...contract.method import Method
 from ...contract.options import plain_options
 from ...errors import InputError
-from ...identity.reads import recording
 from ...methods.feature_method import FeatureMethod
+from ...methods.heads.options import intercepting
 from ...methods.heads.table import is_plug_in
-from ..plan.head_options import OPTION
 from ..plan.setup import Setup
 
 
@@ -23,16 +22,14 @@ class HeadUse:
         self._setup, self._method, self._score = setup, method, own
         self._head: Any = getattr(setup.options, "head", None)
         self._is_watching = isinstance(method, FeatureMethod) and is_plug_in(self._head)
-        self._is_watching &= OPTION + "head" not in setup.reads  # `__init__` has read it
         self._is_ignored = False
 
     def __call__(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-        with recording() as reads:
-            scores = self._score(support, labels, query)
         if not self._is_watching:
-            return scores
-        self._is_watching = False
-        self._is_ignored = OPTION + "head" not in reads
+            return self._score(support, labels, query)
+        self._is_watching, self._is_ignored = False, True
+        with intercepting(self._method, type(self._method.options), ["head"], self._read_head):
+            scores = self._score(support, labels, query)
         if not (self._is_ignored and self._setup.chose_head):
             return scores
         if self._score == self._method.predict:
@@ -42,6 +39,10 @@ class HeadUse:
             )
         self._score = partial(FeatureMethod.classify, self._method)  # type: ignore[arg-type]
         return self._score(support, labels, query)
+
+    def _read_head(self, _: str) -> Any:
+        self._is_ignored = False
+        return self._head
 
     def result_fields(self) -> dict[str, dict[str, Any]]:
         """A result's `options` and `overrides`, which name a head only if it gave the scores."""

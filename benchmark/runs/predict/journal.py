@@ -12,12 +12,15 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
 
+from ...cache.entries import Cache
+from ...contract.options import plain_options
 from ...errors import NewerFormat
 from ...files import explain_full_disk, locked
-from ...identity.cache_key import current_keys, remember_reads
-from ...identity.reads import Reads, note_reads, reads_so_far
+from ...identity.code import digest
+from ...identity.fingerprint import Fingerprint
+from ...identity.reads import LIBRARY, UNDECLARED, Reads, files_among, note_reads, reads_so_far
 from ...results.result import UNANSWERED
-from ..plan.head_options import without_head
+from ..plan.setup import Setup
 
 JOURNAL_FORMAT = 1
 NOT_ASKED = -2  # in place of a class
@@ -25,7 +28,7 @@ NOT_ASKED = -2  # in place of a class
 
 class _Heading(BaseModel):
     format: int
-    work: str = ""  # names the fit, which is not known until it is done
+    work: str = ""  # names the fit, if the answers hold only for that very one
     fresh: str | None = None  # names the `--fresh` command that wrote it, if one did
 
 
@@ -70,19 +73,25 @@ class Answers:
         self.seconds += seconds
 
 
-class Journal:
-    """The answers of the test that `stem` names. `index` is the folder for its lock and lists of reads."""
+def answers_key(setup: Setup, *episodes: object) -> str:
+    """The key of an `EpisodeMethod`'s answers. It has nothing of fewdiv's code, or of the libraries."""
+    source, files = setup.source, list(files_among(setup.reads).values())
+    method = source.row_key, source.code.values, plain_options(setup.options), files
+    return Fingerprint(None, method, setup.data.cache_key(), setup.seed, episodes).values
 
-    def __init__(self, path: Path, index: Path, stem: str, fresh: str | None) -> None:
-        self.path, self.index, self.stem, self.fresh = path, index, stem, fresh
-        self._reads: Reads = {}
-        self._key = stem
+
+class Journal:
+    """The answers of the test that `key` names. `index` keeps its lock, and what the answers had read."""
+
+    def __init__(self, path: Path, index: Cache, key: str) -> None:
+        self.path, self.index, self.key, self.fresh = path, index, key, index.label.fresh
+        self._remembered: set[str] = set()
 
     def answers(self, shape: tuple[int, int], ways: int) -> Answers:
-        """Read the answers to the first episodes that still hold, if the fit is the same."""
+        """Read the answers to the first episodes that still hold."""
         answers = Answers.none(shape)
         _, calls = self._last_test()
-        unchanged = {key[:16]: reads for key, reads in current_keys(self.index, self.stem, {})}
+        unchanged = {receipt.made: receipt.reads for receipt in self.index.recall(self.key)}
         for call in calls:
             fits = call.episode * shape[1] + call.query + len(call.classes) <= answers.classes.size
             if fits and call.key in unchanged and all((label or 0) < ways for label in call.classes):
@@ -93,7 +102,7 @@ class Journal:
     @contextmanager
     def resumed(self, work: str, shape: tuple[int, int], ways: int) -> Iterator[Answers]:
         """Hold the journal, and yield its answers. What was read for them counts as read now."""
-        with locked(self.index / "answers" / f"{self.stem[:32]}.lock", "these episodes"):
+        with locked(self.index.folder / "answers" / f"{self.key[:32]}.lock", "these episodes"):
             heading, _ = self._last_test()
             if self.path.exists() and not self.path.read_bytes().endswith(b"\n"):
                 self._append("")  # to end a line that was cut short
@@ -108,17 +117,14 @@ class Journal:
     def write(
         self, episode: int, query: int, classes: list[int | None], replies: list[str], seconds: float
     ) -> None:
-        reads = without_head(reads_so_far())  # the stem has all the options
-        if reads != self._reads:
-            self._reads, self._key = reads, remember_reads(self.index, self.stem, reads)
-        call = _Call(
-            episode=episode,
-            query=query,
-            classes=classes,
-            replies=replies,
-            seconds=seconds,
-            key=self._key[:16],
-        )
+        # Libraries are left out, so that no upgrade makes a user pay for an answer again.
+        reads = {name: value for name, value in reads_so_far().items() if not name.startswith(LIBRARY)}
+        command = self.index.scratch if UNDECLARED in reads else None
+        key = digest(sorted(reads.items()), command)[:16]
+        if key not in self._remembered:
+            self.index.remember(self.key, reads, key)
+            self._remembered.add(key)
+        call = _Call(episode=episode, query=query, classes=classes, replies=replies, seconds=seconds, key=key)
         self._append(call.model_dump_json(exclude_defaults=True))
 
     def _append(self, line: str) -> None:

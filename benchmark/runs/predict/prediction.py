@@ -16,14 +16,13 @@ from ...data.store import Store
 from ...devices.choice import prepare
 from ...devices.transfer import to_device
 from ...errors import RunError
-from ...identity.cache_key import stem_of
+from ...identity.code import digest
 from ...identity.reads import Reads, note_reads, recording
 from ...methods.episode_method import EpisodeMethod
 from ...methods.feature_method import FeatureMethod
 from ...progress import note, track
 from ...tasks.episodes import Episodes
 from ..fit.fitting import Fit
-from ..plan.head_options import without_head
 from ..plan.setup import Setup
 from .answering import answer_episodes
 from .features import Lookup, feature_lookup
@@ -40,7 +39,8 @@ class Predictions(NamedTuple):
     scores: np.ndarray  # [episodes, queries, ways]; zeros for the batches that a journal had
     classes: np.ndarray  # [episodes, queries], with UNANSWERED for none
     seconds: float
-    reads: Reads
+    reads: Reads  # everything, from the import of the method on
+    read_to_embed: Reads  # the part that came before the head, and bears on later features
     options: dict[str, Any]  # a result's `options` and `overrides`
 
 
@@ -49,10 +49,10 @@ def predict_episodes(
     store: Store,
     episodes: Episodes,
     title: str,
-    read_before: Reads | None = None,
+    earlier: Predictions | None = None,
     journal: Journal | None = None,
 ) -> Predictions:
-    """Score `episodes`. `read_before` is what this instance of the method read for earlier predictions."""
+    """Score `episodes`. The method may still hold what it read for its `earlier` predictions."""
     setup, method = fit.setup, fit.method
     name, device = setup.source.name, setup.device
     size = getattr(setup.options, "image_size", None) or store.info.image_size
@@ -64,29 +64,27 @@ def predict_episodes(
     predict, embedding_seconds = method.predict, 0.0
     with isolated(setup.process_state), recording() as reads:
         prepare(device)
-        note_reads(read_before or {})
+        note_reads(earlier.read_to_embed if earlier else fit.reads)
         if isinstance(method, FeatureMethod) and type(method).predict is FeatureMethod.predict:
             with embedding_mode(name, fit.modules):
                 inputs, embedding_seconds = feature_lookup(fit, method, store, episodes, images)
             predict = method.classify
         predict = head_use = HeadUse(setup, method, predict)
         read_to_embed = dict(reads)
+        note_reads(earlier.reads if earlier else setup.head_reads)
         batch_size = _episodes_at_once(episodes, max(size, store.info.image_size), device)
         with seeded(device, setup.seed, "predict"), predicting_mode(name, bool(method.transductive)):
             if isinstance(method, EpisodeMethod):
-                with _answers_so_far(journal, fit.content_key, episodes, title) as answers:
+                with _answers_so_far(journal, "", episodes, title) as answers:
                     answer_episodes(setup, method, images, episodes, answers, title)
                 scores = (answers.classes[..., None] == np.arange(episodes.key.ways)).astype(float)
             else:
                 # Batches of another size may round otherwise.
-                work = stem_of(fit.content_key, batch_size)
+                work = digest(fit.content_key, batch_size)
                 with _answers_so_far(journal, work, episodes, title) as answers:
                     scores = _predict_batches(setup, predict, inputs, episodes, batch_size, answers, title)
     seconds = embedding_seconds + answers.seconds
-    # That `classify` read the head's options must not tie later features to them.
-    return Predictions(
-        scores, answers.classes, seconds, without_head(reads) | read_to_embed, head_use.result_fields()
-    )
+    return Predictions(scores, answers.classes, seconds, reads, read_to_embed, head_use.result_fields())
 
 
 def _episodes_at_once(episodes: Episodes, size: int, device: torch.device) -> int:
@@ -101,7 +99,7 @@ def _answers_so_far(journal: Journal | None, work: str, episodes: Episodes, titl
         yield Answers.none(shape)
         return
     with journal.resumed(work, shape, episodes.key.ways) as answers:
-        if done := np.count_nonzero(answers.classes != NOT_ASKED):
+        if 0 < (done := np.count_nonzero(answers.classes != NOT_ASKED)) < answers.classes.size:
             note(f"{title}: resuming with {done:,} of {answers.classes.size:,} queries done")
         yield answers
 

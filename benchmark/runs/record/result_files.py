@@ -1,6 +1,7 @@
 """The file of one of a job's results: finding it if it is still right, and writing it."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -9,71 +10,70 @@ import numpy as np
 import torch
 
 from ...contract.declarations import declarations
-from ...contract.images import to_images
 from ...contract.options import plain_options
+from ...contract.run import work_key
 from ...data.store import Store
 from ...devices.choice import describe_device
 from ...errors import InputError, NewerFormat, RunError
 from ...files import safe_name
-from ...identity.cache_key import current_keys, remember_reads, stem_of
+from ...identity.code import digest
 from ...identity.inputs import library_versions, named_inputs, track_fields
-from ...identity.reads import Reads
 from ...methods.episode_method import EpisodeMethod
 from ...progress import note, warn
 from ...results.result import Result, load_result, score_fields
 from ...tasks.episodes import EpisodeKey, Episodes
 from ...tasks.suites import Suite
 from ..fit.fitting import Fit
-from ..plan.head_options import without_head
 from ..plan.jobs import Job
 from ..plan.settings import RunSettings
 from ..plan.setup import Setup
-from ..predict.journal import Journal
+from ..predict.journal import Journal, answers_key
 from ..predict.prediction import Predictions
 
 
 class ResultFile:
-    """A result's file. Its name hashes all that decides the result, so no other run takes its place."""
+    """One of a job's results. Its file is named by its content, so no other result ever takes its place."""
 
     def __init__(self, job: Job, setup: Setup, suite: Suite, shots: int) -> None:
         self.job, self.setup, self.suite, self.shots = job, setup, suite, shots
-        self.store = job.open_store(suite.data_for(job.settings.split))
-        self._partial = self.store.info.partial or setup.store.info.partial
+        settings = job.settings
+        self.store = job.open_store(suite.data_for(settings.split))
         # With the results, so that clearing the cache does not make finished runs run again.
-        self._reads_home = job.settings.out / ".index"
-        code = setup.stem, setup.head_stem, job.row.code_sha256, job.row.revision
-        tasks: tuple = suite.version, suite.test_factors, self.store.content_key
-        if job.settings.split == "val":
-            tasks += suite.val_factors
-        shape = shots, job.settings.queries or suite.queries, job.settings.episode_count(suite)
-        self._stem = stem_of(code, plain_options(setup.options), setup.source.has_checkpoints, tasks, shape)
-        self._keeps_journal = isinstance(setup.method, EpisodeMethod)
+        self._index = replace(setup.cache, folder=settings.out / ".index")
+        row = (
+            job.method,
+            setup.source.revision,
+            job.code_sha256,
+            settings.budget,
+            setup.source.has_checkpoints,
+        )
+        head = plain_options(setup.options), setup.chose_head, list(setup.head_reads.values())
+        tasks = suite.name, suite.version, suite.factors_for(settings.split), self.store.content_key
+        shape = shots, settings.queries or suite.queries, settings.episode_count(suite)
+        self._key = work_key(setup.key, row, head, tasks, shape)
 
     @property
     def journal(self) -> Journal:
         """Where its answers are written as they come."""
-        settings, index = self.job.settings, self._reads_home
-        if not self._keeps_journal:
-            return Journal(index / "answers" / f"{self._stem[:32]}.jsonl", index, self._stem, settings.fresh)
+        job, setup, suite, settings = self.job, self.setup, self.suite, self.job.settings
+        if not isinstance(setup.method, EpisodeMethod):
+            return Journal(self._index.folder / "answers" / f"{self._key[:32]}.jsonl", self._index, self._key)
         # These may have been paid for. So they outlast the cache, and serve any number of episodes.
-        suite, job = self.suite, self.job
         shape = job.ways, self.shots, settings.queries or suite.queries
-        key = EpisodeKey.of(
+        episodes = EpisodeKey.of(
             suite.name, suite.version, suite.train_data, settings.split, *shape, job.seed, suite.task_kind
         )
-        factors = suite.factors_for(settings.split)
-        stem = stem_of(self.setup.stem, key.stream(0), factors, self.store.content_key, to_images)
-        name = f"{safe_name(key.name)}-{key.split}-{key.ways}way-{key.shots}shot-seed{key.seed}-{stem[:10]}"
-        path = method_folder(settings, job.method) / "answers" / f"{name}.jsonl"
-        return Journal(path, index, stem, settings.fresh)
+        tasks = episodes.stream(0), suite.factors_for(settings.split), self.store.content_key
+        key = answers_key(setup, tasks)
+        name = f"{safe_name(episodes.name)}-{settings.split}-{job.ways}way-{self.shots}shot-seed{job.seed}"
+        path = method_folder(settings, job.method) / "answers" / f"{name}-{key[:10]}.jsonl"
+        return Journal(path, self._index, key)
 
     def stored_path(self) -> Path | None:
         """The file of the last run whose reads are all unchanged."""
-        if self.job.settings.fresh:
-            return None
-        paths = (self._path(key) for key, _ in current_keys(self._reads_home, self._stem, {}))
-        # `--fresh` may have found that the method now reads other files.
-        return max(filter(Path.exists, paths), key=lambda path: path.stat().st_mtime_ns, default=None)
+        settings = self.job.settings
+        paths = () if settings.fresh else (settings.out / each.made for each in self._index.recall(self._key))
+        return next(filter(Path.exists, paths), None)
 
     def reuse(self, episodes: Episodes) -> Path | None:
         path = self.stored_path()
@@ -89,23 +89,19 @@ class ResultFile:
         return path
 
     def write(self, fit: Fit, episodes: Episodes, predictions: Predictions) -> Path:
-        reads = fit.reads | without_head(predictions.reads)
-        path = self._path(remember_reads(self._reads_home, self._stem, reads))
-        self._result(fit, episodes, predictions, without_head(self.setup.reads) | reads).save(path)
-        if self._keeps_journal:
+        settings = self.job.settings
+        result = self._result(fit, episodes, predictions)
+        path = result_path(settings, result)
+        result.save(path)
+        self._index.remember(self._key, predictions.reads, path.relative_to(settings.out).as_posix())
+        if isinstance(fit.method, EpisodeMethod):
             note(f"The answers are in {self.journal.path}")
         else:
             self.journal.path.unlink(missing_ok=True)
         return path
 
-    def _path(self, key: str) -> Path:
-        job = self.job
-        return result_path(
-            job.settings, job.method, self.suite, self._partial, job.ways, self.shots, job.seed, key
-        )
-
-    def _result(self, fit: Fit, episodes: Episodes, predictions: Predictions, reads: Reads) -> Result:
-        job, setup, record = self.job, self.setup, fit.record
+    def _result(self, fit: Fit, episodes: Episodes, predictions: Predictions) -> Result:
+        job, setup, record, reads = self.job, self.setup, fit.record, predictions.reads
         declared = declarations(fit.method, job.method)
         declared["supervised"] = bool(setup.method.supervised)  # which decided what `fit` was given
         declared["fitted_elsewhere"] |= setup.source.has_checkpoints
@@ -114,41 +110,35 @@ class ResultFile:
             **score_fields(predictions.classes, episodes.key),
             **data_fields(self.store, setup.store),
             **track_fields(job.method, declared, reads),
-            **job.row.model_dump(),
+            revision=setup.source.revision,
+            code_sha256=job.code_sha256,
             method=job.method,
             budget=job.settings.budget,
             handed_in=setup.source.handed_in,
             **predictions.options,
-            inputs=named_inputs(reads, setup.source.folder),
-            versions=library_versions(setup.source.code.libraries),
+            inputs=named_inputs(reads, setup.source.folder, setup.source.own_files),
+            versions=library_versions(reads),
             device=describe_device(setup.device),
             threads=torch.get_num_threads(),
             fit_device=record.device,
             fit_threads=record.threads,
-            fit_seconds=round(sum(record.bill.values()), 3),
+            fit_seconds=round(sum(record.seconds.values()), 3),
             test_seconds=round(predictions.seconds, 3),
             created=datetime.now(UTC),
             diversity=fit.method.diversity(),
         )
 
 
-def result_path(
-    settings: RunSettings,
-    method: str,
-    suite: Suite,
-    partial: bool,
-    ways: int,
-    shots: int,
-    seed: int,
-    key: str,
-) -> Path:
-    words: list[str] = [settings.budget]
-    if settings.split == "val":
+def result_path(settings: RunSettings, result: Result) -> Path:
+    """A run that repeats an earlier one in all but its times gets the same file."""
+    content = result.model_dump_json(exclude={"created", "fit_seconds", "test_seconds"})
+    words: list[str] = [result.budget]
+    if result.split == "val":
         words.append("val")
-    if partial:
+    if result.partial:
         words.append("partial")
-    words += [f"{ways}way", f"{shots}shot", f"seed{seed}", key[:10]]
-    return method_folder(settings, method) / suite.name / f"{'-'.join(words)}.json"
+    words += [f"{result.ways}way", f"{result.shots}shot", f"seed{result.seed}", digest(content)[:10]]
+    return method_folder(settings, result.method) / result.suite / f"{'-'.join(words)}.json"
 
 
 def method_folder(settings: RunSettings, method: str) -> Path:

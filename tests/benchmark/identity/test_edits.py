@@ -1,4 +1,4 @@
-"""However a method is edited, the cache never gives other predictions than an empty one would."""
+"""However a method that asks for reuse is edited, the cache never gives other predictions than an empty one would."""
 
 import random
 import re
@@ -56,6 +56,8 @@ def trained(run):
     return {stage}
 
 class M(fewdiv.FeatureMethod):
+    reusable = True
+
     def fit(self, data, run):
         self.seed = 7 * {fit} + 11 * run.stage(trained) + 13 * {fit}
 
@@ -110,7 +112,7 @@ def test_a_stage_survives_an_edit_to_the_rest_of_its_file(capsys):
     for shift in (0, 1):
         write("def value(): print('training'); return 1", 1, ["stage"], shift)
         with Path("m.py").open("a") as file:
-            file.write(f"M.note = 'set from outside'\nif __name__ == '__main__':\n print({shift})")
+            file.write(f"# Edit {shift}.\nif __name__ == '__main__':\n print({shift})")
         predictions()
     assert capsys.readouterr().out == "training\n"
 
@@ -135,17 +137,21 @@ def test_a_stage_that_trains_its_argument_is_not_stored_and_says_why(capsys):
         assert "computed again each time: it changes an argument" in capsys.readouterr().err
 
 
-def test_code_without_source_is_computed_again_with_one_line(capsys):
-    scope = {"fewdiv": fewdiv}
-    exec("class M(fewdiv.FeatureMethod):\n def embed(self, images): print('embed'); return images", scope)
-    for _ in range(2):
-        fewdiv.evaluate(scope["M"], "toy", episodes=2)
-        printed = capsys.readouterr()
-        assert printed.out and printed.err.count("M.embed has no source") == 1
+def test_code_without_a_file_counts_as_it_is_in_memory(capsys):
+    """As in a notebook, whose cells may be run again, or only give a global another value."""
+    cell = "class M(fewdiv.FeatureMethod):\n reusable = True\n def embed(self, x): print('embed'); return x[:, {}]"
+    scope, accuracies = {"fewdiv": fewdiv, "__name__": "__main__"}, []
+    for code in (cell.format(0), "", cell.format(2), "C = 0\n" + cell.format("C"), "C = 2", "OTHER = 1"):
+        exec(code, scope)
+        accuracies.append(fewdiv.evaluate(scope["M"], "toy", episodes=20)[0].accuracy)
+    assert [accuracy > 90 for accuracy in accuracies] == [True, True, False, True, False, False]
+    assert capsys.readouterr().out == "embed\n" * 4
 
 
 def test_loaded_code_counts_for_the_work_that_loads_it(capsys):
     class Plugged(fewdiv.FeatureMethod):
+        reusable = True
+
         def embed(self, images):
             print("embed")
             return images.mean((2, 3))

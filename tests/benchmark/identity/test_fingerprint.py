@@ -1,4 +1,4 @@
-"""Whatever code can reach counts in its fingerprint, nothing else does, and what is hidden is a doubt."""
+"""A value or a piece of code has the same hash each time, and another after any change."""
 
 import importlib
 import linecache
@@ -9,6 +9,7 @@ import uuid
 
 import pytest
 
+from fewdiv.identity.code import source_digest
 from fewdiv.identity.fingerprint import Fingerprint
 from fewdiv.methods.registry import find_method
 
@@ -59,8 +60,8 @@ def run_cell(source):
 
 def digest(source):
     fingerprint = Fingerprint(run_cell(source)["root"])
-    assert not fingerprint.doubt
-    return fingerprint.hexdigest
+    assert not fingerprint.unhashable
+    return fingerprint.key()
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_whatever_the_code_reaches_counts(edit):
         *[("RATE =", "# why\n\nRATE ="), ("x**power", "(x ** power)"), ("only shares", "has")],
     ],
 )
-def test_comments_and_unreached_code_do_not(edit):
+def test_comments_and_other_cells_do_not(edit):
     assert digest(SOURCE.replace(*edit)) == digest(SOURCE)
 
 
@@ -117,7 +118,6 @@ ROUTES = [
     "x = numpy.ma.masked_equal([1, 2], N)",
     "y = torch.tensor(N); x = weakref.ref(y)",
     "x = [lambda: 1, lambda: 2][N - 1]",
-    "def other(): return N\ndef x(name): return globals()[name]()",
     "x = functools.singledispatch(lambda v: 0); x.register(int, lambda v: N); x(0)",
     "x = functools.partial(max, N)",
     "x = torch.autocast('cpu', enabled=N == 1)(lambda: 0); x()",
@@ -161,29 +161,29 @@ def test_the_surroundings_do_not_count(value):
     assert digest(source) == digest(source)
 
 
-@pytest.mark.parametrize(
-    ("source", "doubt"),
-    [
-        ("x = (i for i in [1])\nroot = lambda: x", "`x` holds a generator"),
-        ("exec('def x(): pass')\nroot = lambda: x", "x has no source"),
-        ("root = lambda name: __import__(name)", "uses __import__"),
-        ("root = lambda f: f.__doc__", "uses __doc__"),
-    ],
-)
-def test_what_cannot_be_seen_is_named(source, doubt):
-    assert doubt in Fingerprint(run_cell(source)["root"]).doubt
+def test_what_cannot_be_hashed_is_named():
+    root = run_cell("x = (i for i in [1])\nroot = lambda: x")["root"]
+    assert "`x` holds a generator" in Fingerprint(root).unhashable
 
 
-def test_source_that_is_not_the_running_code_is_a_doubt(tmp_path, monkeypatch):
+def test_code_that_was_edited_after_its_import_is_not_taken_for_the_new_code(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    (tmp_path / "edited.py").write_text("def seen(): return 1\ndef unseen(): return 1\n")
+    (tmp_path / "edited.py").write_text("def value(): return 1")
     module = importlib.import_module("edited")
-    monkeypatch.delitem(sys.modules, "edited")
-    before = Fingerprint(module.seen).hexdigest
-    (tmp_path / "edited.py").write_text("def seen(): return 2\ndef unseen(): return 2\n")
-    assert Fingerprint(module.seen).hexdigest == before
-    assert "edited after it was imported" in Fingerprint(module.unseen).doubt
+    (tmp_path / "edited.py").write_text("def value(): return 2")
+    of_old_code = Fingerprint(module.value).key()
+    assert Fingerprint(importlib.reload(module).value).key() != of_old_code
+    del sys.modules["edited"]
+
+
+def test_a_files_hash_is_the_same_in_every_version_of_python(tmp_path):
+    """The hash was taken under Python 3.11 to 3.14, whose f-strings, classes and calls have other trees."""
+    source = (
+        "class A(B):\n  def f(self, *a, k=None):\n    return f'{a!r:>{k}} {k[\"x\"]:.2f}', g(), {1: 'é'.x}\n"
+    )
+    (tmp_path / "m.py").write_text(source, "utf-8")
+    assert source_digest(str(tmp_path / "m.py"))[:16] == "576dc4ca48fc4d78"
 
 
 @pytest.mark.parametrize(
@@ -195,34 +195,24 @@ def test_source_that_is_not_the_running_code_is_a_doubt(tmp_path, monkeypatch):
         ("", "from . import NAME as other; x = other.used()"),
     ],
 )
-def test_a_neighbouring_file_is_followed(tmp_path, top, inside):
+def test_a_neighbouring_file_counts_whole(tmp_path, top, inside):
     keys = []
-    for number, (used, unused) in enumerate([(1, 1), (1, 2), (2, 1)]):
+    for number, (used, unused) in enumerate([(1, 1), (1, "1  # why"), (1, 2), (2, 1)]):
         folder = tmp_path / str(number)
         folder.mkdir()
         (folder / "neighbour.py").write_text(f"def used(): return {used}\ndef unused(): return {unused}\n")
         source = f"import fewdiv\n{top}\nclass M(fewdiv.Method):\n    def fit(self): {inside}\n"
         (folder / "m.py").write_text(source.replace("NAME", "neighbour"))
-        keys.append(find_method(f"{folder}/m.py:M").code_key)
-    assert keys[0] == keys[1] != keys[2]
+        source = find_method(f"{folder}/m.py:M")
+        keys.append((source.code_key, source.code_sha256))
+    assert keys[0] == keys[1] and len({key for pair in keys for key in pair}) == 6
 
 
-def test_the_encoder_does_not_depend_on_the_learner():
-    from fewdiv.dress.fdae import train_fdae
-    from fewdiv.toolkit import meta_train
-
-    encoder, learner = (set(Fingerprint(stage).files.values()) for stage in (train_fdae, meta_train))
-    assert "fewdiv.toolkit.maml.blocks" in learner - encoder
-    assert "fewdiv.dress.fdae" in encoder - learner
-
-
-def test_every_shipped_method_has_the_same_row_in_a_fresh_process():
+def test_every_shipped_method_has_the_same_hashes_in_a_fresh_process():
     script = (
         "from fewdiv.methods.submission import submission_folders as folders\n"
         "from fewdiv.methods.registry import find_method\n"
-        "from fewdiv.runs.plan.jobs import harness_code, row_key\n"
-        "assert not harness_code().doubt\n"
-        "hashes = {name: row_key(find_method(name)).code_sha256 for name in folders()}\n"
+        "hashes = [(each.code_sha256, each.code_key) for each in map(find_method, folders())]\n"
     )
     here = {}
     exec(script, here)

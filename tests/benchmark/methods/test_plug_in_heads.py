@@ -11,7 +11,6 @@ from synthetic_results import write_submission
 from toy import make_toy
 
 import fewdiv
-from fewdiv.methods.heads import table
 from fewdiv.methods.registry import find_method
 
 HEAD = """
@@ -55,6 +54,7 @@ def log(word):
 
 class Means(fewdiv.FeatureMethod):
     transductive = False
+    reusable = True
 
     class Options(fewdiv.Options):
         steps: int = -7
@@ -86,12 +86,6 @@ def test_an_edited_head_gives_a_new_result_from_the_same_features():
     assert Path("log").read_text() == work
 
 
-def test_a_shipped_head_is_no_part_of_a_methods_key(monkeypatch):
-    before = find_method(Means).code_key
-    monkeypatch.setitem(table.HEADS, "ridge", table.HEADS["knn"])
-    assert find_method(Means).code_key == before
-
-
 def test_a_heads_arguments_are_options_that_leave_the_methods_alone():
     plain = run(head="mine.py:nearest")
     work = Path("log").read_text()
@@ -100,6 +94,38 @@ def test_a_heads_arguments_are_options_that_leave_the_methods_alone():
     assert turned.overrides == {"head": "mine.py:nearest", "head_steps": -0.5}
     assert turned.options["steps"] == -7
     assert Path("log").read_text() == work
+
+
+ECHO = """
+from __future__ import annotations
+from pathlib import Path
+
+def echo(support, targets, query, free=None, flag=False, sizes=(1, 2), file=Path("a"), typed: float | None = None):
+    return query @ support.mT @ targets
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "annotation", "text", "expected"),
+    [
+        ("free", bool, "False", False),
+        ("free", float, ".5", 0.5),
+        ("free", float | None, "None", None),
+        ("free", str, "word", "word"),
+        ("flag", bool, "no", False),
+        ("sizes", tuple[int, ...], "3", (3,)),
+        ("sizes", tuple[int, ...], "3, 4", (3, 4)),
+        ("sizes", tuple[str, ...], "a,b", ("a", "b")),
+        ("file", Path, "7", Path("7")),
+        ("typed", float | None, "1", 1.0),
+    ],
+)
+def test_a_value_means_the_same_for_a_head_and_a_method(name, annotation, text, expected):
+    Path("echo.py").write_text(ECHO)
+    own = type("Options", (fewdiv.Options,), {"__annotations__": {name: annotation}, name: None})
+    of_method = find_method(type("M", (fewdiv.Method,), {"Options": own})).options("quick", {name: text})
+    of_head = find_method(Means).options("quick", {"head": "echo.py:echo", name: text})
+    assert repr(getattr(of_head, name)) == repr(getattr(of_method, name)) == repr(expected)
 
 
 def test_tune_tries_a_heads_options():

@@ -18,17 +18,24 @@ def ask(episodes):
         raise KeyboardInterrupt
 
 class Batched(fewdiv.Method):
+    reusable = True
+
     def predict(self, support, labels, query):
         ask(len(query))
         return torch.rand(*query.shape[:2], 2)
 
 class Encoder(fewdiv.FeatureMethod):
+    reusable = True
+
     def embed(self, images):
         return images.mean((2, 3))
 
     def classify(self, support, labels, query):
         ask(len(query))
         return super().classify(support, labels, query)
+
+class Undeclared(Batched):
+    reusable = False
 
 class OneByOne(fewdiv.EpisodeMethod):
     def answer(self, support, labels, query):
@@ -77,6 +84,19 @@ def test_an_interrupted_test_goes_on_to_the_same_predictions(run, home, name, le
     assert len(list(home.rglob("*.jsonl"))) == (name == "OneByOne")
     unbroken, asked = run(name, 300, out=home / "unbroken")
     assert asked == 300 and resumed.predictions == unbroken.predictions
+
+
+def test_undeclared_code_takes_no_answer_from_an_earlier_command(run):
+    run("Undeclared", 300, stop_after=239)
+    assert run("Undeclared", 300)[1] == 300
+
+
+def test_no_upgrade_asks_again(run, monkeypatch):
+    first, _ = run("OneByOne", 10)
+    monkeypatch.setattr("fewdiv.contract.run.fewdiv_digest", lambda: "of a later release")
+    monkeypatch.setattr("fewdiv.identity.code._name_and_version", lambda library: (library.name, "99"))
+    again, asked = run("OneByOne", 10)
+    assert (asked, again.predictions, again.versions["numpy"]) == (0, first.predictions, "99")
 
 
 def test_fresh_passes_over_the_journal(run):

@@ -24,6 +24,8 @@ def slow(run):
 
 
 class Staged(Centroid):
+    reusable = True
+
     class Options(fewdiv.Options):
         size: int = 2
         other: int = 0
@@ -67,8 +69,8 @@ def test_a_cached_stage_counts_once_at_its_original_cost():
     run.stage(slow)
     (path,) = Path(os.environ["FEWDIV_HOME"]).glob("fits/slow-*.safetensors")
     record = load_state(path)
-    assert sum(record["bill"].values()) >= 0.3
-    save_state(path, record | {"bill": dict.fromkeys(record["bill"], 1000.0)})
+    assert sum(record["seconds"].values()) >= 0.3
+    save_state(path, record | {"seconds": dict.fromkeys(record["seconds"], 1000.0)})
     assert 1000 <= fewdiv.evaluate(Twice, "toy", episodes=2)[0].fit_seconds < 2000
 
 
@@ -110,6 +112,8 @@ def test_a_full_disk_is_explained_and_keeps_finished_work(home, monkeypatch, cap
 
 def test_a_fit_that_cannot_be_stored_still_runs(capsys):
     class Module(Centroid):
+        reusable = True
+
         def fit(self, data, run):
             self.net = torch.nn.Linear(1, 1)
             self.net.activation = lambda x: x

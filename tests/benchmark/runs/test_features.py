@@ -12,7 +12,6 @@ from toy import make_toy, rows_of
 
 import fewdiv
 from fewdiv.methods.heads.table import HEADS
-from fewdiv.runs.plan.head_options import watched
 from fewdiv.runs.predict import features
 
 
@@ -36,6 +35,8 @@ def run(method, episodes=30, seeds=0, shots=5, **options):
 
 
 class Trained(fewdiv.FeatureMethod):
+    reusable = True
+
     def fit(self, data, run):
         log("fits", run.seed)
         self.mean = data.images(slice(50)).mean()
@@ -91,6 +92,8 @@ def channel(penalty):
 
 
 class Reader(fewdiv.FeatureMethod):
+    reusable = True
+
     def embed(self, images):
         return images[:, self.chosen()].mean((1, 2))[:, None]
 
@@ -114,7 +117,7 @@ class InInit(Reader):
 
 class InFit(Reader):
     def fit(self, data, run):
-        self.channel = channel(vars(self.options)["penalty"])
+        self.channel = channel(getattr(self.options, "penalty", 0.1))
 
 
 class InStage(Reader):
@@ -124,7 +127,7 @@ class InStage(Reader):
 
 class InLoading(Reader):
     def load_state_dict(self, state):
-        self.channel = channel(dataclasses.asdict(self.options)["penalty"])
+        self.channel = channel(self.options.penalty)
 
 
 class InCopy(Reader):
@@ -141,20 +144,34 @@ class InOptions(Reader):
         return self.options.channel
 
 
-@pytest.mark.parametrize("method", [InEmbed, InInit, InFit, InStage, InLoading, InCopy, InOptions])
-def test_a_method_that_reads_the_penalty_gets_features_of_its_own(method):
+READERS = [InEmbed, InFit, InStage, InLoading, InCopy]
+
+
+@pytest.mark.parametrize("method", READERS)
+def test_the_shared_work_may_not_read_the_penalty(method):
+    with pytest.raises(fewdiv.InputError, match=r"option 'penalty'.*head_options = \(\)"):
+        run(method)
+
+
+@pytest.mark.parametrize(
+    "method", [InInit, InOptions, *(type("Own", (each,), {"head_options": ()}) for each in READERS)]
+)
+def test_a_method_that_may_read_the_penalty_gets_features_of_its_own(method):
     (red,) = run(method, head="centroid", penalty=0.5)
     (blue,) = run(method, head="centroid", penalty=2)
     assert red.accuracy > 95
     assert blue.accuracy < 65
 
 
-def test_watched_options_behave_as_the_originals():
-    options = fewdiv.HeadOptions(penalty=2)
-    given = watched(Trained, options)
-    assert given == options == pickle.loads(pickle.dumps(given))
-    assert repr(given) == repr(options)
-    assert dataclasses.replace(given, penalty=3) == fewdiv.HeadOptions(penalty=3)
+def test_the_options_of_a_fit_can_be_printed_copied_and_sent():
+    class Logging(Trained):
+        def fit(self, data, run):
+            sent = pickle.loads(pickle.dumps(dataclasses.replace(self.options, image_size=8)))
+            log("options", repr(self.options), dataclasses.asdict(sent))
+            super().fit(data, run)
+
+    run(Logging)
+    assert logged("options") == ["HeadOptions(image_size=None)", "{'image_size':", "8}"]
 
 
 class LoadsOnce(Reader):

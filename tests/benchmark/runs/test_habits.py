@@ -208,28 +208,30 @@ class Net(torch.nn.Module):
         return images[:, {channel}].mean((1, 2))[:, None]
 
 class Keeper(fewdiv.FeatureMethod):
+    reusable = True
+
     def fit(self, data, run):
         print("fitting")
         self.net = Net()
-        self.net.options = self.options
 
     def embed(self, images):
         return self.net(images)
 """
 
 
-def test_a_cached_module_is_rebuilt_with_the_class_of_the_running_copy(capsys):
+def test_a_cached_module_is_never_rebuilt_with_the_class_of_another_file(capsys):
     Path("m.py").write_text(KEEPER.format(channel=0))
     fewdiv.evaluate("m.py:Keeper", "toy", episodes=20)
+    assert fewdiv.evaluate("m.py:Keeper", "toy", episodes=20, shots=3)[0].accuracy > 90
+    assert capsys.readouterr().out == "fitting\n"
     Path("old.py").write_text(KEEPER.format(channel=0))
     Path("m.py").write_text(KEEPER.format(channel=2))
-    assert fewdiv.evaluate("old.py:Keeper", "toy", episodes=20, shots=3)[0].accuracy > 90
-    assert capsys.readouterr().out == "fitting\n"
+    assert fewdiv.evaluate("old.py:Keeper", "toy", episodes=20, shots=4)[0].accuracy > 90
 
 
 def test_a_stage_that_cannot_be_stored_still_gives_its_value(capsys):
     assert fewdiv.Run().stage(lambda run: abs)(-2) == 2
-    assert "is not cached" in capsys.readouterr().err
+    assert "is computed again each time" in capsys.readouterr().err
 
 
 def test_a_fit_that_cannot_be_stored_predicts_as_fit_left_it():

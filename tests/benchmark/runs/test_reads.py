@@ -1,4 +1,4 @@
-"""A result follows every file that its method read, however the path was built and whoever opened it."""
+"""Where work is reused, a result follows every file that its method read, however the path was built and whoever opened it."""
 
 import errno
 import fcntl
@@ -21,7 +21,7 @@ from toy import Centroid, make_toy
 
 import fewdiv
 from fewdiv import files
-from fewdiv.identity.reads import recording
+from fewdiv.identity.reads import files_among, recording
 
 METHOD = """
 import glob, json, os, h5py, numpy, torch, fewdiv
@@ -33,6 +33,8 @@ def chosen(run):
     return {stage}
 
 class M(fewdiv.FeatureMethod):
+    reusable = True
+
     def __init__(self, options, device):
         super().__init__(options, device)
         self.channel = {init}
@@ -167,13 +169,13 @@ def test_the_class_of_an_unpickled_model_counts():
     with recording() as reads:
         torch.load("whole.pt", weights_only=False)
         save_h5(1)
-    assert reads.keys() == {"whole.pt", __file__}
+    assert files_among(reads).keys() == {"whole.pt", __file__}
 
 
 def test_a_file_that_was_missing_counts():
     with recording() as reads, pytest.raises(FileNotFoundError):
         np.load("later.npy")
-    assert reads == {"later.npy": "absent"}
+    assert files_among(reads) == {"later.npy": "absent"}
 
 
 @pytest.mark.parametrize(
@@ -267,7 +269,7 @@ def test_a_checkpoint_is_not_resumed_once_its_file_has_changed(monkeypatch):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        ('open("m.py", "a").write("M.more = 1")', r"M has changed since this sweep began, in \S*m.py"),
+        ('open("m.py", "a").write("M.more = 1")', "code of M, or of fewdiv, has changed"),
         ('__import__("toy").make_toy(salt=1).info.concepts', "The data set.* toy"),
     ],
 )
@@ -283,7 +285,7 @@ def test_a_sweep_stops_when_a_file_of_constants_changes():
     write_method(
         top="from config import CHANNEL", fit="CHANNEL + 0 * Path('config.py').write_text('CHANNEL = 2')"
     )
-    with pytest.raises(fewdiv.RunError, match=r"since this sweep began, in \S*config.py"):
+    with pytest.raises(fewdiv.RunError, match="has changed since this sweep began"):
         evaluate(seeds="0-1")
 
 
@@ -325,15 +327,15 @@ def test_a_global_that_differs_in_each_process_stops_no_sweep():
 
 
 def test_a_fully_cached_run_writes_nothing_that_matters(monkeypatch):
-    (first,) = fewdiv.evaluate(Centroid, "toy", episodes=5)
+    (first,) = fewdiv.evaluate("pixel-ridge", "toy", episodes=5)
 
     def read_only(*arguments, **options):
         raise OSError(errno.EROFS, "Read-only file system")
 
     monkeypatch.setattr(Path, "mkdir", read_only)
-    assert fewdiv.evaluate(Centroid, "toy", episodes=5) == [first]
+    assert fewdiv.evaluate("pixel-ridge", "toy", episodes=5) == [first]
     with pytest.raises(fewdiv.RunError, match=r"read-only.*FEWDIV_HOME"):
-        fewdiv.evaluate(Centroid, "toy", episodes=5, seeds=1)
+        fewdiv.evaluate("pixel-ridge", "toy", episodes=5, seeds=1)
 
 
 @pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])

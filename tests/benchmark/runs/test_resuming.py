@@ -165,7 +165,7 @@ def test_a_class_from_a_notebook_cannot_go_to_workers():
 
 
 needs_slurm = pytest.mark.skipif(not os.environ.get("FEWDIV_TEST_SLURM"), reason="needs .ci/start-slurm")
-SLURM = ["--executor", "slurm", "--slurm-cpus", 1, "--slurm-minutes", 10]
+SLURM = ["--slurm", "--slurm-cpus", 1, "--slurm-minutes", 10]
 
 
 @needs_slurm
