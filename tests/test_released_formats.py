@@ -35,13 +35,6 @@ def test_a_store():
     assert (store.images(rows) == np.stack([200 * (rows % 2), rows, 0 * rows], 1)[:, None, None]).all()
 
 
-def test_a_fit(home):
-    (path,) = home.glob("fits/*")
-    rows = open_store("tints").labels.train
-    expected = np.array([200 * (rows % 2), rows, 0 * rows]).std(1, ddof=1) / 255 + 0.05
-    assert load_state(path)["value"]["state"]["spread"][:, 0, 0].tolist() == pytest.approx(expected, abs=1e-5)
-
-
 def test_a_submission_reproduces_its_result(home):
     outcome = run_cli("verify", home / "results", "--rerun", "--tolerance", 0)
     assert outcome.code == 0, outcome.err
@@ -68,14 +61,10 @@ def seeds_by_row(method="kept"):
     return {cell["method"]: cell["seeds"] for cell in cells if cell["method"].startswith(method)}
 
 
-def test_a_fit_of_format_2_opens_and_is_said_to_be_computed_again(formats_2, home, capsys):
+def test_a_fit_of_an_earlier_release_is_computed_again_to_the_same_predictions(formats_2, home):
     (old, _) = fewdiv.load_results(home / "results/kept")
-    spread = load_state(next(home.glob("fits/spread-*.safetensors")))["value"]
-    state = load_state(home / "fits/fit-f59ab8e8dac5cf41d6292e00492f3ac6.safetensors")["value"]["state"]
-    assert (state["scale"].weight.diag() * spread).tolist() == pytest.approx([1, 1, 1])
     (new,) = fewdiv.evaluate("kept", "tints", seeds=old.seed)
     assert (new.predictions, new.inputs) == (old.predictions, old.inputs)
-    assert "before 0.3 cannot be reused, so kept is computed again" in capsys.readouterr().err
 
 
 def test_unsubmitted_results_of_format_2_stay_beside_new_ones(formats_2):

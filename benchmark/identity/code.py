@@ -164,6 +164,8 @@ def _source_digest(source: bytes, without: frozenset[str]) -> str:
     def plain(node: Any) -> Any:
         if isinstance(node, list):
             return [plain(each) for each in node if counts(each)]
+        if isinstance(node, ast.Constant):
+            return [node.value]
         if isinstance(node, ast.AST):
             fields = ((name, plain(value)) for name, value in sorted(ast.iter_fields(node)))
             return type(node).__name__, [(name, value) for name, value in fields if value not in (None, [])]

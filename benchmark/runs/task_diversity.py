@@ -112,6 +112,7 @@ def trainer(setup: Setup, reads: Reads) -> Trainer:
         "method": setup.source.name,
         "budget": setup.budget,
         "supervised": bool(setup.method.supervised),
+        "revision": setup.source.revision,
         "code_sha256": setup.source.code_sha256,
         "options": plain_options(setup.options),
         "overrides": setup.overrides,

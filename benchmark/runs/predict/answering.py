@@ -1,7 +1,7 @@
 """Putting episodes to an `EpisodeMethod`, call by call."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Protocol
 
@@ -12,7 +12,7 @@ from ...cache.seeding import keeping_generators, reseed
 from ...contract.faults import blaming
 from ...devices.transfer import to_device
 from ...methods.episode_method import EpisodeMethod
-from ...progress import track
+from ...progress import note, track
 from ..plan.setup import Setup
 from .features import Lookup
 from .journal import Answers
@@ -73,12 +73,19 @@ def answer_episodes(
         if method.concurrency <= 1:  # in the caller's own thread, which some libraries insist on
             for call in left:
                 ask(call)
-            return
-        # After an error or Ctrl-C no call starts, but those under way are waited for and kept.
-        with ThreadPoolExecutor(method.concurrency) as pool:
-            asked = [pool.submit(ask, call) for call in left]
-            try:
-                for finished in as_completed(asked):
-                    finished.result()
-            finally:
-                pool.shutdown(cancel_futures=True)
+        else:
+            _in_threads(ask, left, method.concurrency)
+
+
+def _in_threads(ask: Callable[[Call], None], calls: list[Call], threads: int) -> None:
+    """After an error or Ctrl-C no call starts, but those under way are waited for, as they are paid for."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for finished in as_completed([pool.submit(ask, call) for call in calls]):
+            finished.result()
+    except BaseException:
+        pool.shutdown(wait=False, cancel_futures=True)
+        note("Waiting for the answers that are under way")
+        raise
+    finally:
+        pool.shutdown()

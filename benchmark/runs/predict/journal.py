@@ -19,7 +19,7 @@ from ...files import explain_full_disk, locked
 from ...identity.code import digest
 from ...identity.fingerprint import Fingerprint
 from ...identity.reads import LIBRARY, UNDECLARED, Reads, files_among, note_reads, reads_so_far
-from ...results.result import UNANSWERED
+from ...results.result import UNANSWERED, Result
 from ..plan.setup import Setup
 
 JOURNAL_FORMAT = 1
@@ -126,6 +126,13 @@ class Journal:
             self._remembered.add(key)
         call = _Call(episode=episode, query=query, classes=classes, replies=replies, seconds=seconds, key=key)
         self._append(call.model_dump_json(exclude_defaults=True))
+
+    def take_answers(self, result: Result) -> None:
+        """Write down the answers of a finished result, without their words."""
+        with self.resumed("", result.predicted().shape, result.ways):
+            for episode, row in enumerate(result.predicted().tolist()):
+                classes = [None if label == UNANSWERED else label for label in row]
+                self.write(episode, 0, classes, [], result.test_seconds / result.episodes)
 
     def _append(self, line: str) -> None:
         with explain_full_disk(self.path):

@@ -18,6 +18,7 @@ from ...errors import InputError, NewerFormat, RunError
 from ...files import safe_name
 from ...identity.code import digest
 from ...identity.inputs import library_versions, named_inputs, track_fields
+from ...methods.chat.method import Chat
 from ...methods.episode_method import EpisodeMethod
 from ...progress import note, warn
 from ...results.result import Result, load_result, score_fields
@@ -67,7 +68,25 @@ class ResultFile:
         key = answers_key(setup, tasks)
         name = f"{safe_name(episodes.name)}-{settings.split}-{job.ways}way-{self.shots}shot-seed{job.seed}"
         path = method_folder(settings, job.method) / "answers" / f"{name}-{key[:10]}.jsonl"
-        return Journal(path, self._index, key)
+        journal = Journal(path, self._index, key)
+        if isinstance(setup.method, Chat) and not (path.exists() or settings.fresh):
+            self._take_answers_of_0_3(journal, episodes)
+        return journal
+
+    def _take_answers_of_0_3(self, journal: Journal, episodes: EpisodeKey) -> None:
+        """That release named a journal by a hash of its code, so its answers are found through results."""
+        setup, folder = self.setup, method_folder(self.job.settings, self.job.method) / self.suite.name
+        inputs = named_inputs(setup.reads, setup.source.folder, ())
+        asked = "0.3.0", episodes, self.store.info.fingerprint, plain_options(setup.options), inputs
+        for old in sorted(map(load_result, folder.glob("*.json")), key=lambda result: result.created):
+            if (
+                old.versions["fewdiv"],
+                old.episode_key,
+                old.data_fingerprint,
+                old.options,
+                old.inputs,
+            ) == asked:
+                journal.take_answers(old)
 
     def stored_path(self) -> Path | None:
         """The file of the last run whose reads are all unchanged."""
@@ -92,6 +111,8 @@ class ResultFile:
         settings = self.job.settings
         result = self._result(fit, episodes, predictions)
         path = result_path(settings, result)
+        if path.exists():
+            _load_if_intact(path, episodes)  # which refuses to replace the file of a later release
         result.save(path)
         self._index.remember(self._key, predictions.reads, path.relative_to(settings.out).as_posix())
         if isinstance(fit.method, EpisodeMethod):

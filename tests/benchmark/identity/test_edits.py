@@ -1,4 +1,4 @@
-"""However a method that asks for reuse is edited, the cache never gives other predictions than an empty one would."""
+"""However a reusable method is edited, the cache never gives other predictions than an empty one."""
 
 import random
 import re
@@ -139,7 +139,8 @@ def test_a_stage_that_trains_its_argument_is_not_stored_and_says_why(capsys):
 
 def test_code_without_a_file_counts_as_it_is_in_memory(capsys):
     """As in a notebook, whose cells may be run again, or only give a global another value."""
-    cell = "class M(fewdiv.FeatureMethod):\n reusable = True\n def embed(self, x): print('embed'); return x[:, {}]"
+    cell = "class M(fewdiv.FeatureMethod):\n reusable = True\n"
+    cell += " def embed(self, x): print('embed'); return x[:, {}]"
     scope, accuracies = {"fewdiv": fewdiv, "__name__": "__main__"}, []
     for code in (cell.format(0), "", cell.format(2), "C = 0\n" + cell.format("C"), "C = 2", "OTHER = 1"):
         exec(code, scope)

@@ -183,7 +183,7 @@ def test_a_files_hash_is_the_same_in_every_version_of_python(tmp_path):
         "class A(B):\n  def f(self, *a, k=None):\n    return f'{a!r:>{k}} {k[\"x\"]:.2f}', g(), {1: 'é'.x}\n"
     )
     (tmp_path / "m.py").write_text(source, "utf-8")
-    assert source_digest(str(tmp_path / "m.py"))[:16] == "576dc4ca48fc4d78"
+    assert source_digest(str(tmp_path / "m.py"))[:16] == "4bea546c7b05ef7c"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -166,7 +167,7 @@ def test_a_killed_run_sends_no_answered_request_twice(server, home):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
 def test_ctrl_c_keeps_the_answers_under_way(server, monkeypatch):
     stopping = threading.Event()
-    monkeypatch.setattr("fewdiv.runs.predict.threads.note", lambda message: stopping.set())
+    monkeypatch.setattr("fewdiv.runs.predict.answering.note", lambda message: stopping.set())
 
     def fault(number, request):
         if number == 5:
@@ -192,6 +193,17 @@ def test_answers_are_paid_for_once(server):
     assert not chat(episodes=1, fresh=True).predicted().any() and len(server.asked) == 16
     # Nothing from before `--fresh` comes back.
     assert not chat(episodes=4).predicted().any() and len(server.asked) == 28
+
+
+def test_the_answers_of_a_result_of_0_3_are_not_paid_for_again(server, home):
+    old = chat(episodes=2)
+    shutil.rmtree(home / "results")
+    fields = json.loads(old.file_text()) | {"format": 2, "versions": old.versions | {"fewdiv": "0.3.0"}}
+    old.path.parent.mkdir(parents=True)
+    old.path.with_stem("old").write_text(json.dumps(fields))
+    assert chat().predicted().tolist() == centroid_classes() and len(server.asked) == 12
+    chat(temperature=1)
+    assert len(server.asked) == 24
 
 
 def test_the_prompt_is_part_of_the_row(server, tmp_path):

@@ -100,7 +100,8 @@ ECHO = """
 from __future__ import annotations
 from pathlib import Path
 
-def echo(support, targets, query, free=None, flag=False, sizes=(1, 2), file=Path("a"), typed: float | None = None):
+def echo(support, targets, query, free=None, flag=False, sizes=(1, 2), file=Path("a"),
+         typed: float | None = None):
     return query @ support.mT @ targets
 """
 

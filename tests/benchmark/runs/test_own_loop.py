@@ -120,6 +120,8 @@ class Block(nn.Module):
 
 
 class Keeper(fewdiv.FeatureMethod):
+    reusable = True
+
     def fit(self, data, run):
         print("fitting")
         self.nets = {"main": Block().eval()}
@@ -137,15 +139,15 @@ def test_a_fit_that_holds_modules_is_cached(capsys):
 
 
 def test_a_stored_module_can_call_no_other_function():
-    from fewdiv.cache.modules import PackedModule, unpack_module
+    from fewdiv.cache.state_files import Unstorable, _load_module
 
     class Printing:
         def __reduce__(self):
             return open, ("made", "w")
 
     torch.save(Printing(), "module.pt")
-    with open("module.pt", "rb") as file:
-        assert unpack_module(PackedModule(file.read(), {})) is None
+    with open("module.pt", "rb") as file, pytest.raises(Unstorable):
+        _load_module(file.read())
     with pytest.raises(FileNotFoundError):
         np.load("made")
 

@@ -1,4 +1,4 @@
-"""Where work is reused, a result follows every file that its method read, however the path was built and whoever opened it."""
+"""A reused result follows every file that its method opened, however the path was built."""
 
 import errno
 import fcntl
