@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shlex
 from statistics import fmean
 
@@ -11,7 +12,6 @@ from helpers import REPOSITORY, run_cli
 from toy import make_toy
 
 import fewdiv
-from fewdiv.leaderboard.headline import with_headline
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
@@ -80,7 +80,8 @@ def test_links(page):
 
 def test_the_headline_table_is_that_of_the_shipped_results():
     readme = (REPOSITORY / "README.md").read_text("utf-8")
-    assert with_headline(readme) == readme, "run `python -m fewdiv.leaderboard.headline`"
+    with_headline = runpy.run_path(str(REPOSITORY / "scripts/headline.py"))["with_headline"]
+    assert with_headline(readme) == readme, "run `python scripts/headline.py`"
     results = (REPOSITORY / "submissions/pixel-ridge/results/quick").glob("*-and-*-5shot-*.json")
     mean = fmean(json.loads(file.read_bytes())["accuracy"] for file in results if "blood" not in file.name)
     assert re.search(rf"\| `pixel-ridge` \| [^|]+ \| [^|]+ \| {mean:.1f} ± ", readme)
