@@ -73,7 +73,7 @@ SMALL = FdaeRecipe(
 TINY = replace(
     SMALL, image_size=16, encoder_grid=2, mask_widths=(8,), schedule=Schedule(steps=4, batch=16, rate=2e-3)
 )
-RECIPES = {"tiny": TINY, "small": SMALL, "published": PUBLISHED}
+RECIPES: dict[str, FdaeRecipe] = {"tiny": TINY, "small": SMALL, "published": PUBLISHED}
 
 
 class FdaeEncoder(nn.Module):

@@ -66,7 +66,7 @@ SMALL = LsdRecipe(
     velocity=True,
 )
 TINY = replace(SMALL, image_size=16, map_size=8, schedule=Schedule(steps=4, batch=16, rate=2e-3))
-RECIPES = {"tiny": TINY, "small": SMALL, "published": PUBLISHED}
+RECIPES: dict[str, LsdRecipe] = {"tiny": TINY, "small": SMALL, "published": PUBLISHED}
 
 
 class SlotEncoder(nn.Module):

@@ -47,7 +47,7 @@ TINY = replace(
     feature_length=8,
     schedule=Schedule(steps=4, batch=16, rate=0.01),
 )
-RECIPES = {"tiny": TINY, "small": SMALL}
+RECIPES: dict[str, PartsRecipe] = {"tiny": TINY, "small": SMALL}
 
 
 class PartEncoder(nn.Module):

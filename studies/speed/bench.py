@@ -9,7 +9,7 @@ import torch
 from fewdiv.cache.seeding import seeded
 from fewdiv.devices.choice import choose_device, describe_device, prepare
 from fewdiv.errors import InputError, unknown
-from fewdiv.runs.record.result_files import library_versions
+from fewdiv.identity.inputs import library_versions
 
 from . import gpu, races, scaling
 from .embedding import embedding

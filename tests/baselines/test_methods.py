@@ -1,23 +1,16 @@
 """What holds for every baseline."""
 
 import itertools
-import os
 
 import numpy as np
 import pytest
 import torch
-from huggingface_hub import try_to_load_from_cache
 
 import fewdiv
 from fewdiv.identity.fingerprint import Fingerprint
 from fewdiv.methods.registry import find_method
 from fewdiv.runs.trials.sample_data import sample_batch, sample_data
-from fewdiv.toolkit.dino import DINO
 
-needs_dino = pytest.mark.skipif(
-    os.environ.get("CI") != "true" and not isinstance(try_to_load_from_cache(DINO, "model.safetensors"), str),
-    reason=f"{DINO} is not downloaded; CI=true downloads it",
-)
 ENCODERS = ["ptft", "psco", "meta-gmvae", "cactus-dc"]
 # Whether each is transductive, and whether it has external data.
 DECLARATIONS = {
@@ -34,15 +27,23 @@ DECLARATIONS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[needs_dino] * dino) for name, (_, dino) in DECLARATIONS.items()]
-)
-def test_runs_on_builtin_and_declares_itself(room, name):
-    results = fewdiv.evaluate(name, "builtin", budget="smoke", episodes=4)
-    assert [result.suite for result in results] == ["room-object", "room-scene"]
+@pytest.mark.parametrize("name", DECLARATIONS)
+def test_declares_itself(name):
+    source = find_method(name)
+    method = source.build(source.options("smoke"))
+    assert not method.supervised
+    assert (method.transductive, bool(method.external_data)) == DECLARATIONS[name]
+
+
+def test_the_declarations_reach_the_results_on_builtin(room):
+    """One method of each kind. The tests of `fewdiv check` and of the revisions fit all of them."""
+    names = ["ptft", "meta-gmvae", "random-partitions"]
+    results = fewdiv.evaluate(names, "builtin", budget="smoke", episodes=4)
+    found = {(result.method, result.suite) for result in results}
+    assert found == set(itertools.product(names, ["room-object", "room-scene"]))
     for result in results:
         assert not result.supervised
-        assert (result.transductive, bool(result.external_data)) == DECLARATIONS[name]
+        assert (result.transductive, bool(result.external_data)) == DECLARATIONS[result.method]
 
 
 @pytest.mark.parametrize("name", ENCODERS)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import adjusted_rand_score
+from toy import make_toy
 
 import fewdiv
 from fewdiv.dress import ablations
@@ -32,9 +33,11 @@ def test_no_align_is_not_applicable_without_slots_and_trains_nothing(room, home)
     assert not list(home.rglob("train_*"))
 
 
-def test_no_align_runs_on_builtin_with_slots(room):
-    options = {"encoder": "parts", "concepts": 2, "encoder_batch": 256}
-    assert len(fewdiv.evaluate("dress-no-align", "builtin", budget="smoke", episodes=2, options=options)) == 2
+def test_no_align_runs_with_slots():
+    make_toy()
+    options = {"encoder": "parts", "concepts": 2, "meta_steps": 1}
+    (result,) = fewdiv.evaluate("dress-no-align", "toy", budget="smoke", episodes=2, options=options)
+    assert result.diversity.partitions == 2
 
 
 def test_no_align_clusters_the_same_slots_in_another_order(tmp_path):

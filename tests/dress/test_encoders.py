@@ -184,8 +184,8 @@ def test_other_learners_ways_and_methods_reuse_the_encoder(home):
             return fewdiv.dress.codes(data, run, smoke_options())[..., 0].T > 0
 
     make_toy()
-    fewdiv.evaluate(["dress", Outsider], "toy", budget="smoke")
-    fewdiv.evaluate("dress", "toy", budget="smoke", ways=3, options={"learner": "ridge"})
+    fewdiv.evaluate(["dress", Outsider], "toy", budget="smoke", episodes=2)
+    fewdiv.evaluate("dress", "toy", budget="smoke", ways=3, episodes=2, options={"learner": "ridge"})
     assert [
         len(list(home.glob(f"fits/{stage}-*.safetensors"))) for stage in ("train_fdae", "meta_train")
     ] == [1, 3]
@@ -263,8 +263,8 @@ def test_each_image_of_a_step_meets_its_own_latents():
 def test_lsd_trains_on_the_latents_of_a_local_vae(home, tmp_path, vae_folder, monkeypatch):
     monkeypatch.setitem(lsd.RECIPES, "tiny", replace(lsd.TINY, latent=True))
     make_toy(kind="faces")
-    options = {"encoder": "lsd", "vae": vae_folder}
-    result, _ = fewdiv.evaluate("dress", "toy", budget="smoke", seeds="0,1", options=options)
+    options = {"encoder": "lsd", "vae": vae_folder, "meta_steps": 1, "width": 4}
+    result, _ = fewdiv.evaluate("dress", "toy", budget="smoke", seeds="0,1", episodes=2, options=options)
     assert len(list(home.glob("fits/encode_moments-*.safetensors"))) == 1
     assert "sd-vae" in result.external_data[0]
     with pytest.raises(fewdiv.InputError, match=r"no config\.json"):
