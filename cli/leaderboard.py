@@ -42,7 +42,7 @@ Suites = Annotated[str, typer.Option("--suite", help="Only these suites or group
 Budgets = Annotated[str, typer.Option("--budget", help="Only these budgets.")]
 Shots = Annotated[str, typer.Option("--shots", help="Only these numbers of shots.")]
 Results = Annotated[
-    list[Path] | None, typer.Option(help="Look here in place of your own results. Can be repeated.")
+    list[Path] | None, typer.Option(help="Read results from here in place of your own. Can be repeated.")
 ]
 
 

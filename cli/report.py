@@ -16,8 +16,7 @@ from .output import print_json, print_table
 
 if TYPE_CHECKING:
     from fewdiv.leaderboard.report.episodes import QueryClasses
-    from fewdiv.leaderboard.report.report import Report
-    from fewdiv.leaderboard.report.scores import Mean, Score
+    from fewdiv.leaderboard.report.report import Mean, Report, Score
 
 MAX_ROWS = 40
 
@@ -27,8 +26,8 @@ def report(
     suite: Annotated[str, Option("--suite", "-s", help="Suites or groups, with commas between.")],
     against: Annotated[str | None, Option(help="Another method, compared on the same episodes.")] = None,
     out: Annotated[Path | None, Option(help="A folder for figures and pictures of episodes.")] = None,
-    budget: Annotated[str | None, Option(help="Of the results.", show_default="the highest")] = None,
-    shots: Annotated[int | None, Option(help="Of the results.", show_default="the nearest to 5")] = None,
+    budget: Annotated[str | None, Option(help="The results' budget.", show_default="the highest")] = None,
+    shots: Annotated[int | None, Option(help="The results' shots.", show_default="nearest to 5")] = None,
     split: flags.Split = "test",
     worst: Annotated[int, Option(min=0, max=20, help="How many of the worst episodes to show.")] = 6,
     results: Results = None,

@@ -89,7 +89,8 @@ def find_side(
 
     A method's name stands for all its rows. `precedence` tells which of them it means where several would do.
     """
-    found, notes = [], []
+    found: list[Entry] = []
+    notes: list[Note] = []
     if isinstance(side, str):
         found = [each for each in entries if _row_name(side) in (*each.names, variant_name(each.first))]
     if not found:
@@ -178,7 +179,9 @@ def _best_pair(
     """Choose the two entries that the names mean, or else those with the most seeds in common."""
     pairs = [(a, b) for a, b in product(entries_a, entries_b) if paired_seeds(a, b, scope)]
     pairs = [(a, b) for a, b in pairs if with_itself or a.runs != b.runs]
-    return max(pairs, key=lambda pair: (precedence(*pair), len(paired_seeds(*pair, scope))), default=None)
+    return max(
+        pairs, key=lambda pair: (precedence(*pair), len(paired_seeds(pair[0], pair[1], scope))), default=None
+    )
 
 
 def _difference(

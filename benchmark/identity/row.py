@@ -11,24 +11,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from pydantic import BaseModel
-
 from ..grouping import grouped
 from ..results.result import Result
 
 _ANY_CODE = "any"  # stands among the hashes of results that go by their revision alone
-
-
-class RowKey(BaseModel, frozen=True):
-    """The fields by which a run's results will find their row."""
-
-    revision: int  # as the author declares it
-    code_sha256: str  # of the method's code, its submission's options, and fewdiv's part in a prediction
-    revision_sha256: str | None = None  # of the revision's first code, once this is shown to behave like it
-
-    @property
-    def version_sha256(self) -> str:
-        return self.revision_sha256 or self.code_sha256
 
 
 class EntryKey(NamedTuple):
@@ -163,7 +149,7 @@ def _fill(version: Version, newest_first: list[Result]) -> list[Result]:
 
 
 def _replaced_inputs(newest_first: list[Result]) -> set[tuple[str, str]]:
-    """What a run once read, and its repeat did not: `epoch1.pt`, after `epoch2.pt` has taken its place."""
+    """Find the inputs that a run read and its repeat did not, as when `epoch2.pt` replaces `epoch1.pt`."""
     replaced: set[tuple[str, str]] = set()
     for latest, *earlier in grouped(newest_first, run_key).values():
         for result in earlier:

@@ -13,7 +13,8 @@ import numpy as np
 SIGNIFICANCE = 0.05
 # A standard error below this is the rounding of equal scores.
 _TIE = 1e-9
-# When n episodes tie, a share of 3.7 / n could still differ by 100 points. An error of this / n covers that.
+# If n episodes all tie, up to 3.7 / n of all episodes could still differ by 100 points. A standard error of
+# this number over n allows for that.
 _TIED_ERROR = 200
 
 Covers = Literal["seeds and episodes", "episodes"]
@@ -68,7 +69,7 @@ class Estimate:
 
     @property
     def cautious_ci95(self) -> float:
-        """A few seeds can agree by luck, so this is never less than episodes alone leave."""
+        """The wider of the two intervals, because a few seeds can agree by luck."""
         return max(self.ci95 or 0, self.ci95_episodes or 0)
 
     @property

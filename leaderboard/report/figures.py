@@ -21,8 +21,7 @@ from fewdiv.results.result import unanswered_text
 from ..plots.scatter import STYLE
 from ..reading.audit import has_data
 from .episodes import QueryClasses
-from .report import Report, reports_json
-from .scores import Mean, Score
+from .report import Mean, Report, Score, reports_json
 from .sheet import episode_sheet
 
 _STYLE: Any = STYLE | {"font.size": 10, "axes.titlesize": 10}

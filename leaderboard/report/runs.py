@@ -72,7 +72,7 @@ def choose_runs(
     selection.require_known([*entries, *method_entries])
 
     candidates = []
-    for entry, other in product(method_entries, against_entries or [None]):
+    for entry, other in product(method_entries, [None] if against is None else against_entries):
         for selected in selection.apply([entry]):
             candidates += [Runs(entry, other, setting) for setting in selected.runs if setting.split == split]
     candidates = [runs for runs in candidates if runs.seeds]

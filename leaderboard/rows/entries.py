@@ -1,8 +1,11 @@
-"""Entries: the results of one version of a method, with one set of overrides, at one budget."""
+"""Entries: the results of one version of a method, with one set of overrides, at one budget.
+
+An entry's results are all shipped or all the user's, so that a user's run never changes a shipped score.
+"""
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -60,6 +63,8 @@ class Entry:
     is_own: bool = True  # its results are all the user's; otherwise they are all shipped
     is_other_revision: bool = False  # the method now has another revision than these results
     records: Sequence[Record] = ()  # measurements of this code's tasks, by whoever made the results
+    # The settings in which it repeats a shipped row. A method is ranked once, so it is not ranked there.
+    repeats: Collection[Setting] = ()
     # Each run's episode accuracies, which many tables ask for. The entry's narrowed copies share them.
     rescored: dict[tuple[Setting, int], np.ndarray] = field(default_factory=dict, repr=False)
 
@@ -107,7 +112,7 @@ class Entry:
         return sorted(set.intersection(*seeds_by_setting))
 
     def counted_seeds(self, settings: Sequence[Setting]) -> list[int]:
-        """The seeds that a score is of. A ranked one ends at the first gap, so none can be picked."""
+        """The seeds that a score is of. A ranked score stops at the first missing seed, so none is picked."""
         seeds = self.seeds(settings)
         if self.status(settings) != "ranked":
             return seeds
@@ -133,7 +138,7 @@ class Entry:
 
 
 def with_runs_in(entries: Sequence[Entry], keep: Callable[[Setting], bool]) -> list[Entry]:
-    """The entries with only their runs in settings to `keep`, less those that have none."""
+    """Narrow each entry to the settings to `keep`, and drop those that are left with no run."""
     narrowed = []
     for entry in entries:
         runs = {setting: by_seed for setting, by_seed in entry.runs.items() if keep(setting)}
@@ -165,15 +170,13 @@ class Note(NamedTuple):
 def build_entries(
     sources: Sources, is_shown: Callable[[Result], bool] = lambda result: True
 ) -> tuple[list[Entry], list[Note]]:
-    """The entries, and notes on what was left out of those results that are shown."""
+    """Sort results into entries. The notes count the results that `is_shown` selects but no row holds."""
     shipped = grouped(sources.shipped, EntryKey.of)
     own = grouped(sources.own, EntryKey.of)
     revisions = current_revisions(sources)
     shipped_variants = {key.variant for key in shipped}
-    # `fewdiv submit` in a checkout copies the user's results among the shipped ones.
-    shipped_runs = {run_identity(result) for key in own for result in shipped.get(key, ())}
 
-    def entry(version: Version, is_own: bool, *remarks: str) -> Entry:
+    def entry_of(version: Version, is_own: bool, *remarks: str) -> Entry:
         method, revision = version.results[0].method, version.results[0].revision
         is_other = revision != revisions[method]
         records = sources.own_records if is_own else sources.shipped_records
@@ -188,28 +191,32 @@ def build_entries(
 
     entries, notes = [], []
     for key in sorted({*shipped, *own}, key=lambda key: (key.variant, -key.revision, key)):
-        versions = split_versions(shipped.get(key, []))[:1]
-        entries += [entry(version, False) for version in versions]
-        for version, remark in versions_to_show(own[key]).items() if key in own else ():
-            versions.append(version)
-            if shipped_runs.issuperset(map(run_identity, version.latest_runs)):
+        of_shipped, of_own = shipped.get(key, []), own.get(key, [])
+        shipped_versions = split_versions(of_shipped)[:1]
+        entries += [entry_of(version, False) for version in shipped_versions]
+        own_versions = versions_to_show(of_own) if of_own else {}
+        for version, remark in own_versions.items():
+            # In a checkout, `fewdiv submit` copies the user's results among the shipped ones.
+            if set(map(run_identity, of_shipped)).issuperset(map(run_identity, version.latest_runs)):
                 continue
-            unmarked = entry(version, True, remark)
             if key.variant not in shipped_variants:
-                entries.append(unmarked)
+                entries.append(entry_of(version, True, remark))
                 continue
+            marked = replace(
+                entry_of(version, True, "yours", remark), repeats=set(map(Setting.of, of_shipped))
+            )
+            entries += with_runs_in([marked], lambda setting: not setting.is_custom)
             # On the user's own data there is no shipped row to be mistaken for.
-            entries += with_runs_in([entry(version, True, "yours", remark)], lambda each: not each.is_custom)
-            entries += with_runs_in([unmarked], lambda each: each.is_custom)
+            entries += with_runs_in([entry_of(version, True, remark)], lambda setting: setting.is_custom)
 
-        shown = sum(map(is_shown, [*shipped.get(key, ()), *own.get(key, ())]))
-        if left_out := shown - sum(is_shown(result) for version in versions for result in version.results):
+        in_rows = [result for version in (*shipped_versions, *own_versions) for result in version.results]
+        if left_out := sum(map(is_shown, of_shipped + of_own)) - sum(map(is_shown, in_rows)):
             text = f"left out {left_out} result(s) of earlier code, options or input files."
             notes.append(Note(key.variant, key.budget, text))
-    for each in entries:
-        if uncounted := ",".join(map(str, _uncounted_seeds(each, is_shown))):
+    for entry in entries:
+        if uncounted := ",".join(map(str, _uncounted_seeds(entry, is_shown))):
             text = f"a ranked score leaves out seed(s) {uncounted} where an earlier seed was not run."
-            notes.append(Note(each.label, each.first.budget, text))
+            notes.append(Note(entry.label, entry.first.budget, text))
     return entries, notes
 
 

@@ -25,7 +25,7 @@ _LONE_TITLES = {"extra": "Extra suite", "kinds": "Suite", "custom": "Custom suit
 
 
 class Setting(NamedTuple):
-    """What a result was tested on, but for the seed. Results of one setting share a column."""
+    """Everything that a result was tested on, except the seed. Results of one setting share a column."""
 
     suite: str
     suite_version: int

@@ -12,8 +12,8 @@ from fewdiv.methods.address import Address
 from fewdiv.results.result import Result
 
 from ..reading.audit import is_shipped_part
+from ..report.report import EpisodeScores, Score
 from ..report.runs import Runs
-from ..report.scores import EpisodeScores, Score
 from ..rows.entries import Entry, eval_command
 from ..rows.settings import Setting, suites_of_group
 from ..views.ranking import accuracy_cell, data_notes

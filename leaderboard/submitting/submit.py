@@ -171,7 +171,7 @@ def _declared_alike(results: list[Result], code: CurrentCode) -> list[Result]:
 
 
 def _as_submitted(result: Result, sha256: str) -> Result:
-    """Make a result name its version, and not its last use, which would change at every `eval`."""
+    """Give a result its version's hash, and drop the time of its last use, which every `eval` changes."""
     changes: dict[str, object] = {"reused": None}
     if result.version_sha256 != sha256 and not result.by_revision:
         changes["revision_sha256"] = sha256

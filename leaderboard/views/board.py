@@ -61,7 +61,7 @@ def build_board(
 
 
 def _hidden_revisions(entries: Sequence[Entry], selection: Selection) -> list[str]:
-    """Name the rows of the user's own that are left out for their revision, lest they seem lost."""
+    """Name the user's rows that are hidden because of their revision, so that they do not seem lost."""
     own = [entry for entry in replace(selection, all_revisions=True).apply(entries) if entry.is_own]
     shown = {entry.label for entry in selection.apply(entries)}
     hidden = dict.fromkeys(entry.label for entry in own if entry.label not in shown)

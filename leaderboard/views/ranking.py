@@ -105,7 +105,8 @@ def accuracy_of(entry: Entry, settings: Sequence[Setting]) -> Estimate:
 
 
 def _status(entry: Entry, settings: Sequence[Setting]) -> str:
-    return "unranked" if entry.is_other_revision else entry.status(settings)
+    is_repeat = all(setting in entry.repeats for setting in settings)
+    return "unranked" if entry.is_other_revision or is_repeat else entry.status(settings)
 
 
 def accuracy_cell(entry: Entry, settings: Sequence[Setting]) -> Cell | None:
@@ -197,7 +198,7 @@ def _ranking_notes(settings: list[Setting], rows: Iterable[Row]) -> list[str]:
 
 
 def leaders(cells: dict[Item, Cell], difference: Callable[[Item, Item], Estimate | None]) -> list[Item]:
-    """The best, and the next ones until one is clearly behind. So none has a plain row above it."""
+    """Choose the bold rows: the best, and those after it until one is clearly behind."""
 
     def is_behind(row: Item, leader: Item) -> bool:
         # With two seeds the paired test can miss a gap that the intervals show.

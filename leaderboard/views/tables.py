@@ -113,7 +113,7 @@ class Cell:
 
     @property
     def ends(self) -> tuple[float, float] | None:
-        """Those of the interval that is shown."""
+        """The two ends of the interval that is shown."""
         if not self.margin_shown:
             return None
         return interval_ends(float(self.value), self.margin_shown, self.limits)
@@ -351,6 +351,8 @@ class Table:
             legend.append(f"{bold}: the best of its group, and the next ones until one is clearly behind.")
         if any(row.is_other_revision for row in self.rows):
             legend.append("An earlier revision is not ranked.")
+        if self.has_ranks and any(row.entry and row.entry.repeats and not row.rank for row in self.rows):
+            legend.append("Your own run of a shipped method is not ranked beside the shipped one.")
         if "provisional" in statuses:
             legend.append("Provisional: too few seeds to be ranked.")
         if "variant" in statuses:

@@ -74,7 +74,7 @@ def base(results, shipped):
     """A shipped method `a`, the user's own runs of its very code, and the user's method `b`."""
     save_all(one_suite([0.7, 0.72]), write_submission(shipped / "a") / "results")
     before = only_table()["a", "room-object"]
-    save_all(one_suite([0.6, 0.6, 0.6], day=1) + make_runs("b", [0.5] * 3, ["room-object"]), results)
+    save_all(one_suite([0.9, 0.9, 0.9], day=1) + make_runs("b", [0.5] * 3, ["room-object"]), results)
     return before
 
 
@@ -88,7 +88,7 @@ def test_own_runs_stand_beside_a_shipped_row_and_never_change_it(base):
 
 
 def test_compare_and_report_take_the_shipped_row_unless_yours_is_named(base):
-    for name, accuracy in {"a": base["value"], "a (yours)": pytest.approx(60, abs=1)}.items():
+    for name, accuracy in {"a": base["value"], "a (yours)": pytest.approx(90, abs=1)}.items():
         compared = run_cli("compare", name, "b", "--json")
         (found,) = json.loads(compared.out)["comparisons"]
         reported = run_cli("report", name, "--suite", "room-object", "--json")
