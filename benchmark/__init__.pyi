@@ -17,7 +17,7 @@ from .methods.episode_method import EpisodeMethod as EpisodeMethod
 from .methods.episode_method import Reply as Reply
 from .methods.feature_method import FeatureMethod as FeatureMethod
 from .methods.feature_method import HeadOptions as HeadOptions
-from .methods.heads.head import HeadName as HeadName
+from .methods.heads.table import HeadName as HeadName
 from .methods.loaded import load_code as load_code
 from .methods.partition_method import AdaptingMethod as AdaptingMethod
 from .methods.partition_method import PartitionMethod as PartitionMethod

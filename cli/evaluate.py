@@ -54,7 +54,7 @@ def evaluate(
     from fewdiv.methods.registry import means_published
     from fewdiv.runs.evaluation import run_plan
     from fewdiv.runs.execute.slurm import SlurmOptions
-    from fewdiv.runs.plan.arguments import parse_names, parse_settings
+    from fewdiv.runs.plan.arguments import parse_names
     from fewdiv.runs.plan.costs import planned_hardware
     from fewdiv.runs.plan.planning import make_plan
 
@@ -65,24 +65,7 @@ def evaluate(
     if card and not dry_run:
         raise InputError("--card is for planning. Add --dry-run, or choose a GPU with --device.")
     with running():
-        plan = make_plan(
-            method,
-            suite,
-            ahead=dry_run,
-            budget=budget,
-            seeds=seeds,
-            shots=shots,
-            ways=ways,
-            queries=queries,
-            episodes=episodes,
-            split=split,
-            options=parse_settings(settings or []),
-            device=device,
-            out=out,
-            download=download,
-            strict=strict,
-            fresh=fresh,
-        )
+        plan = make_plan(method, suite, ahead=dry_run, **flags.run_settings(locals()))
     if dry_run:
         asks_for_gpus = on_slurm and slurm_gpus > 0
         print_plan(plan, planned_hardware(card, device, asks_for_gpus), as_json)

@@ -29,21 +29,9 @@ def factors(
 ) -> None:
     """Show which factors a method finds in its training images. It trains what is not yet cached."""
     from fewdiv.runs.found_factors import factors as find_factors
-    from fewdiv.runs.plan.arguments import parse_settings
 
     with running():
-        found = find_factors(
-            method,
-            suite,
-            images=images,
-            out=out,
-            budget=budget,
-            seed=seed,
-            ways=ways,
-            split=split,
-            options=parse_settings(settings or []),
-            device=device,
-        )
+        found = find_factors(method, suite, images=images, seed=seed, **flags.run_settings(locals()))
     if as_json:
         print_json(found.to_dict())
         return

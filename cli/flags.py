@@ -1,6 +1,6 @@
 """Flags that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -34,3 +34,11 @@ SlurmMinutes = Annotated[int, Option(help="Time limit a job.", rich_help_panel=S
 SlurmGpus = Annotated[int, Option(help="GPUs a job.", rich_help_panel=SWEEPS)]
 SlurmCpus = Annotated[int, Option(help="Cores a job.", rich_help_panel=SWEEPS)]
 SlurmMemory = Annotated[int | None, Option(help="Gigabytes a job.", rich_help_panel=SWEEPS)]
+
+
+def run_settings(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Pick the settings of a run from a command's `arguments`, with `--set` read into `options`."""
+    from fewdiv.runs.plan.arguments import parse_settings
+    from fewdiv.runs.plan.settings import RunSettings
+
+    return RunSettings.among(arguments) | {"options": parse_settings(arguments["settings"] or [])}

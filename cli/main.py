@@ -17,7 +17,6 @@ from . import (
     diversity,
     evaluate,
     factors,
-    features,
     leaderboard,
     listing,
     predict,
@@ -36,7 +35,7 @@ app.add_typer(study.app, name="study")
 app.command("eval")(evaluate.evaluate)
 app.command()(predict.predict)
 app.command()(tune.tune)
-app.command()(features.features)
+app.command()(predict.features)
 app.command()(tasks.episodes)
 app.command()(tasks.inspect)
 app.command()(diversity.diversity)

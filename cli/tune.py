@@ -39,27 +39,14 @@ def tune(
     from fewdiv.progress import note
     from fewdiv.runs import tuning
     from fewdiv.runs.execute.slurm import SlurmOptions
-    from fewdiv.runs.plan.arguments import parse_settings
 
     slurm = SlurmOptions(slurm_partition, slurm_minutes, slurm_gpus, slurm_cpus, slurm_memory, slurm_account)
     with running():
         source = find_method(method)
         if save is not None:
             tuning.entry_for(source, save)
-        found = tuning.tune(
-            source,
-            suite,
-            tuning.parse_grid(grid),
-            options=parse_settings(settings or []),
-            budget=budget,
-            seeds=seeds,
-            shots=shots,
-            episodes=episodes,
-            device=device,
-            jobs=jobs,
-            executor="slurm" if on_slurm else "local",
-            slurm=slurm,
-        )
+        given = flags.run_settings(locals()) | {"executor": "slurm" if on_slurm else "local", "slurm": slurm}
+        found = tuning.tune(source, suite, tuning.parse_grid(grid), jobs=jobs, **given)
     if as_json:
         print_json(found.record())
     else:

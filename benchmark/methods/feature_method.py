@@ -1,7 +1,7 @@
 """The shortcut for methods that are an encoder: they get cached features and a choice of heads."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 
 import torch
 from torch import Tensor
@@ -9,8 +9,7 @@ from torch import Tensor
 from ..contract.method import Method
 from ..contract.options import Options, Rate
 from ..errors import RunError
-from .heads.head import DEFAULT_HEAD, HeadName
-from .heads.table import head_of, is_plug_in
+from .heads.table import DEFAULT_HEAD, HeadName, head_of, is_plug_in
 
 
 @dataclass(kw_only=True)
@@ -77,6 +76,11 @@ class FeatureMethod(Method):
             return features.to(self.device).unflatten(0, images.shape[:2])
 
         return self.classify(features_of(support), labels, features_of(query))
+
+
+def embeds_once(method: Method) -> TypeGuard[FeatureMethod]:
+    """Whether fewdiv may embed each image once and call `classify`, in place of the method's `predict`."""
+    return isinstance(method, FeatureMethod) and type(method).predict is FeatureMethod.predict
 
 
 def checked_features(features: Any, images: int, method: str) -> Tensor:

@@ -12,7 +12,7 @@ from ..contract.method import Method
 from ..contract.options import option_names
 from ..errors import InputError
 from .episode_method import EpisodeMethod
-from .feature_method import FeatureMethod
+from .feature_method import FeatureMethod, embeds_once
 from .source import MethodSource
 from .submission import NAME_PATTERN, submission_folders
 
@@ -71,13 +71,20 @@ def encoder_class(encode: Callable[[Tensor], Any]) -> type[FeatureMethod]:
 
 def _fitted_class(fitted: Method) -> type[Method]:
     """A method that only predicts, as `fitted` does. Its options can no longer be changed."""
-    cls: Any
-    if isinstance(fitted, FeatureMethod) and type(fitted).predict is FeatureMethod.predict:
-        cls = _embedding_as(fitted)
-    elif isinstance(fitted, EpisodeMethod):
-        cls = _answering_as(fitted)
-    else:
-        cls = _predicting_as(fitted)
+
+    def forwarded(name: str) -> Callable[..., Any]:
+        return lambda _, *arguments: getattr(fitted, name)(*moved(arguments, fitted.device))
+
+    base: type[Method] = Method
+    members: dict[str, Any] = {"predict": forwarded("predict")}
+    if isinstance(fitted, EpisodeMethod):
+        base, members = EpisodeMethod, {"answer": forwarded("replies")}
+        members |= {"concurrency": fitted.concurrency, "one_query_at_a_time": fitted.one_query_at_a_time}
+    elif embeds_once(fitted):
+        base, members = FeatureMethod, {name: forwarded(name) for name in ("embed_for_heads", "head_input")}
+        if type(fitted).classify is not FeatureMethod.classify:  # or else its head is seen to be used
+            members["classify"] = forwarded("classify")
+    cls: Any = type("Fitted", (base,), members)
     cls.transductive = bool(fitted.transductive)
     cls.precision = fitted.precision
     cls.reusable = fitted.reusable is True
@@ -85,38 +92,3 @@ def _fitted_class(fitted: Method) -> type[Method]:
     own = {name: getattr(fitted.options, name) for name in option_names(cls.Options)}
     cls.presets = dict.fromkeys(("smoke", "quick", "paper"), own)
     return cls
-
-
-def _embedding_as(fitted: FeatureMethod) -> type[Method]:
-    class FittedEncoder(FeatureMethod):
-        def embed_for_heads(self, images: Tensor) -> dict[str, Tensor]:
-            return fitted.embed_for_heads(images.to(fitted.device))
-
-        def head_input(self, options: Any) -> str:
-            return fitted.head_input(options)
-
-        def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-            return fitted.classify(*moved([support, labels, query], fitted.device))
-
-    if type(fitted).classify is FeatureMethod.classify:  # so that its head is seen to be used
-        del FittedEncoder.classify
-    return FittedEncoder
-
-
-def _answering_as(fitted: EpisodeMethod) -> type[Method]:
-    class FittedAnswerer(EpisodeMethod):
-        concurrency = fitted.concurrency
-        one_query_at_a_time = fitted.one_query_at_a_time
-
-        def answer(self, support: Tensor, labels: Tensor, query: Tensor) -> Any:
-            return fitted.replies(*moved([support, labels, query], fitted.device))
-
-    return FittedAnswerer
-
-
-def _predicting_as(fitted: Method) -> type[Method]:
-    class Fitted(Method):
-        def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-            return fitted.predict(*moved([support, labels, query], fitted.device))
-
-    return Fitted

@@ -22,6 +22,7 @@ from .execute.workers import run_locally
 from .plan.arguments import parse_names
 from .plan.jobs import Job, Outcome
 from .plan.planning import Plan, make_plan
+from .plan.settings import RunSettings
 from .record.collection import Results
 
 
@@ -93,6 +94,7 @@ def evaluate(
         >>> results = fewdiv.evaluate("pixel-ridge", "room-object", seeds=[0, 1])
         >>> results.to_pandas()["accuracy"].mean()
     """
+    settings = RunSettings.among(locals())
     methods = parse_names(method)
     objects = [each for each in methods if is_object(each)]
     if len(objects) != 1 and (name or external_data or not supervised):
@@ -102,25 +104,7 @@ def evaluate(
     sources = [
         object_source(each, name, supervised, external_data) if is_object(each) else each for each in methods
     ]
-    plan = make_plan(
-        sources,
-        suite,
-        budget=budget,
-        seeds=seeds,
-        shots=shots,
-        ways=ways,
-        queries=queries,
-        episodes=episodes,
-        split=split,
-        options=options,
-        device=device,
-        out=out,
-        cache=cache,
-        download=download,
-        strict=strict,
-        fresh=fresh,
-    )
-    results, error = run_plan(plan, jobs, executor, slurm)
+    results, error = run_plan(make_plan(sources, suite, **settings), jobs, executor, slurm)
     if error:
         raise error
     return results

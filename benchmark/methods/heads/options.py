@@ -12,8 +12,7 @@ from ...contract.method import Method
 from ...contract.options import option_names
 from ...errors import InputError
 from ..feature_method import FeatureMethod
-from .head import DEFAULT_HEAD, PENALTY, Head, HeadName
-from .table import HEADS, find_head, is_plug_in, loaded_head
+from .table import DEFAULT_HEAD, HEADS, PENALTY, Head, HeadName, find_head, is_plug_in, loaded_head
 
 
 def options_class(cls: type[Method], values: Mapping[str, Any], folder: Path | None) -> type:

@@ -13,7 +13,7 @@ from typing import Any
 from ...errors import InputError, RunError
 from ...progress import note, track
 from ..plan.jobs import Job, Outcome
-from . import job_files
+from . import workers
 
 # How often a job may run into its time limit and be queued again. Pre-emptions are not counted.
 MAX_TIMEOUTS = 20
@@ -66,7 +66,7 @@ class _Requeueable:
 
         signal.signal(warning, requeue)
         try:
-            job_files.run_job_file(path)
+            workers.run_job_file(path)
         except _Requeued:
             sys.exit(1)
 
@@ -78,11 +78,11 @@ class _Requeueable:
 
 def run_on_slurm(waves: list[list[Job]], at_once: int, options: SlurmOptions) -> list[tuple[Job, Outcome]]:
     """One array a wave, each starting when the one before has ended. `at_once` above 1 caps an array."""
-    folder = job_files.new_sweep_folder()
+    folder = workers.new_sweep_folder()
     executor = _executor(folder, at_once, options)
     submitted: list[tuple[Job, Path, Any]] = []
     for wave in waves:
-        paths = [job_files.write_job(folder, job, number) for number, job in enumerate(wave, len(submitted))]
+        paths = [workers.write_job(folder, job, number) for number, job in enumerate(wave, len(submitted))]
         try:
             handles = executor.map_array(_Requeueable(), paths)
         except RuntimeError as error:
@@ -140,8 +140,8 @@ def _outcomes(submitted: list[tuple[Job, Path, Any]]) -> list[tuple[Job, Outcome
                 )
                 is_over = queue.returncode == 0 and not arrays & set(queue.stdout.split())
                 for job, path, handle in submitted:
-                    if path not in outcomes and (is_over or job_files.has_ended(path)):
-                        outcome = job_files.read_outcome(path, handle.paths.stderr, silent)
+                    if path not in outcomes and (is_over or workers.has_ended(path)):
+                        outcome = workers.read_outcome(path, handle.paths.stderr, silent)
                         outcomes[path] = job.announce(outcome, len(submitted))
                         advance(1)
     except KeyboardInterrupt:

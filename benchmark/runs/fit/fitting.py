@@ -1,19 +1,23 @@
 """Fitting a method, or taking its fit from the cache."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from ...cache.process_state import isolated
 from ...cache.state_files import moved
 from ...contract.faults import blaming
+from ...contract.images import to_images
 from ...contract.method import Method
 from ...contract.run import Computed, Run, cached, is_cached, uncached, work_key
 from ...contract.training_data import TrainingData
 from ...devices.choice import prepare
+from ...devices.transfer import to_device
 from ...identity.fingerprint import Fingerprint
 from ...identity.reads import UNDECLARED, WAYS, Reads, files_among, note_paths, note_reads, recording
 from ...methods.heads.options import without_head
@@ -25,7 +29,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Fit:
-    """A fitted method. Run it inside `isolated(setup.process_state)`."""
+    """A fitted method. Use it inside `running()`."""
 
     setup: Setup
     method: Method
@@ -33,6 +37,20 @@ class Fit:
     reads: Reads  # all that importing, building, fitting and loading it have read
     # Names what `predict` depends on. Seeds with the same fit, as of a frozen encoder, share it.
     content_key: str
+
+    @contextmanager
+    def running(self) -> Iterator[Reads]:
+        """A block with the method's own torch settings. It yields all that the method has read by its end."""
+        with isolated(self.setup.process_state), recording() as reads:
+            prepare(self.setup.device)
+            note_reads(self.reads)
+            yield reads
+
+    def inputs(self, pixels: np.ndarray) -> torch.Tensor:
+        """Stored pixels as the images that the method is given."""
+        return to_images(
+            to_device(pixels, self.setup.device), getattr(self.setup.options, "image_size", None)
+        )
 
     @property
     def modules(self) -> list[torch.nn.Module]:

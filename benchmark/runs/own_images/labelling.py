@@ -1,8 +1,10 @@
 """`fewdiv.predict`: from examples of each class to a table with a class for each image."""
 
+import csv
+import io
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, cast
@@ -13,7 +15,7 @@ import pandas as pd
 from ...contract.method import Method
 from ...data.store import Kind
 from ...errors import InputError
-from ...files import draft_folder, explain_full_disk, replacing
+from ...files import draft_folder, explain_full_disk, inert_cell, replacing
 from ...methods.handed_in import is_object, object_source
 from ...methods.partition_method import AdaptingMethod
 from ...own_data.factors import some
@@ -27,12 +29,14 @@ from ...own_data.given_images import (
 )
 from ...own_data.images import check_description
 from ...progress import note
+from ...results.result import UNANSWERED
 from ...tasks.suites import Suite
+from ..predict.answering import Asked
 from .fits import FitPlan
-from .scoring import Episode, score_images
-from .table import csv_text, label_table
+from .scoring import score_images
 
 MAX_SUPPORT = 10_000  # a head's memory grows with its square
+FILE, CLASS = "file", "class"
 
 
 def predict(
@@ -98,7 +102,7 @@ def predict(
         else:
             fit = plan.fit_on_images(read, cast(Kind, kind), len(classes))
         labels = np.array([classes.index(str(image.class_name)) for image in support], np.int64)
-        episode = Episode(read.places_of(support)[None], labels[None], read.places_of(queries)[None])
+        episode = Asked(read.places_of(support)[None], labels[None], read.places_of(queries)[None])
         table = label_table([image.name for image in queries], classes, *score_images(fit, read, episode))
         if draft:
             draft.write_bytes(csv_text(table).encode())
@@ -135,3 +139,28 @@ def _report_counts(classes: list[str], support: list[GivenImage], queries: list[
     if not queries:
         raise InputError("None of the images to label could be read. Replace them.")
     note(f"Examples of {len(classes):,} classes: {some(f'{name} ({counts[name]:,})' for name in classes)}")
+
+
+def label_table(
+    files: Sequence[str], classes: list[str], scores: np.ndarray, labels: np.ndarray
+) -> pd.DataFrame:
+    """Make a row for each file: its name, the class of its label, and its score for each class."""
+    best = [None if label == UNANSWERED else classes[label] for label in labels]
+    headings = [f"score {name}" for name in classes] if {FILE, CLASS} & set(classes) else classes
+    # As objects, since pandas' own strings refuse a file's name that is not valid Unicode.
+    table = pd.DataFrame(scores, columns=pd.Index(headings, object))
+    table.insert(0, FILE, pd.Series(files, dtype=object))
+    table.insert(1, CLASS, pd.Series(best, dtype=object))
+    return table
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """Write the table so that a spreadsheet takes no name in it for a formula."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(inert_cell, table.columns))
+    for file, class_name, *scores in table.itertuples(index=False, name=None):
+        writer.writerow(
+            [inert_cell(file, "./"), inert_cell(class_name), *(f"{score:.9g}" for score in scores)]
+        )
+    return text.getvalue().encode(errors="backslashreplace").decode()

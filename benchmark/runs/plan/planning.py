@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...cache.process_state import isolated
-from ...contract.declarations import declarations
-from ...contract.method import Method
+from ...contract.method import Method, declarations
 from ...contract.options import option_names, plain_options
 from ...data.catalog import catalog, how_to_get, is_available, open_store
 from ...errors import InputError, MissingData, RunError, unknown

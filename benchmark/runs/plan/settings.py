@@ -1,7 +1,7 @@
 """The settings of a run: all that `fewdiv eval` is told besides the methods, suites and executor."""
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,59 +24,39 @@ class RunSettings(BaseModel, frozen=True):
     budget: Budget
     seeds: list[int]
     shots: list[int]
-    ways: int | None
-    queries: int | None
-    episodes: int | None
+    ways: int | None = None
+    queries: int | None = None
+    episodes: int | None = None
     split: Split
     # Not sent to workers: each job has its own method's share, in plain values.
     options: dict[str, Any] = Field(default={}, exclude=True)
     device: str
     out: Path
     cache: Path
-    download: bool
-    strict: bool
+    download: bool = False
+    strict: bool = False
     fresh: str | None  # names this command, if it may reuse only its own work
 
     @classmethod
-    def parse(
-        cls,
-        *,
-        budget: str = "quick",
-        seeds: int | str | Iterable[int] = 0,
-        shots: int | str | Iterable[int] = 5,
-        ways: int | None = None,
-        queries: int | None = None,
-        episodes: int | None = None,
-        split: str = "test",
-        options: Mapping[str, Any] | None = None,
-        device: Any = "auto",
-        out: Path | str | None = None,
-        cache: Path | str | None = None,
-        download: bool = False,
-        strict: bool = False,
-        fresh: bool = False,
-    ) -> "RunSettings":
-        """From values as people write them."""
-        if budget not in BUDGETS:
-            raise unknown("budget", budget, BUDGETS)
-        shape = {"ways": ways, "queries": queries, "episodes": episodes}
-        check_shape(**{name: value for name, value in shape.items() if value is not None})
-        return cls(
-            budget=budget,
-            seeds=parse_numbers(seeds, "seed"),
-            shots=parse_numbers(shots, "shots"),
-            ways=ways,
-            queries=queries,
-            episodes=episodes,
-            split=parse_split(split),
-            options=dict(options or {}),
-            device=str(device),
-            out=Path(out or results_folder()).expanduser().absolute(),
-            cache=Path(cache or fits_folder()).expanduser().absolute(),
-            download=download,
-            strict=strict,
-            fresh=uuid.uuid4().hex if fresh else None,
-        )
+    def parse(cls, **given: Any) -> "RunSettings":
+        """From values as people write them. One that is None or is not given has its default."""
+        given = {name: value for name, value in given.items() if value is not None}
+        if given.setdefault("budget", "quick") not in BUDGETS:
+            raise unknown("budget", given["budget"], BUDGETS)
+        check_shape(**{name: given[name] for name in ("ways", "queries", "episodes") if name in given})
+        given["seeds"] = parse_numbers(given.get("seeds", 0), "seed")
+        given["shots"] = parse_numbers(given.get("shots", 5), "shots")
+        given["split"] = parse_split(given.get("split", "test"))
+        given["device"] = str(given.get("device", "auto"))
+        given["out"] = Path(given.get("out") or results_folder()).expanduser().absolute()
+        given["cache"] = Path(given.get("cache") or fits_folder()).expanduser().absolute()
+        given["fresh"] = uuid.uuid4().hex if given.get("fresh") else None
+        return cls(**given)
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of a function's `arguments` that are settings, to hand on to `parse`."""
+        return {name: value for name, value in arguments.items() if name in cls.model_fields}
 
     def episode_count(self, suite: Suite) -> int:
         if self.episodes is not None:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Protocol
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,23 +13,20 @@ from ...contract.faults import blaming
 from ...devices.transfer import to_device
 from ...methods.episode_method import EpisodeMethod
 from ...progress import note, track
-from ..plan.setup import Setup
-from .features import Lookup
+from ..fit.fitting import Fit
+from .features import Pixels
 from .journal import Answers
 
 # An episode, and some of its queries.
 Call = tuple[int, slice]
 
 
-class Asked(Protocol):
-    """What is put to a method: arrays with a row for each episode."""
+class Asked(NamedTuple):
+    """What is put to a method. Each array has a row for each episode."""
 
-    @property
-    def support(self) -> np.ndarray: ...
-    @property
-    def support_labels(self) -> np.ndarray: ...
-    @property
-    def query(self) -> np.ndarray: ...
+    support: np.ndarray
+    support_labels: np.ndarray
+    query: np.ndarray
 
 
 def calls_left(method: EpisodeMethod, answers: Answers, calls: Sequence[slice] = ()) -> list[Call]:
@@ -39,15 +36,10 @@ def calls_left(method: EpisodeMethod, answers: Answers, calls: Sequence[slice] =
 
 
 def answer_episodes(
-    setup: Setup,
-    method: EpisodeMethod,
-    images: Lookup,
-    episodes: Asked,
-    answers: Answers,
-    title: str,
-    calls: Sequence[slice] = (),
+    fit: Fit, pixels: Pixels, episodes: Asked, answers: Answers, title: str, calls: Sequence[slice] = ()
 ) -> None:
     """Ask for whatever `answers` lacks. `calls` may share out the queries in place of the method."""
+    setup, method = fit.setup, cast(EpisodeMethod, fit.method)
     name, device = setup.source.name, setup.device
     calls = calls or method.calls(episodes.query.shape[1])
     left = calls_left(method, answers, calls)
@@ -57,7 +49,8 @@ def answer_episodes(
     def ask(call: Call) -> None:
         episode, places = call
         with lock:
-            support, query = images(episodes.support[episode]), images(episodes.query[episode, places])
+            support = fit.inputs(pixels(episodes.support[episode]))
+            query = fit.inputs(pixels(episodes.query[episode, places]))
             labels = to_device(episodes.support_labels[episode].copy(), device)
             # So that a call draws the same whether or not those before it came from the journal.
             reseed(device, setup.seed, "answer", episode, places.start)

@@ -7,7 +7,7 @@ holds in memory only the features that it asks for.
 
 from collections.abc import Callable
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -22,36 +22,25 @@ from ...errors import RunError
 from ...identity.reads import Reads, note_reads, reads_so_far
 from ...methods.feature_method import FeatureMethod, checked_features
 from ...methods.heads.options import without_head
-from ...progress import track
-from ...tasks.episodes import Episodes
+from ...progress import Advance, track
 from ..fit.fitting import Fit
-from ..plan.setup import Setup
+from .training_mode import embedding_mode
 
 IMAGES_AT_ONCE = 128
 IMAGES_IN_SHARD = 8 * IMAGES_AT_ONCE
 # Episodes that touch this share of a split have all of it embedded, which serves every later run.
 SHARE_FOR_WHOLE_SPLIT = 0.5
 
-# From an array of a store's rows to their images or features.
+# From an array of rows to their stored pixels, and to their images or features.
+Pixels = Callable[[np.ndarray], np.ndarray]
 Lookup = Callable[[np.ndarray], Tensor]
 
 
-def feature_lookup(
-    fit: Fit, method: FeatureMethod, store: Store, episodes: Episodes, images: Lookup
-) -> tuple[Lookup, float]:
-    """The features of the episodes' images, and the seconds that they first cost."""
-    split = cast(Split, episodes.key.split)
-    needed = np.union1d(episodes.support, episodes.query)
+def feature_lookup(fit: Fit, store: Store, split: Split, needed: np.ndarray) -> tuple[Lookup, float]:
+    """The features of the `needed` rows of a split, and the seconds that they first cost."""
     if len(needed) >= SHARE_FOR_WHOLE_SPLIT * len(store.labels.rows(split)):
         needed = store.labels.rows(split)
-    return features_of_rows(fit, method, store, split, needed, images)
-
-
-def features_of_rows(
-    fit: Fit, method: FeatureMethod, store: Store, split: Split, needed: np.ndarray, images: Lookup
-) -> tuple[Lookup, float]:
-    """The features of some rows of a split, and the seconds that they first cost."""
-    setup = fit.setup
+    setup, method = fit.setup, cast(FeatureMethod, fit.method)
     # In the source's order, an image's place in a batch would give its labels away.
     missing = needed[permutation(len(needed), "embedding")]
 
@@ -62,10 +51,8 @@ def features_of_rows(
     seconds = 0.0
     while len(missing) > 0:
         title = f"Embedding {store.info.name} ({len(missing):,} images to go)"
-        embed = partial(
-            _embed, setup, method, images, missing[:IMAGES_IN_SHARD], title, fit.reads | reads_so_far()
-        )
-        record = cached(setup.run(seed=0), "features", key, embed, mapped=True)
+        compute = partial(_shard, fit, store, missing[:IMAGES_IN_SHARD], title, reads_so_far())
+        record = cached(setup.run(seed=0), "features", key, compute, mapped=True)
         rows = record.value["rows"]
         shard_of_row[rows] = len(shards)
         place_of_row[rows] = np.arange(len(rows))
@@ -86,18 +73,21 @@ def features_of_rows(
     return lookup, seconds
 
 
-@torch.no_grad()
-def _embed(
-    setup: Setup, method: FeatureMethod, images: Lookup, rows: np.ndarray, title: str, read_before: Reads
-) -> dict:
-    """One shard: `rows`, and each kind of their features."""
+def _shard(fit: Fit, store: Store, rows: np.ndarray, title: str, read_before: Reads) -> dict[str, Any]:
     # The method may have loaded its weights as it was fitted, or for an earlier shard or result.
     note_reads(read_before)
-    name = setup.source.name
+    with track(title, len(rows)) as advance:
+        return {"rows": rows, "features": embed(fit, store.images, rows, advance)}
+
+
+@torch.no_grad()
+def embed(fit: Fit, pixels: Pixels, rows: np.ndarray, advance: Advance = lambda _: None) -> dict[str, Tensor]:
+    """Each kind of features of these rows' images, on the CPU."""
+    name, method = fit.setup.source.name, cast(FeatureMethod, fit.method)
     batches = []
-    with track(title, len(rows)) as advance, without_head(method):
+    with embedding_mode(name, fit.modules), without_head(method):
         for start in range(0, len(rows), IMAGES_AT_ONCE):
-            batch = images(rows[start : start + IMAGES_AT_ONCE])
+            batch = fit.inputs(pixels(rows[start : start + IMAGES_AT_ONCE]))
             with blaming(name, "embed"):
                 found = method.embed_for_heads(batch)
                 checked = {kind: checked_features(found[kind], len(batch), name) for kind in found}
@@ -105,5 +95,4 @@ def _embed(
             batches.append({kind: features.to("cpu", copy=True) for kind, features in checked.items()})
             advance(len(batch))
     with blaming(name, "embed"):  # batches may differ in shape
-        features = {kind: torch.cat([batch[kind] for batch in batches]) for kind in batches[0]}
-    return {"rows": rows, "features": features}
+        return {kind: torch.cat([batch[kind] for batch in batches]) for kind in batches[0]}

@@ -1,34 +1,34 @@
 """Putting episodes to a fitted method. It sees images and support labels, never the query labels."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...cache.process_state import isolated
-from ...cache.seeding import reseed, seeded
+from ...cache.seeding import seeded
 from ...contract.faults import blaming
-from ...contract.images import to_images
+from ...contract.options import plain_options
+from ...data.labels import Split
 from ...data.store import Store
-from ...devices.choice import prepare
 from ...devices.transfer import to_device
-from ...errors import RunError
+from ...errors import InputError, RunError
 from ...identity.code import digest
-from ...identity.reads import Reads, note_reads, recording
+from ...identity.reads import Reads, note_reads
 from ...methods.episode_method import EpisodeMethod
-from ...methods.feature_method import FeatureMethod
-from ...progress import note, track
+from ...methods.feature_method import FeatureMethod, embeds_once
+from ...methods.heads.options import intercepting
+from ...methods.heads.table import is_plug_in
+from ...progress import note, track, without_repeats
 from ...tasks.episodes import Episodes
 from ..fit.fitting import Fit
 from ..plan.setup import Setup
-from .answering import answer_episodes
+from .answering import Asked, answer_episodes
 from .features import Lookup, feature_lookup
-from .head_use import HeadUse
 from .journal import NOT_ASKED, Answers, Journal
-from .training_mode import embedding_mode, predicting_mode
+from .training_mode import predicting_mode, warning_of_draws
 
 # Bounds on one call of `predict`.
 PIXELS_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 24}
@@ -54,67 +54,51 @@ def predict_episodes(
 ) -> Predictions:
     """Score `episodes`. The method may still hold what it read for its `earlier` predictions."""
     setup, method = fit.setup, fit.method
-    name, device = setup.source.name, setup.device
-    size = getattr(setup.options, "image_size", None) or store.info.image_size
+    support, query, ways = episodes.support, episodes.query, episodes.key.ways
 
     def images(rows: np.ndarray) -> Tensor:
-        return to_images(to_device(store.images(rows), device), size)
+        return fit.inputs(store.images(rows))
 
     inputs: Lookup = images
-    predict, embedding_seconds = method.predict, 0.0
-    with isolated(setup.process_state), recording() as reads:
-        prepare(device)
-        note_reads(earlier.read_to_embed if earlier else fit.reads)
-        if isinstance(method, FeatureMethod) and type(method).predict is FeatureMethod.predict:
-            with embedding_mode(name, fit.modules):
-                inputs, embedding_seconds = feature_lookup(fit, method, store, episodes, images)
-            predict = method.classify
-        predict = head_use = HeadUse(setup, method, predict)
+    scorer, embedding_seconds = Scorer(fit), 0.0
+    with fit.running() as reads, without_repeats():
+        note_reads(earlier.read_to_embed if earlier else {})
+        if embeds_once(method):
+            split = cast(Split, episodes.key.split)
+            inputs, embedding_seconds = feature_lookup(fit, store, split, np.union1d(support, query))
         read_to_embed = dict(reads)
         note_reads(earlier.reads if earlier else setup.head_reads)
-        batch_size = _episodes_at_once(episodes, max(size, store.info.image_size), device)
-        with seeded(device, setup.seed, "predict"), predicting_mode(name, bool(method.transductive)):
+
+        batch_size = _episodes_at_once(episodes, store, setup)
+        # Batches of another size may round otherwise. Answers that were paid for outlast their fit.
+        work = "" if isinstance(method, EpisodeMethod) else digest(fit.content_key, batch_size)
+        resumed = (
+            journal.resumed(work, query.shape, ways) if journal else nullcontext(Answers.none(query.shape))
+        )
+        with predicting_mode(setup.source.name, bool(method.transductive)), resumed as answers:
+            if 0 < (done := np.count_nonzero(answers.classes != NOT_ASKED)) < query.size:
+                note(f"{title}: resuming with {done:,} of {query.size:,} queries done")
             if isinstance(method, EpisodeMethod):
-                with _answers_so_far(journal, "", episodes, title) as answers:
-                    answer_episodes(setup, method, images, episodes, answers, title)
-                scores = (answers.classes[..., None] == np.arange(episodes.key.ways)).astype(float)
+                answer_episodes(
+                    fit, store.images, Asked(support, episodes.support_labels, query), answers, title
+                )
+                scores = (answers.classes[..., None] == np.arange(ways)).astype(float)
             else:
-                # Batches of another size may round otherwise.
-                work = digest(fit.content_key, batch_size)
-                with _answers_so_far(journal, work, episodes, title) as answers:
-                    scores = _predict_batches(setup, predict, inputs, episodes, batch_size, answers, title)
+                scores = _predict_batches(scorer, inputs, episodes, batch_size, answers, title)
     seconds = embedding_seconds + answers.seconds
-    return Predictions(scores, answers.classes, seconds, reads, read_to_embed, head_use.result_fields())
+    return Predictions(scores, answers.classes, seconds, reads, read_to_embed, scorer.result_fields())
 
 
-def _episodes_at_once(episodes: Episodes, size: int, device: torch.device) -> int:
+def _episodes_at_once(episodes: Episodes, store: Store, setup: Setup) -> int:
+    size = max(getattr(setup.options, "image_size", None) or 0, store.info.image_size)
     pixels = (episodes.support.shape[1] + episodes.query.shape[1]) * size**2
-    return min(EPISODES_AT_ONCE, max(1, PIXELS_AT_ONCE[device.type] // pixels))
-
-
-@contextmanager
-def _answers_so_far(journal: Journal | None, work: str, episodes: Episodes, title: str) -> Iterator[Answers]:
-    shape = episodes.query.shape
-    if journal is None:
-        yield Answers.none(shape)
-        return
-    with journal.resumed(work, shape, episodes.key.ways) as answers:
-        if 0 < (done := np.count_nonzero(answers.classes != NOT_ASKED)) < answers.classes.size:
-            note(f"{title}: resuming with {done:,} of {answers.classes.size:,} queries done")
-        yield answers
+    return min(EPISODES_AT_ONCE, max(1, PIXELS_AT_ONCE[setup.device.type] // pixels))
 
 
 def _predict_batches(
-    setup: Setup,
-    predict: Callable[[Tensor, Tensor, Tensor], Tensor],
-    inputs: Lookup,
-    episodes: Episodes,
-    batch_size: int,
-    answers: Answers,
-    title: str,
+    scorer: "Scorer", inputs: Lookup, episodes: Episodes, batch_size: int, answers: Answers, title: str
 ) -> np.ndarray:
     """Predict whatever `answers` lacks, and return the scores."""
-    name = setup.source.name
     scores = np.zeros((*episodes.query.shape, episodes.key.ways))
     batches = [slice(start, start + batch_size) for start in range(0, len(episodes), batch_size)]
     # The last one in any case, since a result also says what the method was seen to do.
@@ -122,15 +106,59 @@ def _predict_batches(
     with track(title, len(episodes), len(episodes) - sum(len(scores[batch]) for batch in left)) as advance:
         for batch in left:
             support, query = inputs(episodes.support[batch]), inputs(episodes.query[batch])
-            labels = to_device(episodes.support_labels[batch].copy(), setup.device)
-            # Every call starts alike, since any of them may be the first of a resumed run.
-            reseed(setup.device, setup.seed, "predict")
-            with blaming(name, "predict"), torch.enable_grad():
-                found = predict(support, labels, query)
-            scores[batch] = checked_scores(found, scores[batch].shape, name).cpu().numpy()
+            scores[batch] = scorer(support, episodes.support_labels[batch], query)
             answers.add(batch.start, 0, scores[batch].argmax(-1).ravel().tolist())
-            advance(len(labels))
+            advance(len(support))
     return scores
+
+
+class Scorer:
+    """Calls a method's `classify` or `predict`. A chosen head replaces a `classify` that ignores it."""
+
+    def __init__(self, fit: Fit) -> None:
+        self._setup, self._method = fit.setup, fit.method
+        self._score = fit.method.classify if embeds_once(fit.method) else fit.method.predict
+        self._head: Any = getattr(fit.setup.options, "head", None)
+        self._is_watching = isinstance(fit.method, FeatureMethod) and is_plug_in(self._head)
+        self._ignores_head = False
+
+    @torch.enable_grad()
+    def __call__(self, support: Tensor, labels: np.ndarray, query: Tensor) -> np.ndarray:
+        setup, name = self._setup, self._setup.source.name
+        score = self._score_first if self._is_watching else self._score
+        # Every call starts alike, since any of them may be the first of a resumed run.
+        with seeded(setup.device, setup.seed, "predict"), warning_of_draws(name), blaming(name, "predict"):
+            scores = score(support, to_device(labels.copy(), setup.device), query)
+        return checked_scores(scores, (*query.shape[:2], setup.ways), name).cpu().numpy()
+
+    def _score_first(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        """Score, and see whether that reads the option `head`."""
+        method = self._method
+        self._is_watching, self._ignores_head = False, True
+        with intercepting(method, type(method.options), ["head"], self._read_head):
+            scores = self._score(support, labels, query)
+        if not (self._ignores_head and self._setup.chose_head):
+            return scores
+        if not embeds_once(method):
+            raise InputError(
+                f"{self._setup.source.name} has its own predict, which ignores the head '{self._head}'. "
+                "Have it call `self.classify`, or leave out that option."
+            )
+        self._score = partial(FeatureMethod.classify, method)
+        return self._score(support, labels, query)
+
+    def _read_head(self, _: str) -> Any:
+        self._ignores_head = False
+        return self._head
+
+    def result_fields(self) -> dict[str, dict[str, Any]]:
+        """A result's `options` and `overrides`, which name a head only if it gave the scores."""
+        options, overrides = plain_options(self._setup.options), self._setup.overrides
+        if self._ignores_head and self._setup.chose_head:
+            overrides["head"] = self._head  # even the default one departs from the method
+        elif self._ignores_head:
+            del options["head"]
+        return {"options": options, "overrides": overrides}
 
 
 def checked_scores(scores: Any, shape: tuple[int, ...], method: str) -> Tensor:

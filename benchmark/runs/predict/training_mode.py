@@ -48,7 +48,6 @@ def predicting_mode(method: str, transductive: bool) -> Iterator[None]:
         elif _uses_batch(module):
             batch_norms.add(type(module).__name__)
 
-    before = generator_states()
     with _hooked(switch, switched):
         yield
     _note_switched(method, {type(module).__name__ for module in switched})
@@ -57,6 +56,12 @@ def predicting_mode(method: str, transductive: bool) -> Iterator[None]:
             f"{method} ran {min(batch_norms)} in training mode as it predicted, so its scores may "
             "depend on other queries and episodes. Call .eval() on it, and run `fewdiv check`."
         )
+
+
+@contextmanager
+def warning_of_draws(method: str) -> Iterator[None]:
+    before = generator_states()
+    yield
     if generator_states() != before:
         warn(
             f"{method} drew random numbers as it predicted. If a module is still in training mode, "

@@ -2,25 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...cache.process_state import isolated
-from ...contract.images import to_images
 from ...contract.options import plain_options
-from ...data.labels import Labels, Split
-from ...data.store import Store
-from ...devices.transfer import to_device
+from ...data.labels import Labels
 from ...errors import InputError
 from ...files import replacing
-from ...identity.reads import recording
 from ...methods.feature_method import FeatureMethod
 from ..fit.fitting import fit_method
 from ..plan.jobs import Job
 from ..plan.setup import Setup
-from ..predict.features import Lookup, features_of_rows
-from ..predict.training_mode import embedding_mode
+from ..predict.features import Lookup, feature_lookup
 
 if TYPE_CHECKING:
     import pyarrow
@@ -41,7 +35,9 @@ def write_features(job: Job, setup: Setup, path: Path) -> int:
     rows = store.labels.rows(split)
     # The draft comes first, so that a path that cannot be written costs no fit.
     with replacing(path) as draft, draft.open("wb") as file:
-        features_of = _features(setup, store, split)
+        fit = fit_method(setup)
+        with fit.running():
+            features_of, _ = feature_lookup(fit, store, split, rows)
         about = {
             "format": FEATURES_FORMAT,
             "method": job.method,
@@ -61,22 +57,6 @@ def write_features(job: Job, setup: Setup, path: Path) -> int:
             for start in range(0, len(rows), IMAGES_AT_ONCE):
                 writer.write_table(_table(store.labels, rows[start : start + IMAGES_AT_ONCE], features_of))
     return len(rows)
-
-
-def _features(setup: Setup, store: Store, split: Split) -> Lookup:
-    """Those of the whole split, from the cache that `fewdiv eval` uses."""
-    fit = fit_method(setup)
-    size = getattr(setup.options, "image_size", None) or store.info.image_size
-    with isolated(setup.process_state), recording(), embedding_mode(setup.source.name, fit.modules):
-        lookup, _ = features_of_rows(
-            fit,
-            cast(FeatureMethod, fit.method),
-            store,
-            split,
-            store.labels.rows(split),
-            lambda rows: to_images(to_device(store.images(rows), setup.device), size),
-        )
-    return lookup
 
 
 def _table(labels: Labels, rows: np.ndarray, features_of: Lookup) -> "pyarrow.Table":

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...contract.declarations import declarations
+from ...contract.method import declarations
 from ...contract.options import plain_options
 from ...contract.run import work_key
 from ...data.store import Store
