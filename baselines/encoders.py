@@ -6,13 +6,15 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from fewdiv import Method, TrainingData
-from fewdiv.toolkit import Schedule
+from fewdiv import TrainingData
+from fewdiv.toolkit import Schedule, encoder_precision
 
 STATISTICS_IMAGES = 512
 
 # Batch norm needs two images.
 BatchSize = Annotated[int, Field(ge=2)]
+# What a stage gives: a frozen network, and the number format that it was trained in.
+Trained = tuple[Any, str]
 
 
 def schedule_of(options: Any, images: int, epochs: int = 0, cosine: bool = False) -> Schedule:
@@ -31,6 +33,10 @@ def published_size(data: TrainingData) -> int:
 def place(model: nn.Module, device: torch.device) -> None:
     """Move `model` to `device`, in the memory layout that convolutions are fastest in."""
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def frozen(network: nn.Module, device: torch.device) -> Trained:
+    return network.eval().requires_grad_(False), encoder_precision(device)
 
 
 def conv_blocks(count: int, width: int) -> nn.Sequential:
@@ -59,21 +65,3 @@ class Standardise(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
-
-
-class NetworkMethod(Method):
-    """A method whose fit is a dict with `weights` for the network of `build`, and their `precision`."""
-
-    def build(self) -> nn.Module:
-        raise NotImplementedError
-
-    def state_dict(self) -> dict[str, Any]:
-        return self.state
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.state = state
-        self.precision = state["precision"]
-        self.network: Any = self.build()
-        self.network.load_state_dict(state["weights"])
-        self.network.eval().requires_grad_(False)
-        place(self.network, self.device)

@@ -2,27 +2,26 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewdiv import InputError, Options, Run, TrainingData
+from fewdiv import InputError, Method, Options, Run, TrainingData
 from fewdiv.toolkit import (
     Count,
     Rate,
     Schedule,
     Steps,
     Training,
-    encoder_precision,
     mixed_precision,
     one_hot,
     recomputed,
     train,
 )
 
-from .encoders import BatchSize, NetworkMethod, conv_blocks, place, schedule_of
+from .encoders import BatchSize, Trained, conv_blocks, frozen, place, schedule_of
 
 HEADS = 4
 EM_STEPS = 10
@@ -131,7 +130,7 @@ def fit_classes(support: Tensor, targets: Tensor, query: Tensor) -> tuple[Tensor
 
 def train_gmvae(
     run: Run, data: TrainingData, size: int, width: int, episodes: int, samples: int, schedule: Schedule
-) -> dict[str, Any]:
+) -> Trained:
     """A stage: train a new encoder, with a decoder that is then dropped."""
     episode_size = schedule.batch // episodes
     if episode_size < run.ways:
@@ -172,10 +171,10 @@ def train_gmvae(
         loss=loss,
     )
     train(run, training)
-    return {"weights": encode.state_dict(), "precision": encoder_precision(run.device)}
+    return frozen(encode, run.device)
 
 
-class MetaGmvae(NetworkMethod):
+class MetaGmvae(Method):
     """Meta-GMVAE (Lee et al., ICLR 2021).
 
     A VAE whose encoder attends across an episode's images, and whose prior is a Gaussian mixture fitted to
@@ -193,17 +192,13 @@ class MetaGmvae(NetworkMethod):
     def fit(self, data: TrainingData, run: Run) -> None:
         options = self.options
         shape = options.image_size, options.encoder_width, options.encoder_episodes, options.train_samples
-        trained = run.stage(train_gmvae, data, *shape, schedule_of(options, len(data)))
+        self.network, self.precision = run.stage(train_gmvae, data, *shape, schedule_of(options, len(data)))
         # One draw serves every image, so that no prediction depends on a query's place.
-        noise = torch.randn(options.test_samples, options.encoder_width)
-        self.load_state_dict(trained | {"noise": noise})
-
-    def build(self) -> SetEncoder:
-        return SetEncoder(self.options.image_size, self.options.encoder_width)
+        self.noise = torch.randn(options.test_samples, options.encoder_width)
 
     @torch.no_grad()
     def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-        noise = self.state["noise"].to(support)
+        noise = self.noise.to(support)
         mean, log_variance = self.network(torch.cat([support, query], dim=1))
         latents = mean + (log_variance / 2).exp() * noise
         support_latents = latents[:, : support.shape[1]].flatten(1, 2)

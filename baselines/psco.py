@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -18,14 +18,13 @@ from fewdiv.toolkit import (
     Steps,
     Training,
     Views,
-    encoder_precision,
     mixed_precision,
     one_hot,
     resize,
     train,
 )
 
-from .encoders import BatchSize, NetworkMethod, Standardise, conv_blocks, place, published_size, schedule_of
+from .encoders import BatchSize, Standardise, Trained, conv_blocks, frozen, place, published_size, schedule_of
 
 EPOCHS = 100
 BLOCKS = 4
@@ -131,7 +130,7 @@ class MomentumEncoder(nn.Module):
 
 def train_psco(
     run: Run, data: TrainingData, size: int, width: int, hidden: int, queue: int, schedule: Schedule
-) -> dict[str, Any]:
+) -> Trained:
     """A stage: train a new network by PsCo."""
     network = PscoNetwork(size, width, hidden)
     follower = MomentumEncoder(network, queue)
@@ -159,10 +158,10 @@ def train_psco(
         other_parts={"follower": follower},
     )
     train(run, training)
-    return {"weights": network.state_dict(), "precision": encoder_precision(run.device)}
+    return frozen(network, run.device)
 
 
-class Psco(NetworkMethod, FeatureMethod):
+class Psco(FeatureMethod):
     """Pseudo-supervised contrast (Jang et al., 2023, arXiv 2303.00996).
 
     Each image of a batch is a class, whose shots are the entries of a momentum queue that Sinkhorn's
@@ -178,16 +177,13 @@ class Psco(NetworkMethod, FeatureMethod):
 
     def fit(self, data: TrainingData, run: Run) -> None:
         options = self.options
-        size = options.image_size or published_size(data)
-        shape = size, options.encoder_width, options.encoder_hidden, options.queue
-        trained = run.stage(train_psco, data, *shape, schedule_of(options, len(data), EPOCHS, cosine=True))
-        self.load_state_dict(trained | {"size": size})
-
-    def build(self) -> PscoNetwork:
-        return PscoNetwork(self.state["size"], self.options.encoder_width, self.options.encoder_hidden)
+        self.size = options.image_size or published_size(data)
+        shape = self.size, options.encoder_width, options.encoder_hidden, options.queue
+        schedule = schedule_of(options, len(data), EPOCHS, cosine=True)
+        self.network, self.precision = run.stage(train_psco, data, *shape, schedule)
 
     def embed(self, images: Tensor) -> Tensor:
-        return self.network(resize(images, self.state["size"]))
+        return self.network(resize(images, self.size))
 
     def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
         support_projections = support[:, :, 0]

@@ -1,7 +1,6 @@
 """Pre-training and fine-tuning: SimCLR (Chen et al., 2020), then a new linear layer for each episode."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,13 +16,12 @@ from fewdiv.toolkit import (
     Steps,
     Training,
     Views,
-    encoder_precision,
     mixed_precision,
     resize,
     train,
 )
 
-from .encoders import BatchSize, NetworkMethod, place, published_size, schedule_of
+from .encoders import BatchSize, Trained, frozen, place, published_size, schedule_of
 
 EPOCHS = 10
 TEMPERATURE = 0.5
@@ -43,11 +41,6 @@ class PtftOptions(Options):
     head_lr: Rate = 0.05  # The learning rate of those steps.
 
 
-def backbone(size: int, width: int, depths: tuple[int, ...]) -> ResNet:
-    # Batch norm and the loss need the whole batch, which at 128 px would fill a 16 GB card in float32.
-    return ResNet(width, depths, small_images=size < 64, recompute_stem=size > 64)
-
-
 def contrastive_loss(projections: Tensor) -> Tensor:
     """NT-Xent, of the first views of a batch followed by its second views."""
     units = F.normalize(projections)
@@ -58,9 +51,10 @@ def contrastive_loss(projections: Tensor) -> Tensor:
 
 def train_simclr(
     run: Run, data: TrainingData, size: int, width: int, depths: tuple[int, ...], schedule: Schedule
-) -> dict[str, Any]:
+) -> Trained:
     """A stage: train a new encoder by SimCLR."""
-    encoder = backbone(size, width, depths)
+    # Batch norm and the loss need the whole batch, which at 128 px would fill a 16 GB card in float32.
+    encoder = ResNet(width, depths, small_images=size < 64, recompute_stem=size > 64)
     length = encoder.length
     model = nn.Sequential(encoder, nn.Linear(length, length), nn.ReLU(), nn.Linear(length, 4 * length))
     place(model, run.device)
@@ -84,7 +78,7 @@ def train_simclr(
         loss=loss,
     )
     train(run, training)
-    return {"weights": encoder.state_dict(), "precision": encoder_precision(run.device)}
+    return frozen(encoder, run.device)
 
 
 def new_layers(seed: int, labels: Tensor, length: int) -> Tensor:
@@ -100,7 +94,7 @@ def new_layers(seed: int, labels: Tensor, length: int) -> Tensor:
     return torch.from_numpy(np.stack(draws))
 
 
-class Ptft(NetworkMethod, FeatureMethod):
+class Ptft(FeatureMethod):
     """Pre-training and fine-tuning (Cui et al., 2025, arXiv 2503.09679).
 
     A ResNet is trained by SimCLR (Chen et al., 2020, arXiv 2002.05709) and frozen. Each episode then gets a
@@ -116,20 +110,18 @@ class Ptft(NetworkMethod, FeatureMethod):
 
     def fit(self, data: TrainingData, run: Run) -> None:
         options = self.options
-        size = options.image_size or published_size(data)
+        self.seed = run.seed
+        self.size = options.image_size or published_size(data)
+        shape = self.size, options.encoder_width, options.encoder_depths
         schedule = schedule_of(options, len(data), EPOCHS)
-        trained = run.stage(train_simclr, data, size, options.encoder_width, options.encoder_depths, schedule)
-        self.load_state_dict(trained | {"size": size, "seed": run.seed})
-
-    def build(self) -> ResNet:
-        return backbone(self.state["size"], self.options.encoder_width, self.options.encoder_depths)
+        self.network, self.precision = run.stage(train_simclr, data, *shape, schedule)
 
     def embed(self, images: Tensor) -> Tensor:
-        return self.network(resize(images, self.state["size"]))
+        return self.network(resize(images, self.size))
 
     @torch.enable_grad()
     def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-        layers = new_layers(self.state["seed"], labels, support.shape[-1]).to(support).requires_grad_()
+        layers = new_layers(self.seed, labels, support.shape[-1]).to(support).requires_grad_()
         # A last feature of 1 meets the bias.
         support = F.pad(support, (0, 1), value=1)
         query = F.pad(query, (0, 1), value=1)

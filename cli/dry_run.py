@@ -8,7 +8,6 @@ from fewdiv.data.catalog import catalog, how_to_get
 from fewdiv.grouping import grouped
 from fewdiv.progress import duration
 from fewdiv.runs.plan.costs import Hardware
-from fewdiv.runs.plan.costs import planned_hardware as chosen_rates  # noqa: F401
 from fewdiv.runs.plan.forecast import Forecast, forecast
 from fewdiv.runs.plan.planning import Plan
 

@@ -4,17 +4,20 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from types import ModuleType
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 from typer import Option
 
 from fewdiv.errors import InputError
+from fewdiv.progress import warn
 from fewdiv.results.intervals import DIFFERENCE, FRACTION, PERCENT, interval_text
 
 from . import flags
 from .output import print_json, print_table
+
+if TYPE_CHECKING:
+    from fewdiv.studies.report import Report
 
 T = TypeVar("T")
 
@@ -71,13 +74,13 @@ def transfer(
 ) -> None:
     """USL against MAML on a suite, both trained until their validation scores stop rising."""
     from fewdiv.runs.plan.arguments import parse_settings
-    from fewdiv.studies import transfer as study
+    from fewdiv.studies import images
 
     network_widths = _numbers(widths, int, "--widths 8,16,32")
     options = parse_settings(settings or [])
     _check_folder(out)
     with redirect_stdout(sys.stderr):
-        rows = study.study(
+        report = images.transfer(
             suite,
             network_widths,
             out,
@@ -97,7 +100,7 @@ def transfer(
     if ways:
         name += f"-{ways}way"
     headers = {"width": "width", **CONTRAST_HEADERS}
-    _report(study, rows, headers, out, f"{name}-{shots}shot-{budget}", as_json)
+    _show(report, headers, out, f"{name}-{shots}shot-{budget}", as_json)
 
 
 @app.command()
@@ -120,14 +123,14 @@ def diversity(
     """MAML minus USL on room, as tasks are drawn from more and more factors."""
     from fewdiv.diversity.task2vec import Task2Vec
     from fewdiv.runs.plan.arguments import parse_names, parse_settings
-    from fewdiv.studies import factor_count as study
+    from fewdiv.studies import images
 
-    order = parse_names(factors) or study.ORDER
+    order = parse_names(factors) or images.ORDER
     options = parse_settings(settings or [])
     task2vec = Task2Vec(weights=weights, preset="paper" if budget == "paper" else "quick", tasks=tasks)
     _check_folder(out)
     with redirect_stdout(sys.stderr):
-        rows = study.study(
+        report = images.diversity(
             order,
             task2vec,
             out,
@@ -140,7 +143,7 @@ def diversity(
             device=device,
         )
     headers = {"factors": "factors", "iou": "1 - IoU", **TASK2VEC_HEADERS, **CONTRAST_HEADERS}
-    _report(study, rows, headers, out, f"diversity-{shots}shot-{budget}", as_json)
+    _show(report, headers, out, f"diversity-{shots}shot-{budget}", as_json)
 
 
 @app.command()
@@ -155,10 +158,10 @@ def gaussian(
     from fewdiv.studies.gaussian import study
 
     _check_folder(out)
-    rows = study.study(_numbers(spreads, float, "--spreads 0.5,1,3"), budget, seed)
+    report = study(_numbers(spreads, float, "--spreads 0.5,1,3"), budget, seed)
     headers = {"spread": "spread", "hellinger": "Hellinger", **TASK2VEC_HEADERS}
     headers |= {"bayes": "Bayes", **CONTRAST_HEADERS}
-    _report(study, rows, headers, out, f"gaussian-{budget}", as_json)
+    _show(report, headers, out, f"gaussian-{budget}", as_json)
 
 
 def _numbers(text: str, parse: Callable[[str], T], example: str) -> list[T]:
@@ -178,33 +181,19 @@ def _check_folder(out: Path) -> None:
         raise InputError(f"{out} is a file. Name a folder with --out.")
 
 
-def _report(
-    study: ModuleType,
-    rows: list[dict[str, Any]],
-    headers: dict[str, str],
-    out: Path,
-    name: str,
-    as_json: bool,
-) -> None:
+def _show(report: "Report", headers: dict[str, str], out: Path, name: str, as_json: bool) -> None:
     """Save the rows and their figure, and print the columns that have a header."""
-    from fewdiv.progress import note, warn
-    from fewdiv.studies.output import save
-
-    table_path, picture_path = save(out, name, rows, study.plot(rows))
-    note(f"Wrote {table_path} and {picture_path}")
-    if not all(_has_converged(row) for row in rows):
+    report.save(out, name)
+    rows = report.rows
+    # The Gaussian study trains for a fixed time, and has no such columns.
+    if not all(row.get("usl_converged", True) and row.get("maml_converged", True) for row in rows):
         warn("some validation scores were still rising. Raise max_checks with --set.")
     if as_json:
         print_json(rows)
         return
     cells = [[_cell(row, column) for column in headers] for row in rows]
-    print_table(list(headers.values()), cells, study.title(rows[0]))
+    print_table(list(headers.values()), cells, report.title)
     print(f"\n± is a 95% interval over {rows[0]['covers']}. d is USL minus MAML, in standard deviations.")
-
-
-def _has_converged(row: dict[str, Any]) -> bool:
-    """Whether both learners levelled. The Gaussian study trains for a fixed time, and always has."""
-    return row.get("usl_converged", True) and row.get("maml_converged", True)
 
 
 def _cell(row: dict[str, Any], column: str) -> str:

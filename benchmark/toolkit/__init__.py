@@ -12,10 +12,9 @@ from .augment import Views
 from .choose import choose_scores
 from .clustering import Clustering, Projection, capped_clusters, kmeans, pca, rescaled_partitions
 from .dino import DINO_PRESETS, Dino, DinoOptions, DinoSize, UsesDino, dino_features, pad_labels
-from .discovery.coincidence import coincidence_scores
 from .discovery.descriptions import describe_images, learn_descriptions
 from .discovery.discover import Discovery, discover
-from .discovery.factors import Factors
+from .discovery.factors import Factors, coincidence_scores
 from .encoding import encode_all
 from .heads import (
     centroid_scores,

@@ -12,7 +12,6 @@ from fewdiv.errors import InputError, unknown
 from fewdiv.identity.inputs import library_versions
 
 from . import gpu, races, scaling
-from .embedding import embedding
 from .timing import BenchReport
 
 Benchmark = Callable[[torch.device, int], BenchReport]
@@ -30,8 +29,8 @@ BENCHMARKS: dict[str, Benchmark] = DEFAULT | {
     "scale": scaling.scale,
     "prism": scaling.prism,
     "million": scaling.million,
-    "embedding-dinov2": partial(embedding, "embedding-dinov2", "facebook/dinov2-small"),
-    "embedding-resnet": partial(embedding, "embedding-resnet", "microsoft/resnet-50"),
+    "embedding-dinov2": partial(races.embedding, "embedding-dinov2", "facebook/dinov2-small"),
+    "embedding-resnet": partial(races.embedding, "embedding-resnet", "microsoft/resnet-50"),
 }
 GPU = "gpu"
 

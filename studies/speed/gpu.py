@@ -49,7 +49,10 @@ STEPS_A_ROUND = 4
 SECONDS_A_TRAINING = 8.0
 
 COMPARED = [
-    *(fit for fit in PAPER_FITS if fit.method != "dress" and fit.stand_in == CELEBA),
+    # Each further inner step multiplies the rounding, until two correct gradients look unlike.
+    TrialFit("random-partitions", CELEBA, {"inner_steps": 1}),
+    TrialFit("random-partitions", CELEBA, {"inner_steps": 1, "precision": "bfloat16"}),
+    *(TrialFit(name, CELEBA) for name in ("cactus-dc", "ptft", "psco", "meta-gmvae", "usl")),
     *(TrialFit("dress", CELEBA, {"encoder": encoder}) for encoder in ("fdae", "lsd")),
 ]
 RESUMED = [TrialFit("ptft", CELEBA), TrialFit("random-partitions", CELEBA)]
@@ -66,11 +69,9 @@ INTERRUPTED_STEP = 3
 
 def acceptance(device: torch.device, rounds: int) -> dict[str, Any]:
     """The checks' findings and the presets' figures. A failure is recorded, and stops nothing."""
-    checks: dict[str, Callable[[], str]] = {}
-    for fit in COMPARED:
-        checks[f"gradient of {fit.title}"] = partial(
-            check_gradient, _for_comparing(fit), COMPARED_BUDGET, device
-        )
+    checks: dict[str, Callable[[], str]] = {
+        f"gradient of {fit.title}": partial(check_gradient, fit, COMPARED_BUDGET, device) for fit in COMPARED
+    }
     checks["graph capture"] = partial(check_graph, TIMED_BUDGET, device)
     for fit in RESUMED:
         checks[f"resuming {fit.title}"] = partial(check_resuming, fit, device)
@@ -91,13 +92,6 @@ def acceptance(device: torch.device, rounds: int) -> dict[str, Any]:
         "checks": findings,
         "presets": presets,
     }
-
-
-def _for_comparing(fit: TrialFit) -> TrialFit:
-    if fit.method != "random-partitions":
-        return fit
-    # Each further inner step multiplies the rounding, until two correct gradients look unlike.
-    return TrialFit(fit.method, fit.stand_in, fit.options | {"inner_steps": 1})
 
 
 def _attempt(name: str, action: Callable[[], str | dict[str, Any]]) -> dict[str, Any]:

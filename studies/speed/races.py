@@ -10,10 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from fewdiv import InputError, RunError, partition_distance
+from fewdiv import InputError, Run, RunError, TrainingData, partition_distance
+from fewdiv.contract.images import to_images
 from fewdiv.devices.graphs import Graphed
 from fewdiv.devices.precision import has_bfloat16
 from fewdiv.dress import fdae, lsd
+from fewdiv.files import draft_folder
+from fewdiv.methods.backbones import backbone_class
 from fewdiv.toolkit import AdaptationOptions, Learner, kmeans, mixed_precision
 from fewdiv.toolkit.maml.reference import PlainLearner
 
@@ -25,6 +28,10 @@ TASKS = 8
 AGREEMENT = 1e-9
 BFLOAT16 = "fewdiv in bfloat16"
 Episode = tuple[Tensor, Tensor, Tensor, Tensor]
+# Of the benchmarks of embedding, which need the extra `hf`.
+STORED_SIZE = 128
+SIZE = 112
+PLAIN_BATCH = 32
 
 
 def noise_episodes(
@@ -244,3 +251,54 @@ def lsd_operations(device: torch.device, rounds: int) -> BenchReport:
         "percent saved": 100 * (1 - ours / plain),
     }
     return BenchReport("lsd", "the operations of a training step of the published LSD", figures=figures)
+
+
+def embedding(name: str, model: str, device: torch.device, rounds: int) -> BenchReport:
+    """Time the way from stored pixels to features on the CPU. Ours includes the groups of `choose`."""
+    count = 1024 if device.type == "cuda" else 2 * PLAIN_BATCH
+    pixels = np.random.default_rng(0).integers(0, 256, (count, STORED_SIZE, STORED_SIZE, 3), np.uint8)
+    embed = _fewdiv_embedder(model, pixels, device)
+    plain_embed = _plain_embedder(model, pixels, device)
+    features: dict[str, Tensor] = {}
+    rivals: dict[str, Callable[[], object]] = {
+        OURS: lambda: features.update(ours=embed()),
+        "plain loop": lambda: features.update(plain=plain_embed()),
+    }
+    seconds = race(name, rivals, rounds, device)
+    cosines = F.cosine_similarity(features["ours"], features["plain"])
+    figures = {"least cosine with the plain loop's features": float(cosines.min())}
+    return BenchReport(name, f"{model} on {count:,} images at {SIZE} px", seconds, figures)
+
+
+def _fewdiv_embedder(model: str, pixels: np.ndarray, device: torch.device) -> Callable[[], Tensor]:
+    cls = backbone_class(f"hf:{model}")
+    method = cls(cls.Options(image_size=SIZE, axis_images=8), device)
+    with draft_folder() as folder:
+        method.fit(TrainingData(pixels, device=device), Run(device=device, cache=folder))
+
+    def embed() -> Tensor:
+        images = to_images(torch.from_numpy(pixels).to(device), SIZE)
+        found = {kind: values.cpu() for kind, values in method.embed_for_heads(images).items()}
+        return found["features"]
+
+    return embed
+
+
+def _plain_embedder(model: str, pixels: np.ndarray, device: torch.device) -> Callable[[], Tensor]:
+    from PIL import Image
+    from transformers import AutoImageProcessor, AutoModel
+
+    network = AutoModel.from_pretrained(model).to(device).eval()
+    processor = AutoImageProcessor.from_pretrained(model)
+
+    @torch.no_grad()
+    def embed() -> Tensor:
+        batches = []
+        for start in range(0, len(pixels), PLAIN_BATCH):
+            pictures = [Image.fromarray(each) for each in pixels[start : start + PLAIN_BATCH]]
+            resized = [picture.resize((SIZE, SIZE), Image.Resampling.BILINEAR) for picture in pictures]
+            inputs = processor(resized, do_resize=False, do_center_crop=False, return_tensors="pt")
+            batches.append(network(**inputs.to(device)).pooler_output.flatten(1).cpu())
+        return torch.cat(batches)
+
+    return embed

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import fewdiv
-from fewdiv.identity.fingerprint import Fingerprint
 from fewdiv.methods.registry import find_method
 from fewdiv.runs.trials.sample_data import sample_batch, sample_data
 
@@ -46,11 +45,16 @@ def test_the_declarations_reach_the_results_on_builtin(room):
         assert (result.transductive, bool(result.external_data)) == DECLARATIONS[result.method]
 
 
+def weights_of(method):
+    """Those of its encoder, or for CACTUs those of the learner that the encoder's features have trained."""
+    return method.network.state_dict() if hasattr(method, "network") else method.weights
+
+
 @pytest.mark.parametrize("name", ENCODERS)
 def test_resumes_bit_for_bit(fit, monkeypatch, capsys, name):
     # DeepCluster is stopped within its second epoch of four steps.
     options = {"encoder_steps": 10} | ({"encoder_images": 64, "meta_steps": 1} if name == "cactus-dc" else {})
-    expected = fit(name, folder="whole", **options).state_dict()
+    expected = weights_of(fit(name, folder="whole", **options))
 
     steps, backward = itertools.count(), torch.Tensor.backward
 
@@ -63,9 +67,9 @@ def test_resumes_bit_for_bit(fit, monkeypatch, capsys, name):
     monkeypatch.setattr(torch.Tensor, "backward", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fit(name, **options)
-    resumed = fit(name, **options).state_dict()
+    resumed = weights_of(fit(name, **options))
     assert "resuming at step 6 of 10" in capsys.readouterr().err
-    assert Fingerprint(resumed).hexdigest == Fingerprint(expected).hexdigest
+    torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("name", ["ptft", "psco", "meta-gmvae"])
@@ -86,7 +90,7 @@ def test_divergence_is_an_error(fit, name):
 def test_the_published_size_follows_the_kind_of_images(fit, name, kind, size):
     data = fewdiv.TrainingData(np.random.default_rng(0).integers(0, 256, (8, 28, 28, 3), np.uint8), kind=kind)
     method = fit(name, data=data, image_size=None, encoder_steps=1)
-    assert method.state_dict()["size"] == size
+    assert method.size == size
     assert method.predict(*sample_batch(28, 0, count=1)[:3]).shape == (1, 10, 2)
 
 

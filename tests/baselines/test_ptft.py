@@ -24,7 +24,7 @@ def test_batched_heads_are_one_linear_layer_an_episode(fit):
     labels = torch.tensor([[0, 1, 1, 0, 0, 1], [1, 1, 0, 0, 0, 1], [0, 0, 1, 1, 0, 1]])
     for episode, scores in enumerate(method.classify(support, labels, query)):
         layer = nn.Linear(method.network.length, 2)
-        (start,) = new_layers(method.state_dict()["seed"], labels[[episode]], method.network.length)
+        (start,) = new_layers(method.seed, labels[[episode]], method.network.length)
         layer.load_state_dict({"weight": start[:, :-1], "bias": start[:, -1]})
         optimizer = torch.optim.Adam(layer.parameters(), 0.05)
         for _ in range(5):

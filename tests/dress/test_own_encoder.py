@@ -18,6 +18,8 @@ from settings import CHANNELS
 def levels(images):
     return (255 * images[:, CHANNELS, 1:].mean((2, 3)) / 60).floor()
 
+levels.reusable = True
+
 class Network(torch.nn.Sequential):
     external_data = "My photographs"
 
@@ -123,6 +125,49 @@ def test_an_edit_is_never_stale_and_no_edit_is_cached(capsys):
     assert (first.diversity.partitions, evaluate("levels").diversity.partitions) == (2, 1)
     Path("mine.py").write_text(ENCODERS.replace("[:, CHANNELS,", "[:, :,"))
     assert evaluate("levels").diversity.partitions == 3
+
+
+UNDECLARED = """
+import os
+import torch
+import fewdiv
+
+def function(images):
+    return (255 * images[:, int(os.environ["CHANNEL"]), 1:].mean((1, 2)) / 60).floor()[:, None]
+
+class Module(torch.nn.Module):
+    def forward(self, images):
+        return function(images)
+
+class Features(fewdiv.FeatureMethod):
+    def embed(self, images):
+        return function(images)
+"""
+
+
+@pytest.mark.parametrize(
+    ("method", "option", "name"),
+    [
+        ("dress", "encoder", "function"),
+        ("dress", "encoder", "Module"),
+        ("dress-joint-cluster", "encoder", "Features"),
+        ("dress-no-disentangle", "encoder", "function"),
+        ("prism", "features", "function"),
+    ],
+)
+def test_an_encoder_that_does_not_ask_for_reuse_is_computed_again(monkeypatch, method, option, name):
+    Path("undeclared.py").write_text(UNDECLARED)
+    options = {option: f"undeclared.py:{name}"}
+    for channel, colour in enumerate(["red", "green"]):
+        monkeypatch.setenv("CHANNEL", str(channel))
+        recovery = fewdiv.factors(method, "toy", budget="smoke", options=options).recovery
+        assert max(recovery, key=recovery.get) == colour
+
+
+def test_a_result_of_such_an_encoder_is_computed_again(monkeypatch):
+    Path("mine.py").write_text(UNDECLARED)
+    monkeypatch.setenv("CHANNEL", "0")
+    assert evaluate("function").created != evaluate("function").created
 
 
 def test_the_result_declares_what_the_encoder_learned_from():

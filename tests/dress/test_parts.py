@@ -8,8 +8,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import fewdiv
 from fewdiv.data.catalog import catalog
-from fewdiv.dress import Dress, DressOptions, fdae, lsd, partitions, parts, patch_features
-from fewdiv.dress.patch_features import PatchFeatures, agreed_axes
+from fewdiv.dress import Dress, DressOptions, fdae, lsd, partitions, parts
+from fewdiv.dress.parts import PatchFeatures, agreed_axes
 from fewdiv.methods.registry import find_method
 
 
@@ -23,7 +23,7 @@ def tiny_options(**changes):
 
 
 def test_agreed_axes_are_the_leading_generalised_eigenvectors(monkeypatch):
-    monkeypatch.setattr(patch_features, "DISAGREEMENT_FLOOR", 0)
+    monkeypatch.setattr(parts, "DISAGREEMENT_FLOOR", 0)
     folded, disagreement = torch.randn(2, 500, 5) @ torch.randn(2, 5, 5)
     axes = agreed_axes(folded, disagreement, 2)
     _, vectors = scipy.linalg.eigh(np.cov(folded.T.numpy()), np.cov(disagreement.T.numpy()))

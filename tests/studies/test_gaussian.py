@@ -8,8 +8,13 @@ from helpers import run_cli
 from scipy import integrate, stats
 from torch.nn import functional as F
 
-from fewdiv.studies.gaussian.classes import GaussianClasses, hellinger_diversity, squared_hellinger
-from fewdiv.studies.gaussian.learners import adapted_logits, classifier
+from fewdiv.studies.gaussian import (
+    GaussianClasses,
+    adapted_logits,
+    classifier,
+    hellinger_diversity,
+    squared_hellinger,
+)
 
 
 @pytest.mark.parametrize(("spread", "expected"), [(1, 0.1835), (3, 0.5736), (10, 0.8600)])

@@ -63,7 +63,7 @@ def test_both_devices_get_the_same_random_numbers(fit, monkeypatch):
     """A real GPU's generator gives other numbers than the CPU's, so the check must never draw from it."""
     monkeypatch.setattr(gpu, "MIN_COSINE", 0.999)
     with pretend_cuda(bfloat16=False) as device:
-        gpu.check_gradient(replace(gpu._for_comparing(fit), stand_in=FACES), "smoke", GPU)
+        gpu.check_gradient(replace(fit, stand_in=FACES), "smoke", GPU)
     assert device.random_draws == []
 
 

@@ -13,7 +13,7 @@ from toy import make_toy
 import fewdiv
 from fewdiv.contract.run import uncached
 from fewdiv.studies.converged import FairOptions, TrainingSplit, train_to_plateau
-from fewdiv.studies.verdict import contrast
+from fewdiv.studies.report import contrast
 
 
 @given(st.integers(0, 1000), st.floats(-10, 10))
@@ -77,7 +77,9 @@ def test_the_study_leaves_results_that_give_its_table(tmp_path, home):
     rows = json.loads(run_cli(*asked, "--json").out)
     assert [(row["width"], row["adaptation_steps"]) for row in rows] == [(4, 5), (4, 10), (8, 5), (8, 10)]
     assert rows[0]["parameters"] == 4 * 27 + 3 * 4 * 36 + 8 * 4
-    results = [fewdiv.load_result(path) for path in (tmp_path / "out" / "results").rglob("*.json")]
+    results = [
+        fewdiv.load_result(path) for path in (tmp_path / "out" / "results").glob("Converged*/**/*.json")
+    ]
     assert len({result.episodes_sha256 for result in results}) == 1
     accuracy = {(result.method, result.options["width"]): result.accuracy for result in results}
     for row in pandas.read_csv(tmp_path / "out" / "transfer-toy-5shot-smoke.csv").itertuples():

@@ -1,6 +1,5 @@
 """Pretrained vision models as methods: `hf:ID`, `hf:ID@COMMIT`, `hf:FOLDER` and `timm:ID`."""
 
-from .address import is_backbone_address, parse_address
-from .method import backbone_class
+from .method import backbone_class, parse_address
 
-__all__ = ["backbone_class", "is_backbone_address", "parse_address"]
+__all__ = ["backbone_class", "parse_address"]

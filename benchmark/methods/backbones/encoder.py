@@ -14,8 +14,7 @@ from ...progress import note
 from ...toolkit.pretrained import WRITE_YOUR_OWN, ModelAddress
 from .from_timm import TimmNetwork
 from .from_transformers import TransformersNetwork
-from .network import Layer, PretrainedNetwork
-from .tokens import trial_images
+from .network import Layer, PretrainedNetwork, trial_images
 
 NETWORKS = {"hf": TransformersNetwork, "timm": TimmNetwork}
 # Where the layers of `choose` lie, in twelfths of the network's depth.

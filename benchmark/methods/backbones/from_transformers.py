@@ -12,8 +12,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from ...errors import InputError
 from ...toolkit.pretrained import WRITE_YOUR_OWN, ModelAddress, load_config, load_model, loading
-from .network import Layer, Preprocessing, PretrainedNetwork
-from .tokens import find_patches
+from .network import Layer, Preprocessing, PretrainedNetwork, find_patches
 
 # What a processor's file means where it is silent, and transformers has no class for it.
 PLAIN_PROCESSOR = {"do_center_crop": False, "resample": 2}

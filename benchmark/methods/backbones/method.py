@@ -1,5 +1,7 @@
-"""A frozen pretrained model as a feature method."""
+"""A frozen pretrained model as a feature method, and the address that names it."""
 
+import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,11 +20,13 @@ from ...errors import InputError
 from ...progress import track
 from ...toolkit.choose import choose_scores
 from ...toolkit.heads import one_hot
+from ...toolkit.pretrained import ModelAddress
 from ..feature_method import FeatureMethod, HeadOptions
 from ..model_folders import path_ending
-from .address import ModelAddress, parse_address
 from .encoder import Encoder
 
+LIBRARIES = ("hf", "timm")
+HUB_MODEL = re.compile(r"(?P<name>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w./-]*))?", re.ASCII)
 Power = Annotated[float, Field(ge=0, le=100)]
 IMAGES_AT_ONCE = 128
 # `choose` reduces each group to its principal components.
@@ -32,6 +36,28 @@ WHITENING = 0.25
 VARIANCE_FLOOR = 1e-4
 # The randomised SVD finds this many components more than are kept, which makes those accurate.
 SPARE_COMPONENTS = 32
+
+
+def parse_address(text: str) -> ModelAddress:
+    """A folder that exists comes before a Hub id of the same spelling, as in transformers."""
+    library, _, place = text.partition(":")
+    if library not in LIBRARIES or not place:
+        raise InputError(
+            f"'{text}' names no model. Write hf:ID, hf:FOLDER or timm:ID, as in hf:facebook/dinov2-small."
+        )
+
+    folder = Path(os.path.expanduser(place))
+    if library == "hf" and os.path.isdir(folder):
+        if not (folder / "config.json").is_file():
+            raise InputError(f"{folder} holds no config.json. Name the folder that save_pretrained wrote.")
+        return ModelAddress(library, str(folder.resolve()), is_folder=True)
+
+    match = HUB_MODEL.fullmatch(place)
+    if match is None and library == "timm":
+        raise InputError(f"'{place}' is not the id of a timm model, such as resnet18.a1_in1k.")
+    if match is None:
+        raise InputError(f"'{place}' is neither a folder nor a Hub id, such as facebook/dinov2-small.")
+    return ModelAddress(library, match["name"], match["revision"])
 
 
 @dataclass(kw_only=True)

@@ -18,8 +18,7 @@ from ...results.result import Result
 from ..fit.fitting import is_fitted
 from ..predict.answering import calls_left
 from ..record.result_files import ResultFile
-from .costs import Hardware, training_costs
-from .earlier_times import earlier_results, earlier_times
+from .costs import Hardware, earlier_results, earlier_times, training_costs
 from .jobs import Job
 from .planning import Plan
 

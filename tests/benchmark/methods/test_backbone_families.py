@@ -23,7 +23,7 @@ from tiny_models import (
 from torch.nn import functional as F
 
 from fewdiv import InputError
-from fewdiv.methods.backbones.tokens import find_patches, trial_images
+from fewdiv.methods.backbones.network import find_patches, trial_images
 
 REAL = {
     "facebook/dinov2-small": pooled,

@@ -12,10 +12,9 @@ from torch.nn import functional as F
 
 import fewdiv
 from fewdiv.toolkit import Factors, coincidence_scores, discover, one_hot
-from fewdiv.toolkit.discovery import coincidence, views
-from fewdiv.toolkit.discovery.discover import discover_in
-from fewdiv.toolkit.discovery.factors import mutual_information, probes
-from fewdiv.toolkit.discovery.pool import independent_set
+from fewdiv.toolkit.discovery import views
+from fewdiv.toolkit.discovery.discover import discover_in, independent_set
+from fewdiv.toolkit.discovery.factors import NEAR_MISS, ODDS, mutual_information, probes
 
 
 @pytest.fixture(autouse=True)
@@ -90,7 +89,7 @@ def test_whole_factors_are_chosen_over_their_crossing_and_their_fragments():
 def plain_coincidence(support, labels, query, factors, ways, slip):
     """Every guess and every level in turn. None is the place that names no factor."""
     shares = {None: torch.ones(1), **dict(enumerate(factors.shares))}
-    odds = {None: 1, **dict(enumerate(coincidence.ODDS * factors.prior))}
+    odds = {None: 1, **dict(enumerate(ODDS * factors.prior))}
 
     def ratio(image, factor):
         return torch.ones(1) if factor is None else (1 - slip) * image[factor] / shares[factor] + slip
@@ -111,7 +110,7 @@ def plain_coincidence(support, labels, query, factors, ways, slip):
             total += prior * math.prod(both)
             for target in (0, 1) if ways == 2 else ():
                 misses = math.prod(missed(image, classes[target], pair) for image in joined[1 - target])
-                total += prior * coincidence.NEAR_MISS * both[target] * misses
+                total += prior * NEAR_MISS * both[target] * misses
         return total
 
     classes = [list(support[labels == label]) for label in range(ways)]

@@ -1,1 +1,0 @@
-"""Miranda et al.'s synthetic benchmark, whose true diversity is known."""
