@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fewdiv.errors import InputError
+from fewdiv.files import write_atomically
+from fewdiv.home import home
 from fewdiv.leaderboard.views.catalog import DEFAULT_VIEWS, VIEWS
 from fewdiv.progress import note
 from fewdiv.results.intervals import DIFFERENCE, figure_text
@@ -21,8 +23,7 @@ from .output import print_json, print_table
 
 if TYPE_CHECKING:
     from fewdiv.leaderboard.compare import Difference
-    from fewdiv.leaderboard.rows.selection import Selection
-    from fewdiv.leaderboard.views.tables import Table
+    from fewdiv.leaderboard.rows.entries import Selection
     from fewdiv.results.result import Result
 
 # A comma inside brackets or parentheses is part of a name, as in `dress[clusters=20,concepts=4]`.
@@ -48,7 +49,7 @@ Results = Annotated[
 
 def parse_selection(suites: str, budgets: str, shots: str, methods: str = "", split: str = "") -> "Selection":
     from fewdiv.data.labels import parse_split
-    from fewdiv.leaderboard.rows.selection import Selection
+    from fewdiv.leaderboard.rows.entries import Selection
     from fewdiv.methods.model_folders import result_name
     from fewdiv.runs.plan.arguments import join_paths, parse_names, parse_numbers
 
@@ -100,10 +101,9 @@ def leaderboard(
     ] = None,
 ) -> None:
     """Show the shipped results and your own, ranked, with intervals."""
-    from fewdiv.files import write_atomically
+    from fewdiv.leaderboard.formats.text import render
     from fewdiv.leaderboard.reading.sources import gather
-    from fewdiv.leaderboard.views.board import build_board
-    from fewdiv.leaderboard.views.compact import compact_tables
+    from fewdiv.leaderboard.views.board import build_board, compact_tables
     from fewdiv.runs.plan.arguments import parse_names
 
     if compact and format == Format.html:
@@ -127,7 +127,7 @@ def leaderboard(
         print(f"Wrote {write_site(board, out or Path('site'), repository)}")
     else:
         tables = compact_tables(board.tables) if compact else board.tables
-        text = _text(tables, format, styled=out is None and sys.stdout.isatty())
+        text = render(tables, format, styled=out is None and sys.stdout.isatty())
         if out:
             # The byte-order mark tells a spreadsheet that the file is UTF-8.
             write_atomically(out, text.encode("utf-8-sig" if format == Format.csv else "utf-8"))
@@ -138,35 +138,19 @@ def leaderboard(
 
 def published_tables(results: "Sequence[Result]", is_printed: bool) -> None:
     """Write the DRESS paper's tables: these results, with the reported numbers beside them."""
-    from fewdiv.files import write_atomically
-    from fewdiv.home import home
+    from fewdiv.leaderboard.formats.text import render
     from fewdiv.leaderboard.reading.sources import gather
-    from fewdiv.leaderboard.views.board import build_board
-    from fewdiv.leaderboard.views.compact import compact_tables
+    from fewdiv.leaderboard.views.board import build_board, compact_tables
 
     sources = gather([result.path for result in results if result.path], shipped=False)
     board = build_board(sources, ["accuracy", "ablations", "diversity"], with_reported=True)
     tables = compact_tables(board.tables)
     if is_printed:
-        print(f"\n{_text(tables, Format.table, styled=sys.stdout.isatty())}", end="")
+        print(f"\n{render(tables, Format.table, styled=sys.stdout.isatty())}", end="")
     for format, suffix in ((Format.markdown, "md"), (Format.latex, "tex")):
         path = home() / "tables" / f"published-{results[0].budget}.{suffix}"
-        write_atomically(path, _text(tables, format, styled=False))
+        write_atomically(path, render(tables, format))
         note(f"Wrote {path}")
-
-
-def _text(tables: "list[Table]", format: Format, styled: bool) -> str:
-    from fewdiv.leaderboard.formats import latex, records, text
-
-    if format == Format.table:
-        return text.to_terminal(tables, styled)
-    writers = {
-        Format.markdown: text.to_markdown,
-        Format.latex: latex.to_latex,
-        Format.csv: records.to_csv,
-        Format.json: records.to_json,
-    }
-    return writers[format](tables)
 
 
 def compare(
@@ -180,7 +164,7 @@ def compare(
 ) -> None:
     """Test two methods against each other on the same episodes."""
     from fewdiv.leaderboard.compare import compare_sides
-    from fewdiv.leaderboard.formats.records import LEADERBOARD_FORMAT
+    from fewdiv.leaderboard.formats.text import LEADERBOARD_FORMAT
     from fewdiv.leaderboard.reading.sources import gather
 
     differences, notes = compare_sides(a, b, gather(results or ()), parse_selection(suite, budget, shots))

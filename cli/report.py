@@ -15,8 +15,7 @@ from .leaderboard import Results, parse_selection
 from .output import print_json, print_table
 
 if TYPE_CHECKING:
-    from fewdiv.leaderboard.report.episodes import QueryClasses
-    from fewdiv.leaderboard.report.report import Mean, Report, Score
+    from fewdiv.leaderboard.report.report import Mean, QueryClasses, Report, Score
 
 MAX_ROWS = 40
 
@@ -34,16 +33,15 @@ def report(
     as_json: flags.Json = False,
 ) -> None:
     """Show where a method fails: by factor, pair of factors, class and shots, and its worst episodes."""
-    from fewdiv.data.labels import parse_split
     from fewdiv.leaderboard.reading.sources import gather
     from fewdiv.leaderboard.report.report import Report, reports_json
     from fewdiv.leaderboard.report.runs import choose_runs
 
-    selection = parse_selection(suite, budget or "", "" if shots is None else str(shots))
+    selection = parse_selection(suite, budget or "", "" if shots is None else str(shots), split=split)
     if not selection.suites:
         raise InputError("No suite was named. `fewdiv list suites` shows them all.")
-    chosen, notes = choose_runs(method, against, gather(results or ()), selection, parse_split(split))
-    reports = [Report.of(runs, worst) for runs in chosen]
+    chosen, notes = choose_runs([method, against] if against else [method], gather(results or ()), selection)
+    reports = [Report(runs, worst) for runs in chosen]
     for each in reports:
         if each.runs.setting.ways > 2 and not each.classes:
             notes.append(f"No accuracy by class on {each.suite}: the data that it was run on is not here.")
@@ -131,7 +129,7 @@ def _print_key(reports: "list[Report]") -> None:
             f"The difference is {reports[0].method}'s accuracy minus {reports[0].against}'s, on the same "
             "episodes.\n* Its interval excludes 0. One row in 20 would do so by luck."
         )
-    if any(report.by_pair and report.runs.first.task_kind == "pair" for report in reports):
+    if any(report.by_pair and report.runs.results[0].task_kind == "pair" for report in reports):
         print("Either factor solves a task of the published kind. SUITE-single tests each one alone.")
     if all(len(report.by_shots) == 1 for report in reports):
         print("For a curve over shots, run `fewdiv eval` with several, such as --shots 2,5,10.")

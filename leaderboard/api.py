@@ -13,7 +13,7 @@ from fewdiv.runs.record.collection import Results
 
 from .compare import Difference, Side, compare_sides
 from .reading.sources import gather, load_given
-from .rows.selection import Selection
+from .rows.entries import Selection
 
 if TYPE_CHECKING:
     import pandas

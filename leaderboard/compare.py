@@ -1,56 +1,53 @@
 """Two methods on the same episodes: the paired difference, its interval and its effect size."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress, product
 from pathlib import Path
 from typing import Any
 
 from fewdiv.errors import InputError, unknown
 from fewdiv.identity.row import variant_name
+from fewdiv.methods.address import Address
 from fewdiv.methods.model_folders import result_name
 from fewdiv.results.result import Result
-from fewdiv.results.statistics import Estimate, effect_size
+from fewdiv.results.statistics import effect_size
 
 from .reading.sources import Sources, load_given
-from .rows.entries import Entry, Note, build_entries, paired_seeds
-from .rows.selection import Selection
+from .rows.entries import Entry, Selection, build_entries, paired_seeds
 from .rows.settings import Setting
 from .views.ranking import like_settings, paired_difference, scopes
 
 # A method as the leaderboard names it, a path to its results, or the results themselves.
 Side = str | Sequence[Result]
+_OWN_FIELDS = "suite", "a", "b", "seeds", "accuracy_a", "accuracy_b", "effect_size"
+_SETTING_FIELDS = "budget", "split", "ways", "shots", "partial"
+_GAP_FIELDS = "ci95", "ci95_episodes", "covers", "p_value"
 
 
-@dataclass(frozen=True)
 class Difference:
     """A's accuracy minus B's, in points, over the seeds that both have."""
 
-    title: str  # of the leaderboard's table that holds the suite
-    suite: str
-    setting: Setting
-    a: str
-    b: str
-    names: tuple[str, str]  # what to call the sides: `a` and `b`, unless two folders hold the same method
-    seeds: list[int]
-    accuracy_a: float
-    accuracy_b: float
-    gap: Estimate
-    effect_size: float | None
-    fitted_elsewhere: list[str]  # those of `names` whose training the benchmark did not see
+    def __init__(
+        self, title: str, suite: str, scope: list[Setting], a: Entry, b: Entry, given_names: Sequence[str]
+    ) -> None:
+        self.title = title  # of the leaderboard's table that holds the suite
+        self.suite = suite
+        self.setting = scope[0]
+        self.a, self.b = a.label, b.label
+        # Two folders may hold the same method, and are then called by their paths.
+        self.names = tuple(given_names) if a.label == b.label else (a.label, b.label)
+        self.fitted_elsewhere = list(compress(self.names, (a.fitted_elsewhere, b.fitted_elsewhere)))
+        self.seeds = paired_seeds(a, b, scope)
+        scores_a, scores_b = a.scores(scope, self.seeds), b.scores(scope, self.seeds)
+        self.accuracy_a, self.accuracy_b = float(scores_a.mean()), float(scores_b.mean())
+        self.effect_size = effect_size(scores_a - scores_b)
+        self.gap = paired_difference(a, b, scope, self.seeds)
+        self.difference = self.gap.mean
+        self.ci95 = self.gap.ci95  # half the width of its 95% interval; `gap.covers` says what that covers
+        self.p_value = self.gap.p_value
 
-    @property
-    def difference(self) -> float:
-        return self.gap.mean
-
-    @property
-    def ci95(self) -> float | None:
-        """Half the width of the difference's 95% interval. `gap.covers` says what it covers."""
-        return self.gap.ci95
-
-    @property
-    def p_value(self) -> float | None:
-        return self.gap.p_value
+    def __repr__(self) -> str:
+        return f"Difference({self.summary()})"
 
     @property
     def verdict(self) -> str:
@@ -65,52 +62,52 @@ class Difference:
 
     def summary(self) -> dict[str, Any]:
         """What `fewdiv compare --json` prints."""
-        factors = [name for name, _ in self.setting.factors]
-        return {
-            **{
-                name: getattr(self, name) for name in ("suite", "a", "b", "seeds", "accuracy_a", "accuracy_b")
-            },
-            "effect_size": self.effect_size,
-            **{name: getattr(self.setting, name) for name in ("budget", "split", "ways", "shots", "partial")},
-            "difference": self.gap.mean,
-            "ci95": self.gap.ci95,
-            "ci95_episodes": self.gap.ci95_episodes,
-            "covers": self.gap.covers,
-            "p_value": self.gap.p_value,
-            "factors": factors if self.suite == self.setting.suite else None,
-            "fitted_elsewhere": self.fitted_elsewhere,
-        }
+        summary = {name: getattr(self, name) for name in _OWN_FIELDS}
+        summary |= {name: getattr(self.setting, name) for name in _SETTING_FIELDS}
+        summary |= {"difference": self.difference} | {name: getattr(self.gap, name) for name in _GAP_FIELDS}
+        factors = [name for name, _ in self.setting.factors] if self.suite == self.setting.suite else None
+        return summary | {"factors": factors, "fitted_elsewhere": self.fitted_elsewhere}
 
 
-def find_side(
-    side: Side, name: str, entries: Sequence[Entry], sources: Sources
-) -> tuple[list[Entry], list[Note]]:
-    """Find the entries of one revision that a side stands for, and notes on them if they are not `entries`.
+def find_sides(
+    sides: Sequence[Side], sources: Sources, selection: Selection
+) -> tuple[list[list[Entry]], list[str]]:
+    """Find the entries of one revision that each side stands for, and the notes on what they leave out.
 
     A method's name stands for all its rows. `precedence` tells which of them it means where several would do.
     """
-    found: list[Entry] = []
-    notes: list[Note] = []
-    if isinstance(side, str):
-        found = [each for each in entries if _row_name(side) in (*each.names, variant_name(each.first))]
-    if not found:
-        results = _results_at(side, entries, sources) if isinstance(side, str) else list(side)
-        found, notes = build_entries(Sources([], results, sources.submissions))
-    if not found:
-        raise InputError(f"{name} holds no results.")
-    if len(variants := sorted({variant_name(entry.first) for entry in found})) > 1:
-        fix = (
-            f"Name one, and add `--results {name}`." if isinstance(side, str) else "Pass those of one method."
-        )
-        raise InputError(f"{name} holds results of {', '.join(variants)}. {fix}")
-    # The method's current revision, or else the highest.
-    revision = max((not entry.is_other_revision, entry.first.revision) for entry in found)[1]
-    return [entry for entry in found if entry.first.revision == revision], notes
+    entries, all_notes = build_entries(sources)
+    found_sides, notes = [], []
+    for side, name in zip(sides, _names(sides), strict=True):
+        wanted = _row_name(side) if isinstance(side, str) else None
+        found = [entry for entry in entries if wanted in (*entry.names, variant_name(entry.first))]
+        if found:
+            notes += [
+                note for note in all_notes if note.name in (variant_name(found[0].first), found[0].label)
+            ]
+        else:
+            results = _results_at(side, entries, sources) if isinstance(side, str) else list(side)
+            found, its_notes = build_entries(Sources([], results, sources.submissions))
+            notes += its_notes
+        if not found:
+            raise InputError(f"{name} holds no results.")
+        if len(variants := sorted({variant_name(entry.first) for entry in found})) > 1:
+            fix = f"Name one, and add `--results {name}`." if wanted else "Pass those of one method."
+            raise InputError(f"{name} holds results of {', '.join(variants)}. {fix}")
+        # The method's current revision, or else the highest.
+        _, revision = max((not entry.is_other_revision, entry.first.revision) for entry in found)
+        found_sides.append([entry for entry in found if entry.first.revision == revision])
+    selection.require_known([*entries, *chain(*found_sides)])
+    return found_sides, list(map(str, notes))
+
+
+def _names(sides: Sequence[Side]) -> list[str]:
+    return [side if isinstance(side, str) else "ab"[place] for place, side in enumerate(sides)]
 
 
 def _row_name(name: str) -> str:
-    file, _, class_name = name.rpartition(":")
-    return class_name if file.endswith(".py") else result_name(name)
+    kind, _, class_name = Address.parse(name)
+    return class_name if kind == "file" and class_name else result_name(name)
 
 
 def _results_at(name: str, entries: Sequence[Entry], sources: Sources) -> list[Result]:
@@ -131,129 +128,74 @@ def precedence(*entries: Entry) -> int:
     return sum(entry.label == variant_name(entry.first) for entry in entries)
 
 
-def other_rows(used: Sequence[Entry], candidates: Sequence[Entry], settings: Sequence[Setting]) -> list[str]:
-    """Name the rows that were passed over for the `used` ones, though they have some of these settings."""
-    labels = {entry.label for entry in used}
-    others = [each.label for each in candidates if each.label not in labels and each.runs.keys() & settings]
-    return [
-        f'There are also results of "{label}". Give that name to use them.' for label in dict.fromkeys(others)
-    ]
+def notes_on(
+    used: Sequence[Entry], sides: Sequence[list[Entry]], settings: Sequence[Setting]
+) -> Iterator[str]:
+    """Say what an interval of the `used` entries leaves out, and which other rows have these settings."""
+    for entry in chain(*sides):
+        if entry.label not in [each.label for each in used] and entry.runs.keys() & settings:
+            yield f'There are also results of "{entry.label}". Give that name to use them.'
+        elif entry in used and entry.fitted_elsewhere:
+            yield f"{entry.label} was fitted outside fewdiv, so no interval here covers its training."
 
 
 def compare_sides(
     a: Side, b: Side, sources: Sources, selection: Selection
 ) -> tuple[list[Difference], list[str]]:
     """The differences in every setting that both were run in, and notes on what was left out."""
-    entries, all_notes = build_entries(sources)
-    names, sides = [], []
-    notes: list[str] = []
-    for letter, side in (("a", a), ("b", b)):
-        names.append(side if isinstance(side, str) else letter)
-        found, side_notes = find_side(side, names[-1], entries, sources)
-        if found[0] in entries:
-            side_notes = [
-                note for note in all_notes if note.name in (variant_name(found[0].first), found[0].label)
-            ]
-        sides.append(found)
-        notes += map(str, side_notes)
-    selection.require_known([*entries, *sides[0], *sides[1]])
-    entries_a, entries_b = map(selection.apply, sides)
-
+    found, notes = find_sides([a, b], sources, selection)
+    names, sides = _names([a, b]), list(map(selection.apply, found))
+    pairs = [(first, second) for first, second in product(*sides) if a == b or first.runs != second.runs]
     differences = []
-    for title, settings in like_settings([*entries_a, *entries_b]).items():
+    for title, settings in like_settings(list(chain(*sides))).items():
         for column, scope in scopes(settings):
-            if pair := _best_pair(entries_a, entries_b, scope, with_itself=a == b):
-                differences.append(_difference(str(title), column.title, scope, *pair, (names[0], names[1])))
-                notes += other_rows(pair, [*entries_a, *entries_b], scope)
+            shared_seeds = {
+                (first, second): len(paired_seeds(first, second, scope)) for first, second in pairs
+            }
+            ratings = {pair: (precedence(*pair), count) for pair, count in shared_seeds.items() if count}
+            if ratings:
+                best = max(ratings, key=ratings.__getitem__)
+                differences.append(Difference(str(title), column.title, scope, *best, names))
+                notes += notes_on(best, sides, scope)
     if not differences:
-        reason = _why_nothing_is_shared(names[0], entries_a, names[1], entries_b)
-        raise InputError(f"{names[0]} and {names[1]} share no episodes. {reason}")
-    for name in dict.fromkeys(name for each in differences for name in each.fitted_elsewhere):
-        notes.append(f"{name} was fitted outside fewdiv, so no interval here covers its training.")
+        raise InputError(f"{names[0]} and {names[1]} share no episodes. {_why_not(names, sides)}")
     return differences, list(dict.fromkeys(notes))
 
 
-def _best_pair(
-    entries_a: Sequence[Entry], entries_b: Sequence[Entry], scope: list[Setting], with_itself: bool
-) -> tuple[Entry, Entry] | None:
-    """Choose the two entries that the names mean, or else those with the most seeds in common."""
-    pairs = [(a, b) for a, b in product(entries_a, entries_b) if paired_seeds(a, b, scope)]
-    pairs = [(a, b) for a, b in pairs if with_itself or a.runs != b.runs]
-    return max(
-        pairs, key=lambda pair: (precedence(*pair), len(paired_seeds(pair[0], pair[1], scope))), default=None
-    )
-
-
-def _difference(
-    title: str, suite: str, scope: list[Setting], a: Entry, b: Entry, given_names: tuple[str, str]
-) -> Difference:
-    seeds = paired_seeds(a, b, scope)
-    scores_a, scores_b = a.scores(scope, seeds), b.scores(scope, seeds)
-    names = given_names if a.label == b.label else (a.label, b.label)
-    return Difference(
-        title=title,
-        suite=suite,
-        setting=scope[0],
-        a=a.label,
-        b=b.label,
-        names=names,
-        seeds=seeds,
-        accuracy_a=float(scores_a.mean()),
-        accuracy_b=float(scores_b.mean()),
-        gap=paired_difference(a, b, scope, seeds),
-        effect_size=effect_size(scores_a - scores_b),
-        fitted_elsewhere=[name for name, entry in zip(names, (a, b), strict=True) if entry.fitted_elsewhere],
-    )
-
-
-def _why_nothing_is_shared(
-    name_a: str, entries_a: Sequence[Entry], name_b: str, entries_b: Sequence[Entry]
-) -> str:
-    """What differs between the two sides' most alike runs."""
-    for name, entries in ((name_a, entries_a), (name_b, entries_b)):
-        if not entries:
-            return f"{name} has no results with the chosen --suite, --budget and --shots."
-    runs_a = [list(by_seed.values()) for entry in entries_a for by_seed in entry.runs.values()]
-    runs_b = [list(by_seed.values()) for entry in entries_b for by_seed in entry.runs.values()]
-    contrasts = [(a[0].suite, _contrast(a, b)) for a, b in product(runs_a, runs_b)]
+def _why_not(names: Sequence[str], sides: Sequence[list[Entry]]) -> str:
+    """Say what differs between the two sides' most alike runs."""
+    if not all(sides):
+        return f"{names[1 if sides[0] else 0]} has no results with the chosen --suite, --budget and --shots."
+    runs = [[run for entry in side for run in entry.runs.items()] for side in sides]
+    contrasts = [(a[0].suite, _contrast(*a, *b)) for a, b in product(*runs)]
     suite, contrast = min(contrasts, key=lambda each: ("suite" in each[1], len(each[1])))
     if not contrast:
         return "Both stand for the very same results."
-    parts = [f"{what} ({a} for {name_a}, {b} for {name_b})" for what, (a, b) in contrast.items()]
+    parts = [f"{what} ({a} for {names[0]}, {b} for {names[1]})" for what, (a, b) in contrast.items()]
     where = "" if "suite" in contrast else f", on {suite},"
     return f"Their closest runs{where} differ in {'; '.join(parts)}. Run `fewdiv eval` on both alike."
 
 
-def _contrast(a: Sequence[Result], b: Sequence[Result]) -> dict[str, tuple[object, object]]:
-    """By name, what differs between two lists of seeds that each share a setting."""
-    facts_a, facts_b = _facts(Setting.of(a[0])), _facts(Setting.of(b[0]))
-    contrast = {name: (facts_a[name], facts_b[name]) for name in facts_a if facts_a[name] != facts_b[name]}
-    if "suite" in contrast:
-        # These follow from the suite.
-        for name in ("suite version", "tested factors", "data"):
-            contrast.pop(name, None)
-    hashes_a = {result.seed: result.episodes_sha256 for result in a}
-    hashes_b = {result.seed: result.episodes_sha256 for result in b}
-    shared_seeds = sorted(hashes_a.keys() & hashes_b.keys())
-    if not shared_seeds:
-        contrast["seeds"] = ",".join(map(str, hashes_a)), ",".join(map(str, hashes_b))
-    elif not contrast and hashes_a[shared_seeds[0]] != hashes_b[shared_seeds[0]]:
-        contrast["the episodes' hash"] = hashes_a[shared_seeds[0]][:12], hashes_b[shared_seeds[0]][:12]
+def _contrast(
+    a: Setting, runs_a: dict[int, Result], b: Setting, runs_b: dict[int, Result]
+) -> dict[str, tuple]:
+    """By name, what differs between two settings and their runs, which go by seed."""
+    facts = [_facts(setting, with_data=a.distinct_name == b.distinct_name) for setting in (a, b)]
+    contrast = {name: (value, facts[1][name]) for name, value in facts[0].items() if value != facts[1][name]}
+    seed = min(runs_a.keys() & runs_b.keys(), default=None)
+    if seed is None:
+        contrast["seeds"] = ",".join(map(str, runs_a)), ",".join(map(str, runs_b))
+    elif not contrast and runs_a[seed].episodes_sha256 != runs_b[seed].episodes_sha256:
+        contrast["the episodes' hash"] = runs_a[seed].episodes_sha256[:12], runs_b[seed].episodes_sha256[:12]
     return contrast
 
 
-def _facts(setting: Setting) -> dict[str, object]:
-    copies = [f"{name} {fingerprint[:8]}" for name, fingerprint in setting.fingerprints.items()]
-    data = " and ".join(copies)
-    if setting.partial:
-        data = f"part of {data}"
-    return {
-        "suite": setting.distinct_name,
-        "suite version": setting.suite_version,
-        "tested factors": ", ".join(f"{name} of {levels} levels" for name, levels in setting.factors),
-        "data": data,
-        **{
-            name: getattr(setting, name)
-            for name in ("budget", "split", "ways", "shots", "queries", "episodes")
-        },
-    }
+def _facts(setting: Setting, with_data: bool) -> dict[str, object]:
+    facts: dict[str, object] = {"suite": setting.distinct_name}
+    if with_data:  # between two suites these differ as a matter of course
+        data = " and ".join(f"{name} {fingerprint[:8]}" for name, fingerprint in setting.fingerprints.items())
+        facts["suite version"] = setting.suite_version
+        facts["tested factors"] = ", ".join(f"{name} of {levels} levels" for name, levels in setting.factors)
+        facts["data"] = f"part of {data}" if setting.partial else data
+    shape = "budget", "split", "ways", "shots", "queries", "episodes"
+    return facts | {name: getattr(setting, name) for name in shape}

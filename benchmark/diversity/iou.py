@@ -87,15 +87,11 @@ def partition_distance(a: Any, b: Any, *, optimal: bool = False) -> float:
         0.292
     """
     ious = _iou_table(label_array(a), label_array(b))
-    matched_sum = _optimal_sum(ious) if optimal else _greedy_sum(ious)
-    return float(1 - matched_sum / max(ious.shape))
-
-
-def _optimal_sum(ious: np.ndarray) -> float:
+    if not optimal:
+        return float(1 - _greedy_sum(ious) / max(ious.shape))
     from scipy.optimize import linear_sum_assignment
 
-    rows, columns = linear_sum_assignment(ious, maximize=True)
-    return ious[rows, columns].sum()
+    return float(1 - ious[linear_sum_assignment(ious, maximize=True)].sum() / max(ious.shape))
 
 
 def _greedy_sum(ious: np.ndarray) -> float:

@@ -26,19 +26,17 @@ class ImageSource(Protocol):
 
 def measure(data: ImageSource, partitions: Partitions, key: EpisodeKey, pairs: int = PAIRS) -> dict[str, Any]:
     """The fields of a result's `diversity`."""
-    score = error = random_level = None
+    fields: dict[str, Any] = {
+        "partitions": len(partitions),
+        "score": None,
+        "error": None,
+        "random_level": None,
+    }
     if len(partitions) > 1:
         diversity = iou_diversity(partitions, pairs, key.seed)
-        score = diversity.score
-        error = diversity.error
-        random_level = iou_diversity(partitions, pairs, key.seed, shuffled=True).score
-    return {
-        "partitions": len(partitions),
-        "score": score,
-        "error": error,
-        "random_level": random_level,
-        "learnability": learnability(data, partitions, key),
-    }
+        noise = iou_diversity(partitions, pairs, key.seed, shuffled=True)
+        fields |= {"score": diversity.score, "error": diversity.error, "random_level": noise.score}
+    return fields | {"learnability": learnability(data, partitions, key)}
 
 
 def learnability(data: ImageSource, partitions: Partitions, key: EpisodeKey) -> float:

@@ -95,19 +95,16 @@ class Record(StoredModel):
         """Whether these are training tasks of the method behind `result`, at any seed and for any code."""
         if self.trainer is None or not self.trainer.made(result):
             return False
-        # Only a supervised method's tasks depend on the suite.
-        if self.trainer.supervised and not self._has_suite_of(result):
-            return False
-        same_data = self.data_fingerprint == result.train_fingerprint and self.split == result.split
-        return same_data and self.ways == result.ways
-
-    def _has_suite_of(self, result: Result) -> bool:
-        if self.suite != result.suite:
-            return False
-        # A result on val may list all the factors, whichever the suite tests.
-        if not self.test_factors or self.split != "test":
-            return True
-        return self.test_factors == sorted(name for name, _ in result.factors)
+        if self.trainer.supervised:  # only then do its tasks depend on the suite
+            # A result on val may list all the factors, whichever the suite tests.
+            tested = self.test_factors if self.split == "test" else []
+            if self.suite != result.suite or tested not in ([], sorted(name for name, _ in result.factors)):
+                return False
+        return (self.data_fingerprint, self.split, self.ways) == (
+            result.train_fingerprint,
+            result.split,
+            result.ways,
+        )
 
     def save(self, root: Path | None = None) -> Path:
         """Write the file into its folder under `root`, by default the user's home, and return its path."""

@@ -214,15 +214,29 @@ class Result(StoredModel):
         """Each episode's task as integers, which `fewdiv.tasks.codes` describes."""
         return _task_codes(self._task_coding, self.tasks, self.episodes).copy()
 
+    def factor_mask(self) -> np.ndarray:
+        """Which factors each episode's classes differ in: [episodes, factors]."""
+        mask = np.zeros((self.episodes, len(self.factors)), bool)
+        np.put_along_axis(mask, self._task_coding.factors(self.task_codes()), True, axis=1)
+        return mask
+
     def task_factors(self) -> list[tuple[str, ...]]:
         """The factors that each episode's classes differ in."""
         names = [name for name, _ in self.factors]
-        return [tuple(names[place] for place in task.factors) for task in self._decoded_tasks()]
+        return [
+            tuple(names[place] for place in task) for task in self._task_coding.factors(self.task_codes())
+        ]
 
     def task_names(self) -> list[str]:
         """Each episode's task as `fewdiv episodes` prints it; without the data, with numbered levels."""
-        factors = self._named_factors()
-        return [task.name(factors) for task in self._decoded_tasks()]
+        info = read_info(self.data) if info_path(self.data).exists() else None
+        stored = info.factors if info and info.fingerprint == self.data_fingerprint else []
+        named = {
+            name: Factor(name, tuple(f"#{level}" for level in range(size))) for name, size in self.factors
+        }
+        named |= {factor.name: factor for factor in stored}
+        factors = [named[name] for name, _ in self.factors]
+        return [task.name(factors) for task in _decode_tasks(self._task_coding, self.tasks, self.episodes)]
 
     def to_pandas(self) -> "pd.DataFrame":
         """A row an episode: `method`, `suite`, `shots`, `seed`, `episode`, `task`, `factors`, `accuracy`.
@@ -252,8 +266,7 @@ class Result(StoredModel):
         summary = {name: getattr(self, name) for name in _SUMMARY_FIELDS}
         if self.unanswered:
             summary["unanswered"] = self.unanswered
-        summary["path"] = None if self.path is None else str(self.path)
-        return summary
+        return summary | {"path": None if self.path is None else str(self.path)}
 
     def save(self, path: Path) -> "Result":
         """Write the file, and return a copy that knows its `path`."""
@@ -263,17 +276,6 @@ class Result(StoredModel):
     @property
     def _task_coding(self) -> TaskCoding:
         return TaskCoding(self.task_kind, tuple(size for _, size in self.factors), self.ways)
-
-    def _decoded_tasks(self) -> list[Task]:
-        return _decode_tasks(self._task_coding, self.tasks, self.episodes)
-
-    def _named_factors(self) -> list[Factor]:
-        if info_path(self.data).exists():
-            info = read_info(self.data)
-            if info.fingerprint == self.data_fingerprint:
-                stored = {factor.name: factor for factor in info.factors}
-                return [stored[name] for name, _ in self.factors]
-        return [Factor(name, tuple(f"#{level}" for level in range(size))) for name, size in self.factors]
 
 
 # All methods meet the same episodes, whose labels and tasks take longer to find than a file does to read.

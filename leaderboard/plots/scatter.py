@@ -14,8 +14,7 @@ from fewdiv.errors import InputError
 from fewdiv.files import replacing
 
 from ..views.tables import TRACKS, Table, file_names
-from .labels import place_names
-from .points import MARKERS, RING_COLOUR, Y_LABEL, Points, plotted_rows
+from .points import MARKERS, RING_COLOUR, Y_LABEL, Points, place_names, plotted_rows
 
 STYLE: dict[str, Any] = {
     "text.parse_math": False,  # a $ in a user's text is a $

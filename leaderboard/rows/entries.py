@@ -1,6 +1,7 @@
-"""Entries: the results of one version of a method, with one set of overrides, at one budget.
+"""Entries, which are the leaderboard's rows, and the selection among them.
 
-An entry's results are all shipped or all the user's, so that a user's run never changes a shipped score.
+An entry holds the results of one version of a method, with one set of overrides, at one budget. They are all
+shipped or all the user's, so that a user's run never changes a shipped score.
 """
 
 import shlex
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fewdiv.diversity.records import Record
+from fewdiv.errors import unknown
 from fewdiv.grouping import grouped
 from fewdiv.identity.row import (
     EntryKey,
@@ -26,7 +28,8 @@ from fewdiv.identity.row import (
     versions_to_show,
 )
 from fewdiv.methods.submission import Submission
-from fewdiv.results.result import Result
+from fewdiv.results.result import BUDGETS, Result
+from fewdiv.tasks.suites import GROUPS, custom_suites, declared_suites, group_suites, is_group
 
 from ..reading.sources import Sources
 from .settings import RANKED_SEEDS, Setting
@@ -38,8 +41,8 @@ def eval_command(result: Result, seeds: Iterable[int], suites: str | None = None
         "suite": suites or result.suite,
         "budget": result.budget,
         "shots": result.shots,
-        "seeds": ",".join(map(str, seeds)),
     }
+    flags["seeds"] = ",".join(map(str, seeds))
     if result.split != "test":
         flags["split"] = result.split
     flags.update(Setting.of(result).shape_changes)
@@ -139,12 +142,10 @@ class Entry:
 
 def with_runs_in(entries: Sequence[Entry], keep: Callable[[Setting], bool]) -> list[Entry]:
     """Narrow each entry to the settings to `keep`, and drop those that are left with no run."""
-    narrowed = []
-    for entry in entries:
-        runs = {setting: by_seed for setting, by_seed in entry.runs.items() if keep(setting)}
-        if runs:
-            narrowed.append(replace(entry, runs=runs))
-    return narrowed
+    kept = {
+        entry: {setting: entry.runs[setting] for setting in entry.runs if keep(setting)} for entry in entries
+    }
+    return [replace(entry, runs=runs) for entry, runs in kept.items() if runs]
 
 
 def paired_seeds(a: Entry, b: Entry, settings: Sequence[Setting]) -> list[int]:
@@ -173,7 +174,9 @@ def build_entries(
     """Sort results into entries. The notes count the results that `is_shown` selects but no row holds."""
     shipped = grouped(sources.shipped, EntryKey.of)
     own = grouped(sources.own, EntryKey.of)
-    revisions = current_revisions(sources)
+    # A method's revision is the one that its submission declares, or else the highest with results.
+    revisions = dict(sorted({(result.method, result.revision) for result in sources.shipped + sources.own}))
+    revisions |= {name: submission.revision for name, submission in sources.submissions.items()}
     shipped_variants = {key.variant for key in shipped}
 
     def entry_of(version: Version, is_own: bool, *remarks: str) -> Entry:
@@ -220,17 +223,99 @@ def build_entries(
     return entries, notes
 
 
-def current_revisions(sources: Sources) -> dict[str, int]:
-    """Each method's revision: the one that its submission declares, or else the highest with results."""
-    revisions: dict[str, int] = {}
-    for result in [*sources.shipped, *sources.own]:
-        revisions[result.method] = max(result.revision, revisions.get(result.method, 1))
-    return revisions | {name: submission.revision for name, submission in sources.submissions.items()}
-
-
 def _uncounted_seeds(entry: Entry, is_shown: Callable[[Result], bool]) -> list[int]:
     uncounted = set()
     for setting, by_seed in entry.runs.items():
         counted = entry.counted_seeds([setting])
         uncounted |= {seed for seed, result in by_seed.items() if seed not in counted and is_shown(result)}
     return sorted(uncounted)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A filter of results, whose empty fields select everything.
+
+    `suites` may name groups, and `methods` single rows.
+    """
+
+    suites: Sequence[str] = ()
+    budgets: Sequence[str] = ()
+    shots: Sequence[int] = ()
+    methods: Sequence[str] = ()
+    split: str | None = None
+    all_revisions: bool = False
+
+    @cached_property
+    def _group_members(self) -> set[str]:
+        return {suite.name for name in self.suites if is_group(name) for suite in group_suites(name)}
+
+    @property
+    def filters(self) -> list[str]:
+        """The fields that are set, in words such as `budget long`."""
+        chosen: dict[str, Sequence] = {
+            "suite": self.suites,
+            "budget": self.budgets,
+            "shots": self.shots,
+            "method": self.methods,
+            "split": [self.split] if self.split else [],
+        }
+        return [f"{name} {', '.join(map(str, values))}" for name, values in chosen.items() if values]
+
+    def has(self, suite: str, shots: int | None, custom: bool = False) -> bool:
+        """Whether a suite is selected at these `shots`, which are None for a figure that has none.
+
+        A `custom` suite is in no group, whatever its name.
+        """
+        if self.shots and shots is not None and shots not in self.shots:
+            return False
+        return not self.suites or suite in self.suites or (not custom and suite in self._group_members)
+
+    def has_method(self, *names: str) -> bool:
+        return not self.methods or any(name in self.methods for name in names)
+
+    def has_split(self, split: str) -> bool:
+        return self.split is None or split == self.split
+
+    def has_result(self, result: Result) -> bool:
+        return self.has_method(result.method, variant_name(result)) and self._has_setting(Setting.of(result))
+
+    def _has_setting(self, setting: Setting) -> bool:
+        if self.budgets and setting.budget not in self.budgets:
+            return False
+        return self.has_split(setting.split) and self.has(setting.suite, setting.shots, setting.is_custom)
+
+    def require_known(self, entries: Sequence[Entry], other_methods: Collection[str] = ()) -> None:
+        with_results = {setting.suite for entry in entries for setting in entry.runs}
+        known = {*GROUPS, *declared_suites(), *with_results}
+        if not known.issuperset(self.suites):
+            require("suite", self.suites, known | {suite.name for suite in custom_suites()})
+        require("budget", self.budgets, BUDGETS)
+        names = {name for entry in entries for name in (*entry.names, entry.first.method)}
+        require("method with results", self.methods, {*names, *other_methods})
+
+    def apply(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Keep what is selected. A row that a later revision has replaced must be asked for."""
+        current = grouped(
+            [each for each in entries if not each.is_other_revision], lambda each: each.first.method
+        )
+
+        def is_replaced(entry: Entry) -> bool:
+            if self.all_revisions or not entry.is_other_revision:
+                return False
+            # Only submitted results take the place of submitted ones.
+            successors = current.get(entry.first.method, [])
+            return any(each.is_submitted or not entry.is_submitted for each in successors)
+
+        named = [
+            entry
+            for entry in entries
+            if entry.names & set(self.methods)
+            or (self.has_method(entry.first.method) and not is_replaced(entry))
+        ]
+        return with_runs_in(named, self._has_setting)
+
+
+def require(what: str, names: Sequence[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise unknown(what, name, known)

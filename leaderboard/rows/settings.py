@@ -61,16 +61,12 @@ class Setting(NamedTuple):
     @property
     def heading(self) -> str:
         """The words of a title that name the suites."""
-        if self.stands_alone:
-            return f"{_LONE_TITLES[self.group]} {self.suite}"
-        return GROUP_TITLES[self.group]
+        return f"{_LONE_TITLES[self.group]} {self.suite}" if self.stands_alone else GROUP_TITLES[self.group]
 
     @property
     def distinct_name(self) -> str:
         """The suite's name, unless it is a user's and one of ours has that name too."""
-        if self.is_custom and self.suite in declared_suites():
-            return f"{self.suite} (custom)"
-        return self.suite
+        return f"{self.suite} (custom)" if self.is_custom and self.suite in declared_suites() else self.suite
 
     @property
     def suite_heading(self) -> tuple[str, ...]:
@@ -78,9 +74,7 @@ class Setting(NamedTuple):
         if self.is_custom:
             return (self.suite,)
         suite = declared_suites()[self.suite]
-        if suite.task_kind == "pair":
-            return (suite.title,)
-        return suite.title, suite.task_kind
+        return (suite.title,) if suite.task_kind == "pair" else (suite.title, suite.task_kind)
 
     @property
     def factor_names(self) -> str:
@@ -116,15 +110,12 @@ class Setting(NamedTuple):
     @property
     def conditions(self) -> str:
         """The words of a title that follow the suites."""
-        return self._conditions(f"{self.ways}-way {self.shots}-shot")
+        return self.conditions_but_shots.replace("-way", f"-way {self.shots}-shot", 1)
 
     @property
     def conditions_but_shots(self) -> str:
         """The `conditions` of a title over several numbers of shots."""
-        return self._conditions(f"{self.ways}-way")
-
-    def _conditions(self, shape: str) -> str:
-        parts = [shape, f"{self.budget} budget"]
+        parts = [f"{self.ways}-way", f"{self.budget} budget"]
         if self.split != "test":
             parts.append(f"{self.split} split")
         parts += [f"{value:,} {name}" for name, value in self.shape_changes.items() if name != "ways"]

@@ -6,9 +6,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
@@ -30,9 +28,8 @@ from fewdiv.methods.submission import (
 from fewdiv.versioned import load_versioned
 
 from ..rows.entries import Entry
-from ..views.board import Board
-from ..views.reported import reported_tables
-from ..views.tables import NO_TRACK, Cell, Column, Row, Table
+from ..views.reported import reported_on
+from ..views.tables import NO_TRACK, Cell, Chosen, Column, Row, Table
 from .links import FOLDERS, FileLinks, installed, name_in_repository
 
 _MODULES = {"backbone": "fewdiv.methods.backbones.method", "chat": "fewdiv.methods.chat.method"}
@@ -61,51 +58,43 @@ GLOSSARY = {
 _HEADINGS_ABOVE = 2
 
 
-class Standing(NamedTuple):
-    """A row's place in a ranking."""
+def standings(tables: Sequence[Table]) -> dict[str, list[tuple[Table, Row, int]]]:
+    """List each method's places, as a table, its row there, and the number of ranked rows in its track.
 
-    table: Table
-    row: Row
-    rivals: int  # the ranked rows of its track
-
-
-def standings(tables: Sequence[Table]) -> dict[str, list[Standing]]:
-    """Each method's places: shipped and ranked ones first, by group of suites, then by the most rivals."""
-    found = defaultdict(list)
+    Shipped and ranked places come first, by group of suites, and then by the most rivals.
+    """
+    groups = list(dict.fromkeys(table.suites for table in tables))
+    places = []
     for table in tables:
         for rows in table.sections.values():
             rivals = sum(bool(row.rank) for row in rows)
             for row in rows:
                 if row.entry and (table.view == "accuracy" or row.entry.ablation_of):
-                    found[row.entry.first.method].append(Standing(table, row, rivals))
-    groups = list(dict.fromkeys(table.suites for table in tables))
-
-    def order(place: Standing) -> tuple:
-        table, row, rivals = place
-        return row.is_own, not row.rank, not row.cells[-1], groups.index(table.suites), -rivals
-
-    return {method: sorted(places, key=order) for method, places in found.items()}
+                    order = row.is_own, not row.rank, not row.cells[-1], groups.index(table.suites), -rivals
+                    places.append((order, row.entry.first.method, (table, row, rivals)))
+    found = defaultdict(list)
+    for _, method, place in sorted(places, key=lambda each: each[0]):
+        found[method].append(place)
+    return found
 
 
-def method_page(board: Board, entries: list[Entry], links: FileLinks) -> dict[str, object]:
+def method_page(chosen: Chosen, entries: list[Entry], links: FileLinks) -> dict[str, object]:
     about, name = entries[0].submission, entries[0].first.method
     code = _code_file(about) if about else None
+    manual = f"docs/{PurePosixPath(code or '').parent.name}.md"  # a folder of code may have its own page
     # What is ranked now comes first, and of that the entry with the most results.
     entries = sorted(entries, key=lambda entry: (entry.is_other_revision, entry.is_own, -len(entry.results)))
     description = about.description if about else ""
-    published = []
-    if "reported" in board.views:
-        published = reported_tables(replace(board.selection, methods=[name]), board.submissions)
     return {
         "method": name,
         "about": about,
         "terms": {term: text for term, text in GLOSSARY.items() if re.search(rf"(?i)\b{term}", description)},
         "code": code,
-        "manual": _manual(code) if code else None,
+        "manual": code and (manual if installed(manual).is_file() else "docs/methods.md"),
         "entries": {entry: listed_options(entry) for entry in entries},
         "tuning_html": tuning_html(about, links) if about else "",
         "tuning_table": tuning_table(about) if about else None,
-        "published": published,
+        "published": reported_on(chosen, methods=[name]),
     }
 
 
@@ -122,12 +111,6 @@ def _code_file(submission: Submission) -> str | None:
     return name if installed(name).is_file() else None
 
 
-def _manual(code: str) -> str:
-    """Name the manual's page on some code: that of its folder's name, or else the one on all methods."""
-    page = f"docs/{PurePosixPath(code).parent.name}.md"
-    return page if installed(page).is_file() else "docs/methods.md"
-
-
 def listed_options(entry: Entry) -> list[tuple[str, dict[str, list[str]], str]]:
     """List each option's name, its values with the training sets on which each was used, and its help."""
     notes = OptionNotes()
@@ -141,18 +124,13 @@ def listed_options(entry: Entry) -> list[tuple[str, dict[str, list[str]], str]]:
         if is_preset and result.declared_suite:
             resolved |= notes.resolved.get(result.budget, {}).get(result.train_data, {})
         for name, value in result.options.items():
-            text = _option_text(resolved.get(name, value) if value in (None, "auto") else value)
-            used[name][text].add(result.train_data)
+            taken = resolved.get(name, value) if value in (None, "auto") else value
+            text = taken if isinstance(taken, str) else json.dumps(taken, ensure_ascii=False)
+            used[name]["not set" if taken is None else text].add(result.train_data)
     return [
         (name, {text: sorted(values[text]) for text in sorted(values)}, notes.help.get(name, ""))
         for name, values in used.items()
     ]
-
-
-def _option_text(value: object) -> str:
-    if value is None:
-        return "not set"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 class Trial(BaseModel):

@@ -1,7 +1,8 @@
 """An entry's results on its method's page: by shots and factor, their cost, and how to repeat them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from fewdiv import __version__
@@ -12,7 +13,7 @@ from fewdiv.methods.address import Address
 from fewdiv.results.result import Result
 
 from ..reading.audit import is_shipped_part
-from ..report.report import EpisodeScores, Score
+from ..report.report import Report, Score
 from ..report.runs import Runs
 from ..rows.entries import Entry, eval_command
 from ..rows.settings import Setting, suites_of_group
@@ -41,45 +42,28 @@ class Recipe(NamedTuple):
     other_releases: Sequence[str] = ()  # of fewdiv, which made some of the results
 
 
-class Part(NamedTuple):
-    """An entry's results on one group of suites."""
-
-    title: str
-    accuracy: Table
-    by_factor: Table
-    cost: Table
-    runs: Table
-    recipe: Recipe
-
-
-def method_parts(entry: Entry) -> list[Part]:
-    ordered = sorted(entry.runs, key=lambda setting: setting.order)
-    parts = []
-    for settings in grouped(ordered, _part_of).values():
-        title = _title(settings[0])
+def method_parts(entry: Entry) -> Iterator[dict[str, object]]:
+    """Give the tables and the recipe of an entry's results on each group of suites."""
+    for (title, *_), settings in grouped(sorted(entry.runs, key=lambda each: each.order), _part_of).items():
         named = f"{entry.title} on {title}"
         accuracies = {setting: accuracy_cell(entry, [setting]) for setting in settings}
-        part = Part(
-            title,
-            accuracy=_by_shots(entry, accuracies, f"{named}: accuracy by shots"),
-            by_factor=_by_factor(entry, accuracies, f"{named}: accuracy by factor"),
-            cost=_cost(entry, settings, f"{named}: cost"),
-            runs=_runs(entry, settings, f"{named}: each run"),
-            recipe=recipe(entry, settings),
-        )
-        parts.append(part)
-    return parts
+        results = [result for setting in settings for result in entry.runs[setting].values()]
+        runs = [Row(result.suite, NO_TRACK, _run_cells(result)) for result in results]
+        yield {
+            "title": title,
+            "accuracy": _by_shots(entry, accuracies, f"{named}: accuracy by shots"),
+            "by_factor": _by_factor(entry, accuracies, f"{named}: accuracy by factor"),
+            "cost": _cost(entry, settings, f"{named}: cost"),
+            "runs": Table(VIEW, f"{named}: each run", list(map(Column, _RUN_COLUMNS)), runs, subject="Suite"),
+            "recipe": _recipe(entry, settings, results),
+        }
 
 
 def _part_of(setting: Setting) -> tuple:
+    title = f"{setting.heading}, {setting.conditions_but_shots}"
     if setting.is_custom or setting.partial:  # these may have been stored in several copies
-        copy = tuple(setting.fingerprints.values())
-        return _title(setting), copy, setting.factors if setting.is_custom else ()
-    return _title(setting), setting.suite_version
-
-
-def _title(setting: Setting) -> str:
-    return f"{setting.heading}, {setting.conditions_but_shots}"
+        return title, *setting.fingerprints.values(), setting.factors if setting.is_custom else ()
+    return title, setting.suite_version
 
 
 def _by_shots(entry: Entry, accuracies: Mapping[Setting, Cell | None], title: str) -> Table:
@@ -110,7 +94,7 @@ def _by_factor(entry: Entry, accuracies: Mapping[Setting, Cell | None], title: s
         for setting in settings:
             whole = accuracies[setting]
             assert whole
-            for factor, score in EpisodeScores(Runs(entry, None, setting)).by_factor().items():
+            for factor, score in Report(Runs(setting, entry)).by_factor.items():
                 cells[f"{setting.suite}: {factor}"][setting.shots] = _factor_cell(score, whole)
     rows = [Row(label, NO_TRACK, [cells[label].get(count) for count in shots]) for label in cells]
     notes = ["Accuracy in percent. An episode counts for each factor that its classes differ in."]
@@ -123,14 +107,8 @@ def _factor_cell(score: Score, whole: Cell) -> Cell:
     """Make a factor's cell, whose interval covers what that of the whole suite does."""
     accuracy = score.accuracy
     margin = accuracy.ci95_episodes if whole.covers == "episodes" else accuracy.ci95_seeds
-    return Cell(
-        accuracy.mean,
-        margin,
-        whole.covers,
-        whole.seeds,
-        margin_episodes=accuracy.ci95_episodes,
-        unanswered=score.unanswered,
-    )
+    cell = Cell(accuracy.mean, margin, whole.covers, whole.seeds)
+    return replace(cell, margin_episodes=accuracy.ci95_episodes, unanswered=score.unanswered)
 
 
 def _cost(entry: Entry, settings: Sequence[Setting], title: str) -> Table:
@@ -140,12 +118,6 @@ def _cost(entry: Entry, settings: Sequence[Setting], title: str) -> Table:
         rows.append(Row(f"{setting.suite}, {setting.shots}-shot", NO_TRACK, cells))
     notes = [COST_NOTE, "One fit serves every number of shots and, without labels, every suite of its data."]
     return Table(VIEW, title, [Column(name) for name in COST_COLUMNS], rows, notes, subject="Suite")
-
-
-def _runs(entry: Entry, settings: Sequence[Setting], title: str) -> Table:
-    results = [result for setting in settings for result in entry.runs[setting].values()]
-    rows = [Row(result.suite, NO_TRACK, _run_cells(result)) for result in results]
-    return Table(VIEW, title, [Column(name) for name in _RUN_COLUMNS], rows, subject="Suite")
 
 
 def _run_cells(result: Result) -> list[Cell | None]:
@@ -161,12 +133,15 @@ def _run_cells(result: Result) -> list[Cell | None]:
     ]
 
 
-def recipe(entry: Entry, settings: Sequence[Setting]) -> Recipe:
+def _recipe(entry: Entry, settings: Sequence[Setting], results: Sequence[Result]) -> Recipe:
     """Say how to reproduce some settings of one group of suites, all on one copy of the data."""
     if reason := _why_no_command(entry, settings[0]):
         return Recipe(reason, [])
-    results = [result for setting in settings for result in entry.runs[setting].values()]
-    installs = [f'pip install ".[{extra}]"' for extra in _extras(entry, results)]
+    address = entry.submission.entry if entry.submission else entry.first.method
+    external_data = " ".join(name for result in results for name in result.external_data)
+    extras = {extra for prefix, extra in _PREFIX_EXTRAS.items() if address.startswith(prefix)}
+    extras |= {extra for words, extra in _EXTRAS.items() if words in external_data}
+    installs = [f'pip install ".[{extra}]"' for extra in sorted(extras)]
     evaluations = _evaluations(entry, settings)
     advice = "In a checkout of fewdiv:"
     if settings[0].is_custom:
@@ -194,14 +169,6 @@ def _why_no_command(entry: Entry, setting: Setting) -> str:
         title = catalog()[setting.data].title
         return f"It was run on a part of {title} that comes with no list of its images."
     return ""
-
-
-def _extras(entry: Entry, results: Sequence[Result]) -> list[str]:
-    address = entry.submission.entry if entry.submission else entry.first.method
-    extras = {extra for prefix, extra in _PREFIX_EXTRAS.items() if address.startswith(prefix)}
-    external_data = " ".join(name for result in results for name in result.external_data)
-    extras |= {extra for words, extra in _EXTRAS.items() if words in external_data}
-    return sorted(extras)
 
 
 def _evaluations(entry: Entry, settings: Sequence[Setting]) -> list[str]:

@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -17,26 +16,17 @@ from fewdiv.methods.submission import ADDRESS_PATTERN
 from fewdiv.tasks.suites import declared_suites
 
 from ..plots.points import MARKERS, RING_COLOUR, SITE_FONT_SIZE, Y_LABEL, drawings, plotted_rows
-from ..rows.entries import with_runs_in
+from ..rows.entries import Selection, with_runs_in
 from ..rows.settings import GROUP_TITLES
 from ..views.board import Board
 from ..views.catalog import VIEWS
-from ..views.ranking import ablation_tables, accuracy_tables
-from ..views.reported import reported_tables
-from ..views.tables import TRACKS, heading_lines
-from . import controls
+from ..views.ranking import ablations_view, accuracy_view
+from ..views.reported import reported_on
+from ..views.tables import TRACKS, Chosen, heading_lines
+from . import links as site
 from .examples import example_episodes, example_in_words, why_no_pictures
 from .grid import Grid
-from .links import (
-    FRONT_PAGE,
-    FileLinks,
-    installed,
-    page_name,
-    renderer_file,
-    suite_links,
-    suite_page,
-    table_address,
-)
+from .links import FRONT_PAGE, FileLinks, installed, page_name, suite_page
 from .method_page import method_page, standings
 from .method_tables import method_parts
 
@@ -73,10 +63,9 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    helpers = Grid, drawings, heading_lines, method_parts, plotted_rows
-    addresses = page_name, renderer_file, suite_links, suite_page, table_address
-    templates.globals |= {helper.__name__: helper for helper in (*helpers, *addresses)}
-    templates.globals |= {"controls": controls, "mark": MARK, "tracks": TRACKS, "version": __version__}
+    helpers = Grid, drawings, heading_lines, method_parts, page_name, plotted_rows, suite_page
+    templates.globals |= {helper.__name__: helper for helper in helpers}
+    templates.globals |= {"site": site, "mark": MARK, "tracks": TRACKS, "version": __version__}
     templates.globals |= {"catalog": catalog(), "font_size": SITE_FONT_SIZE, "markers": MARKERS}
     templates.globals |= {"ring_colour": RING_COLOUR, "y_label": Y_LABEL}
     templates.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
@@ -87,16 +76,17 @@ def _templates() -> Environment:
 
 def _render(board: Board, repository: str | None) -> dict[str, str]:
     """Each page's HTML, by file name."""
+    chosen = board.chosen
     by_view = grouped(board.tables, lambda table: table.view)
     # The accuracies are on the front page, and every other view has a page of its own name.
     views = {name: view for name, view in VIEWS.items() if name in by_view and name != "accuracy"}
     view_pages = {f"{name}.html": view.title for name, view in views.items()}
     menu = {FRONT_PAGE: "Leaderboard", **view_pages}
     menu |= {"contents.html": "Methods and suites", "take-part.html": "Take part"}
-    methods = grouped(board.entries, lambda entry: entry.first.method)
+    methods = grouped(chosen.entries, lambda entry: entry.first.method)
     links = FileLinks(repository, methods)
     templates = _templates()
-    templates.globals |= {"menu": menu, "repository": repository, "filters": board.selection.filters}
+    templates.globals |= {"menu": menu, "repository": repository, "filters": chosen.selection.filters}
     templates.globals |= {"methods": methods, "links": links}
     pages = {}
 
@@ -108,7 +98,7 @@ def _render(board: Board, repository: str | None) -> dict[str, str]:
         FRONT_PAGE,
         "front",
         "Leaderboard",
-        has_view="accuracy" in board.views,
+        has_view="accuracy" in chosen.views,
         tables=by_view.get("accuracy", []),
         own_tables=[table for table in rankings if any(row.is_own for row in table.rows)],
         examples=example_episodes(declared_suites()[SUITE_TO_TRY], EPISODES_TO_TRY),
@@ -121,14 +111,14 @@ def _render(board: Board, repository: str | None) -> dict[str, str]:
     places = standings(rankings)
     for method, entries in methods.items():
         title = entries[0].submission.shown_title if entries[0].submission else method
-        values = method_page(board, entries, links)
+        values = method_page(chosen, entries, links)
         add(page_name("method", method), "method", title, standings=places.get(method, []), **values)
 
     suites = _suites_with_pages(board)
     for name, group in suites:
-        add(suite_page(name, group), "suite", name, **_suite(board, name, group))
+        add(suite_page(name, group), "suite", name, **_suite(chosen, name, group))
     own = {
-        (setting.suite, setting.group) for entry in board.entries if entry.is_own for setting in entry.runs
+        (setting.suite, setting.group) for entry in chosen.entries if entry.is_own for setting in entry.runs
     }
     by_title = grouped(suites, lambda suite: GROUP_TITLES[suite[1]])
     add("contents.html", "contents", menu["contents.html"], suites=by_title, own_suites=own)
@@ -138,19 +128,18 @@ def _render(board: Board, repository: str | None) -> dict[str, str]:
     return pages
 
 
-def _suite(board: Board, name: str, group: str) -> dict[str, object]:
+def _suite(chosen: Chosen, name: str, group: str) -> dict[str, object]:
     """What a suite's page shows."""
-    entries = with_runs_in(board.entries, lambda setting: (setting.suite, setting.group) == (name, group))
-    tables = accuracy_tables([entry for entry in entries if not entry.ablation_of]) + ablation_tables(entries)
+    entries = with_runs_in(chosen.entries, lambda setting: (setting.suite, setting.group) == (name, group))
+    of_suite = chosen._replace(entries=entries, selection=Selection())
+    tables = accuracy_view(of_suite) + ablations_view(of_suite)
     if group == "custom":
         return {"suite": None, "tables": tables}
-    if "reported" in board.views:
-        tables += reported_tables(replace(board.selection, suites=[name]), board.submissions)
     suite = declared_suites()[name]
     reason = why_no_pictures(suite)
     return {
         "suite": suite,
-        "tables": tables,
+        "tables": tables + reported_on(chosen, suites=[name]),
         "why_no_pictures": reason,
         "examples": [] if reason else example_episodes(suite, EXAMPLES_A_SUITE),
         "in_words": example_in_words(suite),
@@ -159,13 +148,13 @@ def _suite(board: Board, name: str, group: str) -> dict[str, object]:
 
 def _suites_with_pages(board: Board) -> list[tuple[str, str]]:
     """List the suites that get a page, with their groups. With a filter, an empty page would mislead."""
-    declared = declared_suites()
-    suites = [(setting.suite, setting.group) for entry in board.entries for setting in entry.runs]
+    chosen, declared = board.chosen, declared_suites()
+    suites = [(setting.suite, setting.group) for entry in chosen.entries for setting in entry.runs]
     for table in board.tables:
         if "reported" in table.sections:
             names = [column.facts["suite"] for column in table.columns if "suite" in column.facts]
             suites += [(name, declared[name].group) for name in names]
-    if not board.selection.filters and "reported" in board.views:
+    if not chosen.selection.filters and "reported" in chosen.views:
         # The many -single and -and outside the challenge need results for a page.
         suites += [(name, suite.group) for name, suite in declared.items() if suite.group != "kinds"]
     suites.sort(key=lambda suite: list(GROUP_TITLES).index(suite[1]))

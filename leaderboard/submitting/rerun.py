@@ -25,6 +25,7 @@ DEFAULT_TOLERANCE = 3.0
 DIVERSITY_TOLERANCE = 0.05
 
 _MUST_AGREE = "supervised", "transductive", "external_data", "fitted_elsewhere", "episodes_sha256"
+_SETTINGS = "budget", "shots", "ways", "queries", "episodes", "split"
 _MACHINE = "device", "threads", "fit_device", "fit_threads", "precision", "versions"
 
 
@@ -135,13 +136,8 @@ def _run_again(stored: Result, method: str | None, device: str, folder: Path) ->
     (again,) = fewdiv.evaluate(
         method or _submission_folder(stored) or stored.method,
         suite_of(stored) or stored.suite,
-        budget=stored.budget,
         seeds=stored.seed,
-        shots=stored.shots,
-        ways=stored.ways,
-        queries=stored.queries,
-        episodes=stored.episodes,
-        split=stored.split,
+        **{name: getattr(stored, name) for name in _SETTINGS},
         options=stored.overrides,
         device=device,
         out=folder / "results",

@@ -63,16 +63,10 @@ def find_submission(method: str) -> Submission:
     folder = folders.get(method, Path(method).expanduser())
     if (folder / MANIFEST).is_file():
         return read_submission(folder)
-    kind = Address.parse(method).kind
-    if kind == "file":
+    if Address.parse(method).kind in ("file", "backbone", "chat"):
         raise InputError(
-            f"{method} is not a submission. Run `fewdiv new NAME`, put your class in the folder that it "
-            "makes, and evaluate it under that name."
-        )
-    if kind in ("backbone", "chat"):
-        raise InputError(
-            f"{method} is not a submission. Write a {MANIFEST} with this `entry` in a folder "
-            "submissions/NAME, and evaluate it under that name."
+            f"{method} is not a submission. Run `fewdiv new NAME`, make this the `entry` in the {MANIFEST} "
+            "that it writes, with any code beside it, and evaluate it under that name."
         )
     hint = "A model that you handed to `fewdiv.evaluate` needs a submission that loads it: see `fewdiv new`."
     raise InputError(f"{unknown('submission', method, folders)} {hint}")
@@ -184,9 +178,7 @@ def _default_folder(submission: Submission) -> Path:
     package = shipped_folder().resolve().parent
     is_shipped = submission.folder.parent == shipped_folder()
     in_checkout = (package / "pyproject.toml").is_file() and here.is_relative_to(package)
-    if is_shipped and not in_checkout:
-        return here / "submissions" / submission.name
-    return submission.folder
+    return here / "submissions" / submission.name if is_shipped and not in_checkout else submission.folder
 
 
 def _require_free(folder: Path, submission: Submission) -> None:
@@ -239,9 +231,7 @@ def _file_name(result: Result) -> Path:
     digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
     suite = f"{safe_name(result.suite)}-v{result.suite_version}"
     name = f"{suite}-{digest}-{result.shots}shot-seed{result.seed}.json"
-    if result.revision > 1:
-        return Path(f"revision-{result.revision}", result.budget, name)
-    return Path(result.budget, name)
+    return Path(f"revision-{result.revision}" if result.revision > 1 else "", result.budget, name)
 
 
 def _replace_results(folder: Path, present: Sequence[Result], chosen: Sequence[Result]) -> list[str]:
@@ -259,9 +249,7 @@ def _replace_results(folder: Path, present: Sequence[Result], chosen: Sequence[R
     for result in present:
         if result.path and result.path not in files:
             result.path.unlink()
-    if displaced:
-        return [f"Moved {len(displaced)} result(s) that these replace to {archive}."]
-    return []
+    return [f"Moved {len(displaced)} result(s) that these replace to {archive}."] if displaced else []
 
 
 def missing_for_rank(entry: Entry) -> Iterator[str]:

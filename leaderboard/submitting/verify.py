@@ -40,30 +40,27 @@ def verify(path: Path) -> Verdict:
     for result in results:
         problem = result_problem(result)
         if problem is None and shipped_expectation(result) is None:
-            problem = _redraw_episodes(result, verdict)
+            try:
+                if (episodes := draw_again(result)) is None:
+                    verdict.unchecked.append(result)
+                else:
+                    problem = episodes_problem(result, Expected.of(episodes))
+            except InputError as error:
+                problem = f"no run can have made this file: {str(error).rstrip('.')}"
         if problem:
             verdict.problems.append(f"{result.path}: {problem}.")
     for of_one_row in grouped(results, EntryKey.of).values():
         verdict.problems += _entry_problems(of_one_row)
-    verdict.problems += _disagreements(verdict.unchecked)
+    # Even without the data, all methods must have met the same episodes.
+    for same in grouped(verdict.unchecked, _episodes_key).values():
+        for name in ("episodes_sha256", "tasks", "factors"):
+            verdict.problems += _unlike(same, name, "one of the two was not run on the suite's episodes.")
     for submission in submissions:
         verdict.problems += _manifest_problems(submission)
         folder = submission.folder / RESULTS
         held = [result for result in results if result.path and folder in result.path.absolute().parents]
         verdict.problems += _content_problems(submission, held)
     return verdict
-
-
-def _redraw_episodes(result: Result, verdict: Verdict) -> str | None:
-    """What is wrong with its episodes, going by the labels. Without them it is listed as unchecked."""
-    try:
-        episodes = draw_again(result)
-    except InputError as error:
-        return f"no run can have made this file: {str(error).rstrip('.')}"
-    if episodes is None:
-        verdict.unchecked.append(result)
-        return None
-    return episodes_problem(result, Expected.of(episodes))
 
 
 def _unlike(results: Sequence[Result], name: str, meaning: str) -> Iterator[str]:
@@ -77,13 +74,6 @@ def _unlike(results: Sequence[Result], name: str, meaning: str) -> Iterator[str]
                 which = f"{key!r} has two values: " if key else ""
                 yield f"{result.path}: field '{name}' differs from that of {first.path}: {which}{meaning}"
                 return
-
-
-def _disagreements(results: Sequence[Result]) -> Iterator[str]:
-    """Find methods that did not meet the same episodes, which needs no data."""
-    for same in grouped(results, _episodes_key).values():
-        for name in ("episodes_sha256", "tasks", "factors"):
-            yield from _unlike(same, name, "one of the two was not run on the suite's episodes.")
 
 
 def _episodes_key(result: Result) -> tuple[Setting, int]:
@@ -158,7 +148,7 @@ def unreviewable(submission: Submission, results: Sequence[Result]) -> Iterator[
     submissions = with_parents(submission)
     published = {checkpoint.sha256 for each in submissions for checkpoint in each.checkpoints}
     obtainable = set(published)
-    if any(map(_files_read, results)):
+    if any(result.inputs for result in results):
         for folder in (each.folder for each in submissions):
             files = [path for path in files_under(folder) if not path.is_relative_to(folder / RESULTS)]
             # A link to a file outside the folder does not travel with it.
@@ -176,7 +166,9 @@ def _problem(result: Result, published: set[str], obtainable: set[str]) -> str |
             "field 'handed_in': it is of an object or predictions that were handed in, which nobody else can "
             "rerun. Write a class in the submission that loads the model, and run `fewdiv eval` on that."
         )
-    for name, sha256 in _files_read(result).items():
+    for name, sha256 in result.inputs.items():
+        if name.startswith("hf:") or name.endswith("/") or sha256 == "absent":
+            continue  # a model on the Hub, a folder's listing, or a file that was not there
         if name == "many files":
             return "field 'inputs': the method read too many files to list. Pack them into one."
         if sha256 not in obtainable:
@@ -191,12 +183,3 @@ def _problem(result: Result, published: set[str], obtainable: set[str]) -> str |
                 f"Evaluate it again, now that {MANIFEST} lists that."
             )
     return None
-
-
-def _files_read(result: Result) -> dict[str, str]:
-    """A result's inputs, less models on the Hub, listings of folders, and files that were absent."""
-    return {
-        name: value
-        for name, value in result.inputs.items()
-        if not name.startswith("hf:") and not name.endswith("/") and value != "absent"
-    }

@@ -1,27 +1,24 @@
-"""The leaderboard: the chosen views of the chosen results."""
+"""The leaderboard: the chosen views of the chosen results, and their compact layout for a paper."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from operator import attrgetter
 from pkgutil import resolve_name
+from typing import NamedTuple
 
-from fewdiv.methods.submission import Submission
+from fewdiv.grouping import grouped
 
 from ..reading.sources import Sources
-from ..rows.entries import Entry, build_entries
-from ..rows.selection import Selection, require
+from ..rows.entries import Entry, Selection, build_entries, require
 from .catalog import DEFAULT_VIEWS, VIEWS
 from .reported import published, with_published_rows
-from .tables import Chosen, Table
+from .tables import Chosen, Column, Table
 
 
-@dataclass(frozen=True)
-class Board:
+class Board(NamedTuple):
+    chosen: Chosen
     tables: list[Table]
-    entries: list[Entry]
     notes: list[str]
-    views: Sequence[str]
-    selection: Selection
-    submissions: Mapping[str, Submission]
 
 
 def build_board(
@@ -39,8 +36,7 @@ def build_board(
     notes = list(map(str, left_out))
     selection.require_known(entries, {number.method for number in published()})
     notes += _hidden_revisions(entries, selection)
-    entries = selection.apply(entries)
-    chosen = Chosen(entries, sources, selection, views)
+    chosen = Chosen(selection.apply(entries), sources, selection, views)
 
     makers = {name: f"{__package__}.{view.maker}" for name, view in VIEWS.items() if name in views}
     by_view: dict[str, list[Table]] = {name: resolve_name(maker)(chosen) for name, maker in makers.items()}
@@ -57,7 +53,7 @@ def build_board(
         why = f" with {'; '.join(selection.filters)}." if selection.filters else ". `fewdiv eval` makes some."
         notes.append(f"There are no measured results to show{why}")
     tables = [table for of_view in by_view.values() for table in of_view]
-    return Board(tables, entries, notes, views, selection, sources.submissions)
+    return Board(chosen, tables, notes)
 
 
 def _hidden_revisions(entries: Sequence[Entry], selection: Selection) -> list[str]:
@@ -66,3 +62,40 @@ def _hidden_revisions(entries: Sequence[Entry], selection: Selection) -> list[st
     shown = {entry.label for entry in selection.apply(entries)}
     hidden = dict.fromkeys(entry.label for entry in own if entry.label not in shown)
     return [f"--all-revisions also shows your results of {label}." for label in hidden]
+
+
+def compact_tables(tables: Sequence[Table]) -> list[Table]:
+    """Join the tables of accuracy that differ in their shots alone. Bold stays as each of them has it."""
+    compact = []
+    for alike in grouped(tables, lambda table: (table.view, table.title_but_shots or table.title)).values():
+        joined = alike[0] if len(alike) == 1 else _side_by_side(alike)
+        compact.append(replace(joined, rows=[replace(row, rank=None) for row in joined.rows]))
+    return compact
+
+
+def _side_by_side(tables: list[Table]) -> Table:
+    tables = sorted(tables, key=lambda table: table.facts["shots"])
+    # Each column of the new table, as the table that it comes from and its place there.
+    origins = [(table, place) for table in tables for place in range(len(table.columns))]
+    titles = list(dict.fromkeys(table.columns[place].title for table, place in origins))
+
+    def position(origin: tuple[Table, int]) -> tuple[bool, int]:
+        column = origin[0].columns[origin[1]]
+        return column.is_mean, titles.index(column.title)
+
+    origins.sort(key=position)
+    columns = [_with_shots(table.columns[place]) for table, place in origins]
+    cells = {(table.title, row.track, row.label): row.cells for table in tables for row in table.rows}
+    rows = []
+    for key, (row, *_) in grouped(
+        [row for table in tables for row in table.rows], attrgetter("track", "label")
+    ).items():
+        found = [(cells.get((table.title, *key)), place) for table, place in origins]
+        rows.append(replace(row, cells=[of_table[place] if of_table else None for of_table, place in found]))
+    notes = list(dict.fromkeys(note for table in tables for note in table.notes))
+    return replace(tables[0], title=tables[0].title_but_shots, columns=columns, rows=rows, notes=notes)
+
+
+def _with_shots(column: Column) -> Column:
+    heading = column.heading or (column.title,)
+    return column._replace(heading=(*heading, f"{column.facts['shots']}-shot"))

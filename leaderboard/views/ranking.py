@@ -56,11 +56,9 @@ def factor_remark(setting: Setting, settings: Sequence[Setting]) -> str:
     """Names a custom suite's factors, if another of its name among `settings` tests others."""
     if not setting.is_custom:
         return ""
-    for other in settings:
-        is_namesake = other.is_custom and (other.suite, other.split) == (setting.suite, setting.split)
-        if is_namesake and other.factor_names != setting.factor_names:
-            return f" (testing {setting.factor_names})"
-    return ""
+    namesakes = [each for each in settings if (each.suite, each.split) == (setting.suite, setting.split)]
+    is_ambiguous = len({each.factor_names for each in namesakes if each.is_custom}) > 1
+    return f" (testing {setting.factor_names})" if is_ambiguous else ""
 
 
 def first_fit(items: Iterable[Item], fit_together: Callable[[Item, Item], bool]) -> list[list[Item]]:
@@ -97,13 +95,6 @@ def scopes(settings: list[Setting]) -> list[tuple[Column, list[Setting]]]:
     return columns
 
 
-def accuracy_of(entry: Entry, settings: Sequence[Setting]) -> Estimate:
-    scores = entry.scores(settings, entry.counted_seeds(settings))
-    # A seed says nothing of a training that the benchmark did not run.
-    covers_training = not entry.missing_seeds(settings) and not entry.fitted_elsewhere
-    return estimate(scores, over_seeds=covers_training)
-
-
 def _status(entry: Entry, settings: Sequence[Setting]) -> str:
     is_repeat = all(setting in entry.repeats for setting in settings)
     return "unranked" if entry.is_other_revision or is_repeat else entry.status(settings)
@@ -112,9 +103,11 @@ def _status(entry: Entry, settings: Sequence[Setting]) -> str:
 def accuracy_cell(entry: Entry, settings: Sequence[Setting]) -> Cell | None:
     if not entry.seeds(settings):
         return None
-    results = [entry.runs[each][seed] for each in settings for seed in entry.counted_seeds(settings)]
-    unanswered = fmean(result.unanswered_percent for result in results)
-    found = accuracy_of(entry, settings)
+    seeds = entry.counted_seeds(settings)
+    unanswered = fmean(entry.runs[setting][seed].unanswered_percent for setting in settings for seed in seeds)
+    # A seed says nothing of a training that the benchmark did not run.
+    covers_training = not entry.missing_seeds(settings) and not entry.fitted_elsewhere
+    found = estimate(entry.scores(settings, seeds), over_seeds=covers_training)
     cell = Cell(found.mean, found.ci95, found.covers, found.seeds, _status(entry, settings))
     return replace(cell, margin_episodes=found.ci95_episodes, unanswered=unanswered)
 
@@ -122,13 +115,9 @@ def accuracy_cell(entry: Entry, settings: Sequence[Setting]) -> Cell | None:
 def paired_difference(a: Entry, b: Entry, settings: Sequence[Setting], seeds: Sequence[int]) -> Estimate:
     """A's accuracy minus B's, on the same episodes."""
     differences = a.scores(settings, seeds) - b.scores(settings, seeds)
-    if a.fitted_elsewhere and b.fitted_elsewhere:
-        return estimate(differences, over_seeds=False)
-    found = estimate(differences, over_seeds=True)
-    if a.fitted_elsewhere or b.fitted_elsewhere:
-        # The seeds vary one side's training only, which is not enough to claim it.
-        return replace(found, covers="episodes")
-    return found
+    found = estimate(differences, over_seeds=not (a.fitted_elsewhere and b.fitted_elsewhere))
+    # If the seeds vary only one side's training, that is not enough to claim that they cover it.
+    return replace(found, covers="episodes") if a.fitted_elsewhere or b.fitted_elsewhere else found
 
 
 def entry_row(entry: Entry, settings: Sequence[Setting], cells: list[Cell | None]) -> Row:
@@ -147,9 +136,7 @@ def entry_row(entry: Entry, settings: Sequence[Setting], cells: list[Cell | None
 
 
 def data_notes(settings: Sequence[Setting]) -> list[str]:
-    fingerprints: dict[str, str] = {}
-    for setting in settings:
-        fingerprints |= setting.fingerprints
+    fingerprints = {name: value for setting in settings for name, value in setting.fingerprints.items()}
     data = ", ".join(f"{name} {fingerprint[:8]}" for name, fingerprint in fingerprints.items())
     versions = "/".join(map(str, sorted({setting.suite_version for setting in settings})))
     notes = [f"Suite version {versions}; data {data}."]
@@ -160,7 +147,7 @@ def data_notes(settings: Sequence[Setting]) -> list[str]:
     return notes
 
 
-def accuracy_table(view: str, title: Title, settings: list[Setting], entries: Sequence[Entry]) -> Table:
+def _table(view: str, title: Title, settings: list[Setting], entries: Sequence[Entry]) -> Table:
     """Rank the entries that have results in any of `settings`."""
     columns = scopes(settings)
     rows = {}
@@ -237,28 +224,18 @@ def _row_order(row: Row) -> tuple:
 def accuracy_view(chosen: Chosen) -> list[Table]:
     # An ablation has its own tables, unless it is asked for by name.
     entries = [entry for entry in chosen.entries if chosen.selection.methods or not entry.ablation_of]
-    return accuracy_tables(entries)
-
-
-def ablations_view(chosen: Chosen) -> list[Table]:
-    return ablation_tables(chosen.entries)
-
-
-def accuracy_tables(entries: Sequence[Entry]) -> list[Table]:
     return [
-        accuracy_table("accuracy", title, settings, entries)
-        for title, settings in like_settings(entries).items()
+        _table("accuracy", title, settings, entries) for title, settings in like_settings(entries).items()
     ]
 
 
-def ablation_tables(entries: Sequence[Entry]) -> list[Table]:
-    """Each method beside its ablations, on the suites that they were run on."""
+def ablations_view(chosen: Chosen) -> list[Table]:
+    """Set each method beside its ablations, on the suites that they were run on."""
     tables = []
-    for parent, ablations in grouped(entries, lambda entry: entry.ablation_of).items():
-        if not parent:
-            continue
-        family = [entry for entry in entries if entry.first.method == parent or entry in ablations]
+    ablated = [entry for entry in chosen.entries if entry.ablation_of]
+    for parent, ablations in grouped(ablated, lambda entry: entry.ablation_of).items():
+        family = [entry for entry in chosen.entries if entry.first.method == parent or entry in ablations]
         for title, settings in like_settings(ablations).items():
             of_parent = title._replace(suites=f"Ablations of {parent}. {title.suites}")
-            tables.append(accuracy_table("ablations", of_parent, settings, family))
+            tables.append(_table("ablations", of_parent, settings, family))
     return tables

@@ -18,8 +18,7 @@ from fewdiv.results.result import unanswered_text
 from fewdiv.results.statistics import SIGNIFICANCE
 
 from ..reading.sources import Sources
-from ..rows.entries import Entry
-from ..rows.selection import Selection
+from ..rows.entries import Entry, Selection
 from ..rows.settings import Setting
 
 # Fisher's interval for three points is all of -1 to 1.
@@ -114,9 +113,7 @@ class Cell:
     @property
     def ends(self) -> tuple[float, float] | None:
         """The two ends of the interval that is shown."""
-        if not self.margin_shown:
-            return None
-        return interval_ends(float(self.value), self.margin_shown, self.limits)
+        return interval_ends(float(self.value), self.margin_shown, self.limits) if self.margin_shown else None
 
     @property
     def uncertain(self) -> bool:
@@ -143,14 +140,9 @@ class Cell:
     @cached_property
     def marks(self) -> str:
         """What follows the figure."""
-        marks = ""
-        if self.covers == "episodes":
-            marks += EPISODES_ONLY_MARK
-        if self.uncertain and self.margin_text != TOO_UNCERTAIN:
-            marks += UNCERTAIN_MARK
-        if self.unanswered:
-            marks += f" ({unanswered_text(self.unanswered)})"
-        return marks
+        marks = EPISODES_ONLY_MARK if self.covers == "episodes" else ""
+        marks += UNCERTAIN_MARK if self.uncertain and self.margin_text != TOO_UNCERTAIN else ""
+        return f"{marks} ({unanswered_text(self.unanswered)})" if self.unanswered else marks
 
 
 @dataclass(frozen=True)
@@ -178,10 +170,6 @@ class Row:
         return self.entry is not None and self.entry.is_other_revision
 
     @property
-    def revision(self) -> int | None:
-        return self.entry.first.revision if self.entry else None
-
-    @property
     def seeds(self) -> str:
         """How many seeds its accuracies are the mean of: `4`, or `2–4` if that varies."""
         counts = sorted({cell.seeds for cell in self.cells if cell and cell.seeds})
@@ -190,14 +178,9 @@ class Row:
     @property
     def marks(self) -> str:
         """What follows the name."""
-        marks = ""
-        if self.transductive:
-            marks += f" {TRANSDUCTIVE_MARK}"
-        if self.fitted_elsewhere:
-            marks += f" {ELSEWHERE_MARK}"
-        if self.status in ("provisional", "variant"):
-            marks += f" ({self.status})"
-        return marks
+        marks = f" {TRANSDUCTIVE_MARK}" if self.transductive else ""
+        marks += f" {ELSEWHERE_MARK}" if self.fitted_elsewhere else ""
+        return f"{marks} ({self.status})" if self.status in ("provisional", "variant") else marks
 
 
 class Column(NamedTuple):
@@ -312,9 +295,8 @@ class Table:
     def title_of(self, row: Row) -> str:
         """The row's name for readers, with its label if another row of its track has that title too."""
         title = row.title or row.label
-        if self._title_uses[row.track, title] > 1 and title != row.label:
-            return f"{title} ({row.label})"
-        return title
+        is_ambiguous = self._title_uses[row.track, title] > 1 and title != row.label
+        return f"{title} ({row.label})" if is_ambiguous else title
 
     @cached_property
     def _title_uses(self) -> Counter[tuple[str, str]]:

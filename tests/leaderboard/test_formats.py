@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from synthetic_results import AWKWARD, make_runs, save_all
 
 from fewdiv.leaderboard.formats import latex
-from fewdiv.leaderboard.formats.text import escape as escape_markdown
+from fewdiv.leaderboard.formats.text import escape_markdown
 
 printable = (
     st.text(st.sampled_from("ab 1_&%|<>=*`[]()\\$#~^{}!\"'-:/.@é"), min_size=1).map(str.strip).filter(bool)

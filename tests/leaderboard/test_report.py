@@ -15,11 +15,10 @@ from fewdiv.data.inventory import remove_data
 from fewdiv.data.labels import Factor, Labels
 from fewdiv.data.writer import write_store
 from fewdiv.leaderboard.reading.sources import gather
-from fewdiv.leaderboard.report.episodes import QueryClasses
-from fewdiv.leaderboard.report.report import Report
+from fewdiv.leaderboard.report.figures import WRONG, class_rows
+from fewdiv.leaderboard.report.report import QueryClasses, Report
 from fewdiv.leaderboard.report.runs import choose_runs
-from fewdiv.leaderboard.report.sheet import WRONG, class_rows
-from fewdiv.leaderboard.rows.selection import Selection
+from fewdiv.leaderboard.rows.entries import Selection
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import get_suite
 
@@ -94,8 +93,8 @@ def test_differences_are_paired_on_the_seeds_that_both_have():
 def test_the_captions_are_the_pictures_true_values(suite):
     store = make_toy()
     (result,) = fewdiv.evaluate(RedOnly, suite, episodes=20)
-    (runs,), _ = choose_runs("RedOnly", None, gather(shipped=False), Selection([suite]), "test")
-    for worst in Report.of(runs, 8).worst:
+    (runs,), _ = choose_runs(["RedOnly"], gather(shipped=False), Selection([suite]))
+    for worst in Report(runs, 8).worst:
         names = result.task_factors()[worst.number]
         rows = class_rows(worst, worst.episodes)
         for label, row in enumerate(rows):

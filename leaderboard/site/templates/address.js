@@ -1,5 +1,5 @@
 // The address holds the controls and the sorting, so that a shared link and Back show the same.
-const OUR_NAMES = /^({{ controls.CONTROLS | join("|") }}|track|(sort|order)\d*)$/;
+const OUR_NAMES = /^({{ site.CONTROLS | join("|") }}|track|(sort|order)\d*)$/;
 
 // Shows what is wanted as far as it exists, and returns what is shown.
 function show(wanted) {

@@ -55,9 +55,9 @@ def test_a_bad_file_is_named_with_its_field(change, message):
 
 def test_a_damaged_result_is_computed_again(capsys):
     make_toy()
-    (first,) = fewdiv.evaluate(Centroid, "toy", episodes=9)
+    (first,) = fewdiv.evaluate("pixel-ridge", "toy", episodes=9)
     first.path.write_text("{")
-    assert fewdiv.evaluate(Centroid, "toy", episodes=9)[0].predictions == first.predictions
+    assert fewdiv.evaluate("pixel-ridge", "toy", episodes=9)[0].predictions == first.predictions
     assert "damaged" in capsys.readouterr().err
 
 
