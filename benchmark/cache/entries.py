@@ -71,13 +71,13 @@ class Cache:
 
     def remember(self, key: str, reads: Reads, made: str) -> None:
         if folder := self.folder_for(reads):
-            path = folder / "reads" / key[:32] / f"{digest(sorted(reads.items()))[:32]}.json"
+            path = folder / "reads" / key[:32] / f"{digest(sorted(reads.items()))[:32]}.receipt"
             write_atomically(path, Receipt(reads=reads, made=made).model_dump_json())
 
     def recall(self, key: str, ways: int | None = None) -> Iterator[Receipt]:
         """The receipts of this key whose reads are unchanged, the newest first."""
         folders = filter(None, [self.folder, self.scratch])
-        paths = [path for folder in folders for path in (folder / "reads" / key[:32]).glob("*.json")]
+        paths = [path for folder in folders for path in (folder / "reads" / key[:32]).glob("*.receipt")]
         for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True):
             with suppress(InputError):  # a damaged receipt costs only time
                 receipt = load_versioned(path, Receipt, newest=RECEIPT_FORMAT, kind="receipt", fix="")

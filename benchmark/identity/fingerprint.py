@@ -17,7 +17,6 @@ import sys
 import threading
 import typing
 import weakref
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
@@ -28,17 +27,9 @@ import torch
 from torch.nn.parameter import is_lazy
 from xxhash import xxh3_128
 
-from .code import (
-    digest,
-    is_fewdivs,
-    is_users,
-    module_file,
-    package_path,
-    source_digest,
-    versions_of,
-    with_imports,
-)
+from . import code
 
+_HEAP_TYPE = 1 << 9  # the flag of a class that is not built into compiled code
 _ATOMS = {type(None), type(...), bool, int, float, complex, str, bytes}
 # What these hold belongs to the machine, and not to the method.
 _SURROUNDINGS = (
@@ -61,26 +52,26 @@ class Fingerprint:
         self._scopes: dict[str, dict[str, Any]] = {}  # the globals of each user's file that was met
         self._libraries: set[str] = set()
         self._is_declared = False
-        self._own_package = package_path(_package(root))
+        self._own_package = code.package_path(_package(root))
         self._add_variable("its object", root)
         for value in others:
             self._add_variable("an argument", value)
         self.values = self._hash.hexdigest()  # unlike the bytecode, it outlasts a new version of Python
         self.bytecode = self._bytecode.hexdigest()
-        roots = [*self._scopes, *filter(self._is_users, filter(None, [module_file(root)]))]
-        self.files, imported = with_imports(dict.fromkeys(roots), self._own_package)
+        root_file = code.module_file(root)
+        if root_file and self._is_users(root_file):
+            self._scopes.setdefault(root_file, {})
+        self.files, imported = code.with_imports(self._scopes, self._own_package)
         self.libraries = self._libraries | imported
 
-    def key(self, without: type | None = None) -> str:
+    def key(self, without: type | tuple[()] = ()) -> str:
         """The hash of everything. The files count `without` their subclasses of that class."""
         sources = []
         for file in self.files:
-            classes = {
-                name: each for name, each in self._scopes.get(file, {}).items() if isinstance(each, type)
-            }
-            left_out = [name for name, each in classes.items() if without and issubclass(each, without)]
-            sources.append((Path(file).name, source_digest(file, left_out)))
-        return digest(self.values, self.bytecode, sorted(sources), versions_of(self.libraries))
+            names = self._scopes.get(file, {}).items()
+            left_out = [name for name, each in names if isinstance(each, type) and issubclass(each, without)]
+            sources.append((Path(file).name, code.source_digest(file, left_out)))
+        return code.digest(self.values, self.bytecode, sorted(sources), code.versions_of(self.libraries))
 
     def instances(self, kind: Any) -> list[Any]:
         """The objects of this kind that it met, such as torch modules."""
@@ -90,9 +81,7 @@ class Fingerprint:
         """Say which variable differs from an `earlier` fingerprint of the same things; "" if none does."""
         for (name, before), (_, now) in zip(earlier._variables, self._variables, strict=False):
             if before != now:
-                return (
-                    f"it changes {name}, which reusing it would not. Change a copy, and keep or return that"
-                )
+                return f"it changes {name}, which reusing it would not. Change a copy instead"
         return ""
 
     def _add_variable(self, name: str, value: Any) -> None:
@@ -100,9 +89,7 @@ class Fingerprint:
         try:
             self._add(value)
         except Exception:  # whatever its pickling raises
-            self.unhashable = (
-                self.unhashable or f"{name} holds a {type(value).__name__} that cannot be hashed"
-            )
+            self.unhashable = f"{name} holds a {type(value).__name__} that cannot be hashed"
             self._hash = xxh3_128(type(value).__name__.encode())
         self._variables.append((name, self._hash.hexdigest()))
         self._hash = outer
@@ -168,7 +155,7 @@ class Fingerprint:
                 return tuple(each for each in vars(value).items() if not each[0].startswith("prev"))
             case torch.jit.ScriptFunction():  # its source is among the files
                 return (value.name,)
-        if is_fewdivs(module_file(getattr(kind, "cache_key", None))):
+        if code.is_fewdivs(code.module_file(getattr(kind, "cache_key", None))):
             return kind, value.cache_key()
         if self._goes_by_name(kind):
             wrapped = getattr(value, "__dict__", {}).get("__wrapped__")  # as by functools.cache
@@ -187,64 +174,52 @@ class Fingerprint:
     def _function_parts(self, function: FunctionType) -> tuple:
         if hasattr(function, "get_compiler_config"):  # torch.compile's wrapper, which holds its compiler
             return (function.__wrapped__,)  # type: ignore[attr-defined]
-        code = function.__code__
-        is_generated = code.co_qualname.startswith("__create_fn__")  # by `dataclass`, from the fields
-        if self._is_users(code.co_filename) and not is_generated:
-            self._scopes[code.co_filename] = function.__globals__
+        compiled = function.__code__
+        is_generated = compiled.co_qualname.startswith("__create_fn__")  # by `dataclass`, from the fields
+        if self._is_users(compiled.co_filename) and not is_generated:
+            self._scopes[compiled.co_filename] = function.__globals__
             if not self._is_declared:
-                self.undeclared = self.undeclared or code.co_qualname.partition(".")[0]
-            self._add_code(code, function.__doc__, function.__globals__)
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+                self.undeclared = self.undeclared or compiled.co_qualname.partition(".")[0]
+            self._add_compiled(compiled, function)
+        for name, cell in zip(compiled.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # it is not bound yet
                 self._add_variable(f"`{name}`", cell.cell_contents)
-        return code.co_qualname, function.__defaults__, function.__kwdefaults__, vars(function)
+        return compiled.co_qualname, function.__defaults__, function.__kwdefaults__, vars(function)
 
-    def _add_code(self, code: CodeType, docstring: str | None, scope: dict[str, Any]) -> None:
-        self._bytecode.update(code.co_code + ascii(code.co_names).encode())
-        for constant in code.co_consts:
+    def _add_compiled(self, compiled: CodeType, function: FunctionType) -> None:
+        self._bytecode.update(compiled.co_code + ascii(compiled.co_names).encode())
+        for constant in compiled.co_consts:
             if isinstance(constant, CodeType):
-                self._add_code(constant, None, scope)
-            elif constant is not docstring:
+                self._add_compiled(constant, function)
+            elif constant is not function.__doc__:
                 text = sorted(map(ascii, constant)) if isinstance(constant, frozenset) else constant
                 self._bytecode.update(ascii(text).encode())
-        for name in _global_names(code):
-            for label, value in self._looked_up(scope, name, code.co_names):
-                self._add_variable(f"`{label}`", value)
+        loaded = {each.argval for each in dis.get_instructions(compiled) if each.opname == "LOAD_GLOBAL"}
+        self._add_globals(function.__globals__, loaded, set(compiled.co_names))
 
-    def _looked_up(self, scope: dict[str, Any], name: str, attributes: tuple[str, ...]) -> Iterator[tuple]:
-        """A global's name and value. A user's module, such as `config`, stands for its `attributes`."""
-        if name not in scope or name.startswith("__"):
-            return
-        value = scope[name]
-        if isinstance(value, ModuleType) and self._is_users(vars(value).get("__file__") or "<frozen >"):
-            for place, attribute in enumerate(attributes):
-                yield from self._looked_up(
-                    vars(value), attribute, attributes[:place] + attributes[place + 1 :]
-                )
-        else:
-            yield name, value
+    def _add_globals(self, scope: dict[str, Any], names: set[str], attributes: set[str]) -> None:
+        """A user's module among them, such as `config`, stands for those of its `attributes`."""
+        for name in sorted(name for name in names & scope.keys() if not name.startswith("__")):
+            value = scope[name]
+            file = vars(value).get("__file__") if isinstance(value, ModuleType) else None
+            if file and self._is_users(file):
+                self._add_globals(vars(value), attributes, attributes - {name})
+            else:
+                self._add_variable(f"`{name}`", value)
 
     def _is_users(self, file: str) -> bool:
-        return is_users(file, self._own_package)
+        return code.is_users(file, self._own_package)
 
     def _goes_by_name(self, definition: Any) -> bool:
         """Whether Python, fewdiv or a library has this under its name. They may also make nameless ones."""
-        module = sys.modules.get(definition.__module__)
-        file = module_file(definition)
+        file = code.module_file(definition)
         if definition.__module__ == "__main__" or (file and self._is_users(file)):
             return False
         self._libraries.add(_package(definition))
-        is_compiled = isinstance(definition, type) and not definition.__flags__ & (1 << 9)  # no heap type
-        found = functools.reduce(
-            lambda at, name: getattr(at, name, None), definition.__qualname__.split("."), module
-        )
-        return is_compiled or found is definition
-
-
-@functools.lru_cache(maxsize=4096)
-def _global_names(code: CodeType) -> list[str]:
-    loads = (each for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    return sorted({each.argval for each in loads})
+        found = sys.modules.get(definition.__module__)
+        for name in definition.__qualname__.split("."):
+            found = getattr(found, name, None)
+        return found is definition or (isinstance(definition, type) and not definition.__flags__ & _HEAP_TYPE)
 
 
 def _package(definition: Any) -> str:

@@ -109,7 +109,7 @@ def files_named(values: Iterable[object]) -> Reads:
 
 def note_paths(paths: Iterable[Path]) -> None:
     """Count these files as read, unless the work goes on to write them, as it would a log."""
-    note_reads({NAMED + os.path.abspath(path): path_digest(str(path)) for path in paths if not path.is_dir()})
+    note_reads({NAMED + str(path): path_digest(str(path)) for path in paths if not path.is_dir()})
 
 
 def libraries_named(packages: Iterable[str]) -> Reads:
@@ -123,10 +123,8 @@ def files_among(reads: Reads) -> Reads:
 def are_unchanged(reads: Reads, ways: int | None = None) -> bool:
     """Whether reading again would give the same, in a run with this many `ways`."""
     libraries = libraries_named(name.removeprefix(LIBRARY) for name in reads if name.startswith(LIBRARY))
-    others = libraries | {WAYS: str(ways), UNDECLARED: reads.get(UNDECLARED)}
-    return all(
-        value == (others.get(name) or path_digest(name.removeprefix(NAMED))) for name, value in reads.items()
-    )
+    known = libraries | {WAYS: str(ways), UNDECLARED: reads.get(UNDECLARED)}
+    return all(reads[name] == (known.get(name) or path_digest(name.removeprefix(NAMED))) for name in reads)
 
 
 def path_digest(path: str) -> str:
@@ -140,9 +138,8 @@ def path_digest(path: str) -> str:
         status = os.stat(path)
         if status.st_size < _LARGE_FILE:  # two quick edits can share their times
             return file_sha256(path)
-        return _large_file_digest(
-            os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        )
+        version = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return _large_file_digest(os.path.abspath(path), *version)
     except OSError:
         return ABSENT
 
@@ -218,7 +215,7 @@ def _on_open(opened: Any, writes: bool, caller: FrameType, listing: bool = False
     if writes:
         for recorded in _recordings:
             recorded.written.add(absolute)
-            recorded.reads.pop(NAMED + absolute, None)
+            recorded.reads.pop(NAMED + path, None)
             if recorded.reads.get(path) == ABSENT:
                 del recorded.reads[path]
         return

@@ -2,7 +2,6 @@
 
 import json
 import os
-from importlib import import_module
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from helpers import run_cli
 
 import fewdiv
 from fewdiv.data.catalog import catalog
+from fewdiv.data.importer import reader_of
 from fewdiv.data.labels import Labels
 from fewdiv.data.writer import write_store
 from fewdiv.leaderboard.views.reported import published
@@ -21,7 +21,7 @@ TRAIN, TEST, SIZE = 1200, 1200, 16
 
 def store_stand_in(name):
     """Noise with the data set's real factors, of which two levels each occur."""
-    reader = import_module(f"fewdiv.data.readers.{name}")
+    reader = reader_of(name)
     factors = reader.GRID if name == "mpi3d" else reader.FACTORS
     generator = np.random.default_rng(0)
     rows = np.arange(TRAIN + TEST)

@@ -82,6 +82,8 @@ def test_an_equal_rerun_adds_no_file_and_keeps_no_fit(home):
     assert evaluate()[0].path == evaluate()[0].path
     assert logged() == ["fit", "fit"]
     assert not list(home.glob("fits/**/*.safetensors"))
+    evaluate("pixel-ridge")
+    assert len(list(home.glob("results/**/*.json"))) == 2
 
 
 def test_a_declared_class_is_fitted_once():
