@@ -206,7 +206,7 @@ def check(
 ) -> None:
     """Check a stored data set for damage. For your own data, also count the queries that share a group."""
     from fewdiv.data.inventory import check_data
-    from fewdiv.own_data.shared_groups import describe_sharing
+    from fewdiv.own_data.groups import describe_sharing
 
     store = check_data(name)
     info = store.info

@@ -5,28 +5,65 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from ..data.catalog import catalog, protect_own_data
-from ..data.store import Kind, info_path, read_info
+from ..data.labels import Labels
+from ..data.store import Kind, StoreInfo, info_path, read_info
 from ..data.writer import write_store
 from ..errors import InputError
 from ..progress import note
+from ..tasks.episodes import count_tasks
 from ..tasks.suites import SUFFIXES, is_reserved
 from .copies import check_copies
-from .images import IMAGES_SAMPLED_FOR_SIZE, as_picture, check_description, natural_size
+from .factors import MIN_CLASS, some
+from .folders import list_folder
+from .images import IMAGES_SAMPLED_FOR_SIZE, as_picture, check_description, image_blocks, natural_size
 from .labelling import DEFAULT_TEST_FRACTION, Labelling, LabelOptions, make_labels
-from .sharing.reader import Export, hub_export, local_export
-from .sources import Source
-from .summary import AddedSuite, task_counts
+from .sharing.reader import Export, find_export
+from .sources import open_source, read_source
 from .table import column_key
+from .table_files import read_table
 
 _SAFE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}")  # Windows keeps those
 _IMAGES_AT_ONCE = 64
 _DARK = 16  # the most that 12 bits come to in a 16-bit image
+_FEW_TASKS = 10
+
+
+@dataclass(frozen=True, repr=False)
+class AddedSuite:
+    """What `add_data` made. Printing it shows the factors, their levels and the numbers of tasks."""
+
+    info: StoreInfo
+    tasks: dict[str, int]  # of the published kind, by where they are drawn
+    single_tasks: int  # the test tasks of NAME-single
+    suite: str
+    test_factors: tuple[str, ...]
+
+    @property
+    def runnable_suite(self) -> str:
+        """The suite, or its `-single` kind where only that has tasks."""
+        return self.suite if self.tasks["test"] else f"{self.suite}-single"
+
+    def __repr__(self) -> str:
+        lines = [self.info.summary()]
+        for factor in self.info.factors:
+            role = "tested" if factor.name in self.test_factors else "not tested"
+            levels = some(factor.levels, count=10)
+            lines.append(f"  {factor.name} ({role}), {len(factor.levels):,} levels: {levels}")
+        counts = ", ".join(f"{count:,} {where}" for where, count in self.tasks.items())
+        lines.append(f"Tasks: {counts}")
+        if self.tasks["test"] < min(_FEW_TASKS, self.single_tasks / 2):
+            lines.append(
+                f"Few tasks have classes that differ in two factors. {self.suite}-single, whose classes "
+                f"differ in one, has {self.single_tasks:,}."
+            )
+        return "\n".join(lines)
 
 
 def add_data(
@@ -106,9 +143,9 @@ def add_data(
         earlier_fingerprint = read_info(name).fingerprint
 
     with ExitStack() as stack:
-        source = Source(images, labels, dataset, config, file_column, encoding, tested, stack)
+        source = open_source(images, dataset, stack)
         added = terms = None
-        if export := hub_export(source.hub_id, required=not tested) or local_export(source.folder, stack):
+        if export := find_export(source, stack, required=not tested):
             manifest = export.manifest
             as_exported = (
                 options == LabelOptions(tested)
@@ -121,13 +158,14 @@ def add_data(
                 added = _restore(name, export, tested)
             else:
                 note("These options change the export, so it gets a fingerprint of its own.")
-            source = replace(source, images=None, dataset=export.folder)
+            source = list_folder(export.folder, stack)
             groups = manifest.column("group") if manifest.has_groups else None
             options = replace(options, test_factors=tested or manifest.test_factors, group_column=groups)
             terms = manifest.terms
         if added is None:
             _check_name_is_free(name)
-            labelling = make_labels(source.read(), options)
+            read = partial(read_table, expected=tested, encoding=encoding)
+            labelling = make_labels(read_source(source, labels, config, file_column, read, stack), options)
             added = _add(name, labelling, image_size, cast(Kind, kind), drop_duplicates, terms)
 
     if earlier_fingerprint == added.info.fingerprint:
@@ -139,32 +177,27 @@ def add_data(
 
 def _names(given: Sequence[str] | str | None) -> list[str]:
     """Read columns' names from a sequence, or from text with commas."""
-    if given is None:
-        return []
-    names = given.split(",") if isinstance(given, str) else map(str, given)
+    names = given.split(",") if isinstance(given, str) else map(str, [] if given is None else given)
     return [name.strip() for name in names if name.strip()]
 
 
 def _check_name_is_free(name: str) -> None:
     """Refuse a name that stands for something else. A stored set of the user's may be replaced."""
     if is_reserved(name):
-        raise InputError(
-            f"'{name}' is one of fewdiv's data sets, suites or groups, or the {SUFFIXES} of a suite. "
-            f"Try 'my-{name}'."
-        )
+        raise InputError(f"'{name}' is one of fewdiv's names, or the {SUFFIXES} of a suite. Try 'my-{name}'.")
 
 
 def _add(
     name: str, labelling: Labelling, size: int | None, kind: Kind, drop_duplicates: bool, terms: str | None
 ) -> AddedSuite:
-    labels, tested, images = labelling.labels, labelling.test_factors, labelling.images
+    labels, tested, images = labelling.labels, labelling.test_factors, labelling.table.images
     count = len(labels.values)
-    sample = images.sources[:: math.ceil(count / IMAGES_SAMPLED_FOR_SIZE)]
+    sample = images[:: math.ceil(count / IMAGES_SAMPLED_FOR_SIZE)]
     size = int(size or natural_size(as_picture(source.read(), source) for source in sample))
     if drop_duplicates:  # the images are decoded twice, since their places in the store depend on this
-        labels = check_copies(labelling, images.blocks(size), drop=True)
-    tasks = task_counts(labels, tested, val_factors=tested)
-    blocks = images.blocks(size)
+        labels = check_copies(labelling, image_blocks(images, size), drop=True)
+    tasks = _task_counts(labels, tested, val_factors=tested)
+    blocks = image_blocks(images, size)
     store = write_store(
         name, labels, blocks, image_size=size, kind=kind, test_factors=tested, val_factors=tested, terms=terms
     )
@@ -185,31 +218,23 @@ def _add(
 def _restore(name: str, export: Export, asked: Sequence[str]) -> AddedSuite | None:
     """Store an export as it stands. None if its columns or rows have changed, so that it is ordinary data."""
     manifest = export.manifest
-    edited = (
-        f"{export.folder} was edited after its export, or is not whole, so it gets a fingerprint of its own."
-    )
-    labels = export.labels()
-    if labels is None:
+    edited = f"{export.folder} was edited after its export, or is not whole, so it gets another fingerprint."
+    if (labels := export.labels()) is None:
         note(edited)
         return None
     factor_of = {column_key(factor.name): factor.name for factor in manifest.factors}
-    tested = tuple(
-        dict.fromkeys(factor_of.get(column_key(each), each) for each in asked or manifest.test_factors)
-    )
+    asked = [factor_of.get(column_key(each), each) for each in asked or manifest.test_factors]
+    tested, is_as_exported = tuple(dict.fromkeys(asked)), set(asked) == set(manifest.test_factors)
     # Under its own name, a data set of the catalog is restored as that, with all of its suites.
-    as_catalog = (
-        manifest.from_catalog
-        and manifest.data in catalog()
-        and name in (manifest.suite, manifest.data)
-        and set(tested) == set(manifest.test_factors)
-    )
+    is_ours = manifest.from_catalog and manifest.data in catalog()
+    as_catalog = is_ours and name in (manifest.suite, manifest.data) and is_as_exported
     if as_catalog:
         protect_own_data(manifest.data)
     elif manifest.from_catalog or name != manifest.suite or info_path(name).exists():
         # A user's suite needs its name for its episodes, so it keeps one that fewdiv has taken since.
         _check_name_is_free(name)
     val_factors = tested if manifest.val_factors else ()
-    tasks = task_counts(labels, tested, val_factors)
+    tasks = _task_counts(labels, tested, val_factors)
     store = write_store(
         manifest.data if as_catalog else name,
         labels,
@@ -232,6 +257,52 @@ def _restore(name: str, export: Export, asked: Sequence[str]) -> AddedSuite | No
             f"This was exported as {manifest.suite}. A suite's name is part of what fixes its episodes, so "
             f"add it as {manifest.suite} to compare results with its author."
         )
-    elif set(tested) != set(manifest.test_factors):
+    elif not is_as_exported:
         note(f"The export tests {', '.join(manifest.test_factors)}, so its author's episodes are other ones.")
     return AddedSuite(store.info, *tasks, suite, tested)
+
+
+def _task_counts(labels: Labels, tested: Sequence[str], val_factors: Sequence[str]) -> tuple[dict, int]:
+    """Count the two-way tasks by where they are drawn, and the test tasks of the `-single` kind.
+
+    Refuses labels that leave nothing to test or to train on.
+    """
+    all_factors = tuple(factor.name for factor in labels.factors)
+    val_factors = val_factors or all_factors
+    counts = {
+        "test": count_tasks(labels, labels.test, tested),
+        "test at 10 shots": count_tasks(labels, labels.test, tested, shots=10),
+        "val": count_tasks(labels, labels.val, val_factors),
+        "training": count_tasks(replace(labels, groups=None), labels.train, all_factors),
+    }
+    single_count = count_tasks(labels, labels.test, tested, kind="single")
+    if counts["test"] == 0 and single_count == 0:
+        raise _no_test_task(labels, tested)
+    if len(labels.train) < 2 * MIN_CLASS:
+        raise InputError(
+            f"Too few images to train on: {len(labels.train)}, where one task takes {2 * MIN_CLASS}. Add "
+            "images, or lower --test-fraction."
+        )
+    if counts["val"] == 0:
+        has_single = count_tasks(labels, labels.val, val_factors, kind="single") > 0
+        needs = "the suite's -single kind" if has_single else "fewer shots or queries"
+        note(f"The {len(labels.val):,} val images hold no task, so `--split val` needs {needs}.")
+    return counts, single_count
+
+
+def _no_test_task(labels: Labels, test_factors: Sequence[str]) -> InputError:
+    ungrouped = replace(labels, groups=None)
+    if any(count_tasks(ungrouped, labels.test, test_factors, kind) for kind in ("pair", "single")):
+        return InputError(
+            "Too few groups for any task: queries come from other groups than the support, so a class needs "
+            f"{MIN_CLASS // 2} test images in some groups and as many in others. Add groups, or raise "
+            "--test-fraction. --shared-groups lifts that rule, and inflates scores."
+        )
+    tested = [factor for factor in labels.factors if factor.name in test_factors]
+    level_counts = ", ".join(f"{factor.name} has {len(factor.levels):,}" for factor in tested)
+    differing = "two test factors" if len(tested) > 1 else "the test factor"
+    return InputError(
+        f"Too few images for any task: it takes two classes of {MIN_CLASS} test images that differ in "
+        f"{differing}, and the {len(labels.test):,} test images hold none (levels: {level_counts}). Add "
+        "images, raise --test-fraction, or make fewer levels, for numbers with --bins COLUMN=N."
+    )

@@ -6,7 +6,8 @@ the signs of random projections (Charikar, 2002), and each is compared with the 
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -15,6 +16,7 @@ from ..data.blocks import checksums
 from ..data.labels import Labels
 from ..progress import note, track
 from .labelling import Labelling
+from .table import note_count
 
 _SPLITS = ("test", "val", "training")  # of copies in several, the one in the earliest split is kept
 _THUMBNAIL_SIDE = 12
@@ -30,8 +32,7 @@ _MAX_LIGHT_RATIO = 1.2  # of the mean brightness, and of its standard deviation
 _MIN_CONTRAST = 3  # flatter images have no pattern to compare, and count only as exact copies
 
 
-@dataclass(frozen=True)
-class Copies:
+class Copies(NamedTuple):
     """Which images are copies of each other: those that share a number in `exact` or in `near`."""
 
     exact: np.ndarray  # the same pixels
@@ -40,7 +41,7 @@ class Copies:
 
 def check_copies(labelling: Labelling, blocks: Iterable[tuple], drop: bool) -> Labels:
     """Note the copies across the splits and within a class. If `drop`, they are put in no split."""
-    labels, describe = labelling.labels, labelling.images.describe
+    labels, names = labelling.labels, labelling.table.names or labelling.table.places
     copies = find_copies(blocks, len(labels.values))
     splits = np.full(len(labels.values), _SPLITS.index("training"))
     splits[labels.val] = _SPLITS.index("val")
@@ -50,7 +51,7 @@ def check_copies(labelling: Labelling, blocks: Iterable[tuple], drop: bool) -> L
     for where, pairs in (("across the splits", across_splits), ("within a class", within_class)):
         if pairs:
             exact = sum(copies.exact[row] == copies.exact[original] for row, original in pairs)
-            example = ", a copy of ".join(f"{describe(row)} ({_SPLITS[splits[row]]})" for row in pairs[0])
+            example = ", a copy of ".join(f"{names[row]} ({_SPLITS[splits[row]]})" for row in pairs[0])
             note(f"Copies {where}: {exact:,} exact and {len(pairs) - exact:,} near, such as {example}")
     inflating = [row for row, _ in across_splits + within_class]
     if inflating and drop:
@@ -59,11 +60,8 @@ def check_copies(labelling: Labelling, blocks: Iterable[tuple], drop: bool) -> L
         labels = replace(labels, train=train, val=val, test=test)
     elif inflating:
         note("Such copies inflate scores. --drop-duplicates leaves them out.")
-    if labelled_differently:
-        note(
-            "Images with the same pixels as another, but other tested labels, are kept: "
-            f"{len(labelled_differently):,}, such as {' and '.join(map(describe, labelled_differently[0]))}"
-        )
+    both = [f"{names[row]} and {names[original]}" for row, original in labelled_differently]
+    note_count("Images with the same pixels as another, but other tested labels, are kept", both)
     return labels
 
 
@@ -108,7 +106,7 @@ def find_copies(blocks: Iterable[tuple], count: int) -> Copies:
             advance(len(rows))
 
     _, first_copies, exact = np.unique(pixel_sums, return_index=True, return_inverse=True)
-    first, second = _near_pairs(_Thumbnails(thumbnails[first_copies]))
+    first, second = _near_pairs(thumbnails[first_copies])
     links = coo_matrix((np.ones(len(first), bool), (first, second)), shape=(len(first_copies),) * 2)
     _, near = connected_components(links, directed=False)
     return Copies(exact, near[exact])
@@ -120,57 +118,43 @@ def _thumbnail(image: np.ndarray) -> np.ndarray:
     return np.asarray(small.convert("YCbCr")).reshape(-1, 3)
 
 
-class _Thumbnails:
-    def __init__(self, thumbnails: np.ndarray) -> None:
-        self.colours = thumbnails[:, :, 1:]  # uint8 [images, pixels, 2]
-        # [images, pixels]: the brightness, which is brought to mean 0 and standard deviation 1
-        self.patterns = thumbnails[:, :, 0].astype(np.float32)
-        self.brightness = self.patterns.mean(axis=1)
-        self.patterns -= self.brightness[:, None]
-        self.contrast = np.sqrt(np.einsum("ij,ij->i", self.patterns, self.patterns) / _THUMBNAIL_SIDE**2)
-        self.patterns /= np.maximum(self.contrast, _MIN_CONTRAST)[:, None]
+def _near_pairs(thumbnails: np.ndarray) -> np.ndarray:
+    """Find the near-copies among thumbnails [images, pixels, 3], as indices [2, pairs]."""
+    colours = thumbnails[:, :, 1:]
+    # [images, pixels]: the brightness, which is brought to mean 0 and standard deviation 1
+    patterns = thumbnails[:, :, 0].astype(np.float32)
+    brightness = patterns.mean(axis=1)
+    patterns -= brightness[:, None]
+    contrast = np.sqrt(np.einsum("ij,ij->i", patterns, patterns) / _THUMBNAIL_SIDE**2)
+    patterns /= np.maximum(contrast, _MIN_CONTRAST)[:, None]
 
-    def vectors(self, rows: np.ndarray) -> np.ndarray:
+    def vectors(rows: np.ndarray) -> np.ndarray:
         """Pattern and colour side by side, scaled so that their limits are equal."""
-        colours = self.colours[rows].reshape(len(rows), -1).astype(np.float32)
-        return np.hstack([self.patterns[rows] / _MAX_PATTERN_DIFFERENCE, colours / _MAX_COLOUR_DIFFERENCE])
+        flat_colours = colours[rows].reshape(len(rows), -1).astype(np.float32)
+        return np.hstack([patterns[rows] / _MAX_PATTERN_DIFFERENCE, flat_colours / _MAX_COLOUR_DIFFERENCE])
 
-    def near_pairs(self, pairs: np.ndarray) -> np.ndarray:
+    def near(pairs: np.ndarray) -> np.ndarray:
         """Those of `pairs`, [n, 2], that are near-copies. The cheaper checks come first."""
-        for light in (self.brightness, self.contrast):
-            both = light[pairs]
-            pairs = pairs[both.max(axis=1) <= _MAX_LIGHT_RATIO * both.min(axis=1)]
-        difference = self.patterns[pairs[:, 0]] - self.patterns[pairs[:, 1]]
+        for light in (brightness, contrast):
+            pairs = pairs[light[pairs].max(axis=1) <= _MAX_LIGHT_RATIO * light[pairs].min(axis=1)]
+        difference = patterns[pairs[:, 0]] - patterns[pairs[:, 1]]
         pairs = pairs[np.abs(difference).max(axis=1) <= _MAX_PATTERN_DIFFERENCE]
-        difference = self.colours[pairs[:, 0]].astype(np.int16) - self.colours[pairs[:, 1]]
+        difference = colours[pairs[:, 0]].astype(np.int16) - colours[pairs[:, 1]]
         return pairs[np.abs(difference).max(axis=(1, 2)) <= _MAX_COLOUR_DIFFERENCE]
 
-
-def _near_pairs(thumbnails: _Thumbnails) -> np.ndarray:
-    """Find the near-copies, as indices [2, pairs]."""
-    rows = np.flatnonzero(thumbnails.contrast >= _MIN_CONTRAST)
-    found = [np.empty((0, 2), np.int64)]
+    rows = np.flatnonzero(contrast >= _MIN_CONTRAST)
     if len(rows) < 2:
-        return found[0].T
-    for codes in _codes(thumbnails, rows).T:
-        order = rows[np.argsort(codes, kind="stable")]
-        for step in range(1, _NEIGHBOURS + 1):
-            pairs = np.stack([order[:-step], order[step:]], axis=1)
-            found += [thumbnails.near_pairs(chunk) for chunk in _chunks(pairs)]
-    return np.concatenate(found).T
-
-
-def _codes(thumbnails: _Thumbnails, rows: np.ndarray) -> np.ndarray:
-    """Number the images, [rows, orders], so that the leading bits of similar ones agree."""
-    sample = rows[:: len(rows) // _ROWS_AT_ONCE + 1]
-    centre = thumbnails.vectors(sample).mean(axis=0)
+        return np.empty((2, 0), np.int64)
+    centre = vectors(rows[:: len(rows) // _ROWS_AT_ONCE + 1]).mean(axis=0)
     # RandomState, whose numbers NumPy promises never to change: they decide which images are dropped.
     directions = np.random.RandomState(0).standard_normal((len(centre), _ORDERS * _BITS)).astype(np.float32)
-    codes = []
-    for chunk in _chunks(rows):
-        signs = (thumbnails.vectors(chunk) - centre) @ directions > 0
-        codes.append(np.packbits(signs, axis=1).view(">u8").astype(np.uint64))
-    return np.concatenate(codes)
+    signs = [np.packbits((vectors(chunk) - centre) @ directions > 0, axis=1) for chunk in _chunks(rows)]
+    found: list[np.ndarray] = []
+    for codes in np.concatenate(signs).view(">u8").astype(np.uint64).T:  # similar images share leading bits
+        order = rows[np.argsort(codes, kind="stable")]
+        for step in range(1, _NEIGHBOURS + 1):
+            found += map(near, _chunks(np.stack([order[:-step], order[step:]], axis=1)))
+    return np.concatenate(found).T
 
 
 def _chunks(array: np.ndarray) -> list[np.ndarray]:

@@ -1,8 +1,12 @@
-"""Turning a column of labels into a factor and its levels. Numbers may have decimal points or commas."""
+"""Turning a column of text, numbers or lists into factors. Numbers may have decimal points or commas."""
 
+import ast
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from functools import cache
 from itertools import pairwise
@@ -13,62 +17,64 @@ import numpy as np
 from ..data.labels import Factor, equal_width_bins
 from ..errors import InputError
 from ..progress import note
-from .table import LabelTable
+from .table import LabelTable, clean
 
 NO_LABEL = -1
+MIN_CLASS = 10  # 5 shots and 5 queries
 DEFAULT_BINS = 10
 MAX_BINS = 1_000
-_EXAMPLES_SHOWN = 5
+MAX_ITEMS, _MAX_UNASKED_ITEMS = 500, 50  # that a column of lists may turn into factors
 # Excel's and LibreOffice's errors in any language: #DIV/0!, #WERT!, #NAME?, #N/A, Err:502, ########.
-_SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\da-z][^\sa-z]*[!?]|#(N/?[AVD]|Н/Д|ERROR)|#{6,}|Err:\d{3}")
+SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\da-z][^\sa-z]*[!?]|#(N/?[AVD]|Н/Д|ERROR)|#{6,}|Err:\d{3}")
 # What tools write for a missing value. Among numbers they can mean nothing else.
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "none", "-", "?"}
 _FEW_VALUES = 10
 _EXACT_INTEGERS = 2**53  # a float holds every whole number below this
 _WHOLE_NUMBER = re.compile(r"0*([0-9]+?)(?:[.,]0+)?")
 _WITH_EXPONENT = re.compile(r"[0-9](\.[0-9]+)?e\+[0-9]{1,2}", re.IGNORECASE)
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+# As JSON, Python and NumPy print lists of text. Bare numbers in brackets are left alone: [0, 10] is a range.
+_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED.pattern})[\s,]*)*\]")
+_ON, _OFF = {"1", "1.0", "true"}, {"0", "0.0", "-1", "-1.0", "false"}
+
+Levels = tuple[Factor, np.ndarray]  # a factor, and each row's level (`NO_LABEL` for none)
 
 
 def factor_of(
     table: LabelTable, column: str, bins: int | None = None, keep_case: bool = False, as_text: bool = False
-) -> tuple[Factor, np.ndarray]:
-    """The factor, and each row's level (`NO_LABEL` for none).
-
-    Text and whole numbers are levels as they stand. Other numbers are binned if they have many values.
-    """
+) -> Levels:
+    """Text and whole numbers are levels as they stand. Other numbers are binned if they have many values."""
     if bins is not None and not (isinstance(bins, Integral) and 2 <= bins <= MAX_BINS):
         raise InputError(f"'{column}' can be cut into 2 to {MAX_BINS:,} bins, not {bins!r}.")
     if bins is not None and as_text:
         raise InputError(f"'{column}' is given to both --bins and --as-text. Choose one.")
     if as_text or (column in table.class_columns and bins is None and not _are_numbered(table, column)):
-        return text_factor(table, column, keep_case)
+        return text_factor(column, table.columns[column], keep_case)
 
     cells = table.columns[column]
-    if errors := set(filter(is_spreadsheet_error, set(cells))):
+    if errors := set(filter(SPREADSHEET_ERROR.fullmatch, set(cells))):
         note(f"In '{column}', spreadsheet errors count as no label: {_counted(table, column, errors)}.")
         table = table.with_column(column, ["" if cell in errors else cell for cell in cells])
     numbers = _numbers_in(table, column, required=bins is not None)
     if numbers is None:
-        return text_factor(table, column, keep_case)
+        return text_factor(column, table.columns[column], keep_case)
     distinct = np.unique(numbers[~np.isnan(numbers)])
     whole = bool((distinct % 1 == 0).all())
     if bins is None and whole and np.abs(distinct).max() >= _EXACT_INTEGERS:
-        return text_factor(table, column, keep_case)  # long identifiers, which floats would merge
+        return text_factor(
+            column, table.columns[column], keep_case
+        )  # long identifiers, which floats would merge
 
     if words := {cells[row] for row in np.flatnonzero(np.isnan(numbers))} - errors - {""}:
-        note(
-            f"Among the numbers in '{column}', these count as no label: {_counted(table, column, words)}. "
-            "--as-text makes them levels."
-        )
+        counted = _counted(table, column, words)
+        note(f"Among the numbers in '{column}', these are no label: {counted}. --as-text makes them levels.")
     if bins is None and not whole and len(distinct) > DEFAULT_BINS:
         bins = DEFAULT_BINS
         note(
             f"The {len(distinct):,} numbers in '{column}' are cut into {bins} bins. --bins sets how many, "
             "and --as-text keeps each as a level."
         )
-    if bins is not None:
-        return _binned_factor(column, numbers, bins)
-    return _number_factor(table, column, numbers)
+    return _binned_factor(column, numbers, bins) if bins else _number_factor(column, cells, numbers, distinct)
 
 
 def _are_numbered(table: LabelTable, column: str) -> bool:
@@ -81,10 +87,6 @@ def _are_numbered(table: LabelTable, column: str) -> bool:
     return len(numbers) == len(names) and (whole or len(numbers) <= DEFAULT_BINS)
 
 
-def is_spreadsheet_error(cell: str) -> bool:
-    return _SPREADSHEET_ERROR.fullmatch(cell) is not None
-
-
 def _counted(table: LabelTable, column: str, wanted: Collection[str]) -> str:
     """List the `wanted` cells for a message, as in "'NA' (3, first at line 7 of labels.csv)"."""
     cells = table.columns[column]
@@ -92,11 +94,11 @@ def _counted(table: LabelTable, column: str, wanted: Collection[str]) -> str:
     return some(f"{cell!r} ({counts[cell]:,}, first at {table.places[cells.index(cell)]})" for cell in counts)
 
 
-def some(examples: Iterable[str], separator: str = ", ") -> str:
+def some(examples: Iterable[str], separator: str = ", ", count: int = 5) -> str:
     """The first few of `examples`, and how many more there are."""
     examples = list(examples)
-    more = len(examples) - _EXAMPLES_SHOWN
-    return separator.join(examples[:_EXAMPLES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    more = len(examples) - count
+    return separator.join(examples[:count]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def note_merged(column: str, level_of: Mapping[str, Hashable], flag: str) -> None:
@@ -104,19 +106,13 @@ def note_merged(column: str, level_of: Mapping[str, Hashable], flag: str) -> Non
     spellings = defaultdict(list)
     for spelling, level in level_of.items():
         spellings[level].append(repr(spelling))
-    merged = [" = ".join(same) for same in spellings.values() if len(same) > 1]
-    if merged:
+    if merged := [" = ".join(same) for same in spellings.values() if len(same) > 1]:
         note(f"In '{column}', these spellings are merged: {some(merged, '; ')}. {flag} keeps them apart.")
 
 
-def _number_factor(table: LabelTable, column: str, numbers: np.ndarray) -> tuple[Factor, np.ndarray]:
-    labelled = ~np.isnan(numbers)
-    distinct, levels = np.unique(numbers[labelled], return_inverse=True)
-    values = np.full(len(numbers), NO_LABEL, np.int32)
-    values[labelled] = levels
-    cells = table.columns[column]
-    note_merged(column, {cells[row]: values[row] for row in np.flatnonzero(labelled)}, "--as-text")
-
+def _number_factor(column: str, cells: list, numbers: np.ndarray, distinct: np.ndarray) -> Levels:
+    values = np.where(np.isnan(numbers), NO_LABEL, np.searchsorted(distinct, numbers)).astype(np.int32)
+    note_merged(column, {cells[row]: values[row] for row in np.flatnonzero(values >= 0)}, "--as-text")
     distinct += 0.0  # turns -0 into 0
     names = [f"{number:.15g}" for number in distinct]
     if len(set(names)) < len(names):
@@ -125,7 +121,7 @@ def _number_factor(table: LabelTable, column: str, numbers: np.ndarray) -> tuple
     return Factor(column, tuple(names)), values
 
 
-def _binned_factor(column: str, numbers: np.ndarray, bins: int) -> tuple[Factor, np.ndarray]:
+def _binned_factor(column: str, numbers: np.ndarray, bins: int) -> Levels:
     edges = np.linspace(np.nanmin(numbers), np.nanmax(numbers), bins + 1)
     for digits in (*range(3, 16), 3):  # the fewest that tell the edges apart, or 3 if none do
         rounded = [float(f"{edge:.{digits}g}") for edge in edges]
@@ -136,10 +132,8 @@ def _binned_factor(column: str, numbers: np.ndarray, bins: int) -> tuple[Factor,
     return Factor(column, levels), equal_width_bins(numbers, bins)
 
 
-def text_factor(table: LabelTable, column: str, keep_case: bool) -> tuple[Factor, np.ndarray]:
-    """The factor whose levels are the column's texts, and each row's level."""
-    cells = table.columns[column]
-    level_of = text_levels(column, cells, keep_case)
+def text_factor(column: str, cells: list[str], keep_case: bool) -> Levels:
+    level_of = _text_levels(column, cells, keep_case)
     levels = natural_order(level_of.values())
     _note_likely_slips(column, levels)
     codes = {level: code for code, level in enumerate(levels)}
@@ -147,10 +141,9 @@ def text_factor(table: LabelTable, column: str, keep_case: bool) -> tuple[Factor
     return Factor(column, tuple(levels)), np.array(values, np.int32)
 
 
-def text_levels(column: str, texts: Iterable[str], keep_case: bool) -> dict[str, str]:
+def _text_levels(column: str, texts: Iterable[str], keep_case: bool) -> dict[str, str]:
     """The level of each text that is not empty."""
-    spellings = [text for text in dict.fromkeys(texts) if text]
-    level_of = {text: text if keep_case else text.lower() for text in spellings}
+    level_of = {text: text if keep_case else text.lower() for text in dict.fromkeys(texts) if text}
     note_merged(column, level_of, "--keep-case")
     return level_of
 
@@ -196,7 +189,7 @@ def _notation(decimal_sign: str) -> re.Pattern[str]:
     return re.compile(rf"[+-]?(?:{digits})(?:e[+-]?\d+)?%?")
 
 
-def parse_number(cell: str, decimal_sign: str) -> float | None:
+def _parse_number(cell: str, decimal_sign: str) -> float | None:
     """The number in a lower-case cell, or None if it holds none with this decimal sign."""
     if not _notation(decimal_sign).fullmatch(cell):
         return None
@@ -210,7 +203,7 @@ def _numbers_in(table: LabelTable, column: str, required: bool) -> np.ndarray | 
     distinct = [cell for cell in dict.fromkeys(cells) if cell not in MISSING]
     if not distinct:
         return None
-    readings = {sign: {cell: parse_number(cell, sign) for cell in distinct} for sign in ".,"}
+    readings = {sign: {cell: _parse_number(cell, sign) for cell in distinct} for sign in ".,"}
     words = {sign: [cell for cell in distinct if readings[sign][cell] is None] for sign in ".,"}
     decimal_sign = min(words, key=lambda sign: len(words[sign]))
 
@@ -231,25 +224,72 @@ def _numbers_in(table: LabelTable, column: str, required: bool) -> np.ndarray | 
     if "none" in cells and not required and len(distinct) <= _FEW_VALUES:  # none, 1 and 2 are levels
         return None
     both_notations_fit = not any(words.values())
-    if both_notations_fit and readings["."] != readings[","]:
-        decimal_sign = _settle_decimal_sign(table, column, cells, distinct)
+    if both_notations_fit and readings["."] != readings[","]:  # each sign is before three digits, as in 1,234
+        marked = [cell for cell in distinct if "." in cell or "," in cell]
+        signs = set("".join(marked)) & {".", ","}
+        if signs != {"," if table.decimal_commas else "."} and not (signs == {"."} and marked == distinct):
+            raise InputError(
+                f"{marked[0]!r} in '{column}', {table.places[cells.index(marked[0])]}, may have a decimal "
+                "sign or a thousands separator. Save the column without separators, or with four decimals."
+            )
+        decimal_sign = signs.pop()
 
     numbers = np.array([readings[decimal_sign].get(cell, np.nan) for cell in cells])
     if np.isinf(numbers).any():
-        row = int(np.isinf(numbers).argmax())
-        raise InputError(f"'{column}' is too large at {table.places[row]}. Correct it.")
+        raise InputError(f"'{column}' is too large at {table.places[np.isinf(numbers).argmax()]}. Mend it.")
     return numbers
 
 
-def _settle_decimal_sign(table: LabelTable, column: str, cells: list[str], distinct: list[str]) -> str:
-    """The decimal sign of a column in which each sign is followed by three digits, as in 1,234."""
-    marked = [cell for cell in distinct if "." in cell or "," in cell]
-    signs = set("".join(marked)) & {".", ","}
-    usual_sign = "," if table.decimal_commas else "."
-    if signs == {usual_sign} or (signs == {"."} and marked == distinct):
-        return signs.pop()
-    row = cells.index(marked[0])
-    raise InputError(
-        f"{table.columns[column][row]!r} in '{column}', {table.places[row]}, may have a decimal sign or a "
-        "thousands separator. Save the column without separators, or with four decimals."
-    )
+def expand_lists(table: LabelTable, column: str, asked_for: bool, keep_case: bool) -> LabelTable:
+    """If a column such as `tags` holds lists, replace it by yes/no columns: `tags.sea`, `tags.sky` and so on.
+
+    Lists that look like measurements or free text are left out, unless the user has `asked_for` them.
+    """
+    cells = table.columns[column]
+    if not (lists := _read_lists(cells)):
+        return table
+    items = [item for each in lists.values() for item in each]
+    if not asked_for and all(_parse_number(item.lower(), ".") is not None for item in set(items)):
+        note(f"'{column}' holds lists of numbers, and is left out. Name it in --factors if they are labels.")
+        return table.without(column)
+
+    lengths = set(map(len, lists.values()))
+    if len(lengths) == 1 and min(lengths) > 1 and set(map(str.lower, items)) <= _ON | _OFF:
+        # In rows of flags, such as [0, 1, 1], the items are the positions of the 1s.
+        has = {cell: {str(at) for at, bit in enumerate(lists[cell]) if bit.lower() in _ON} for cell in lists}
+    else:
+        level_of = _text_levels(column, items, keep_case)
+        has = {cell: {level_of[item] for item in lists[cell] if item} for cell in lists}
+    counts = Counter(item for cell in cells if cell for item in has[cell])
+    labelled = sum(map(bool, cells))
+    common = natural_order(item for item in counts if MIN_CLASS <= counts[item] <= labelled - MIN_CLASS)
+    if not 0 < len(common) <= (MAX_ITEMS if asked_for else _MAX_UNASKED_ITEMS):
+        problem = f"'{column}' holds lists, with {len(common):,} items that {MIN_CLASS} images have and lack"
+        if asked_for:
+            raise InputError(f"{problem}. It needs 1 to {MAX_ITEMS} of them to make yes/no factors.")
+        note(f"{problem}, and is left out.")
+        return table.without(column)
+
+    answers = {
+        f"{column}.{item}": [cell and ("yes" if item in has[cell] else "no") for cell in cells]
+        for item in common
+    }
+    if taken := answers.keys() & table.columns.keys():
+        raise InputError(f"The lists in '{column}' make a second column {min(taken)!r}. Rename the first.")
+    note(f"'{column}' holds lists, which become yes/no factors: {some(answers)}.")
+    if rare := natural_order(counts.keys() - set(common)):
+        note(f"Items that fewer than {MIN_CLASS} images have, or lack, are left out: {some(rare)}.")
+    return replace(table, columns=table.without(column).columns | answers)
+
+
+def _read_lists(cells: list[str]) -> dict[str, list[str]]:
+    """The items of each distinct cell, or nothing unless all that is in the column is lists."""
+
+    def unquoted(text: str) -> str:
+        return clean(json.loads(text) if text.startswith('"') else ast.literal_eval(text))
+
+    filled = [cell for cell in dict.fromkeys(cells) if cell]
+    if all(map(_LIST.fullmatch, filled)):
+        with suppress(ValueError, SyntaxError):
+            return {cell: list(map(unquoted, _QUOTED.findall(cell))) for cell in filled}
+    return {}

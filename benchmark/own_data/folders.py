@@ -4,7 +4,7 @@ import posixpath
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -19,12 +19,9 @@ from ..errors import InputError
 from ..files import draft_folder, explain_full_disk, safe_name
 from ..home import cache_home
 from ..progress import note
-from .images import LabelledPictures
 from .matching import match_rows, relative_names
-from .splits import SPLIT_COLUMN, SPLIT_WORDS, usual_splits
-from .table import LabelTable, concatenate
+from .table import CLASS_COLUMN, SPLIT_COLUMN, SPLIT_WORDS, LabelTable, note_count, usual_splits
 
-CLASS_COLUMN = "label"
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet")
 _METADATA_NAMES = {f"metadata{suffix}" for suffix in _TABLE_SUFFIXES}
 _NEVER_IMAGES = re.compile(r"(readme|licen[cs]e).*|thumbs\.db|desktop\.ini|.*\.(md|py|ipynb)", re.IGNORECASE)
@@ -96,51 +93,70 @@ def list_folder(path: Path | str, stack: ExitStack) -> Folder:
     return Folder(path, images, other_files)
 
 
-def label_by_table(folder: Folder, table: LabelTable, file_column: str | None) -> LabelledPictures:
-    """The images that `table` names. It alone decides the split, unless the user asks for the folders'."""
-    images, table = match_rows(folder.images, folder.path, table, file_column)
-    _note_unlisted(folder, images, table.source)
+def label_folder(folder: Folder, given: LabelTable | None, column: str | None, read: Callable) -> LabelTable:
+    """Label the images by a `given` table, or else by the metadata files, or else by their class folders.
+
+    A given table alone decides the split, unless the user asks for the folders'. Rows are sorted by name, so
+    that the store depends on neither the table's order nor the disk's.
+    """
     layout = _Layout(folder)
-    splits = [layout.splits[image.path] for image in images]
-    if SPLIT_COLUMN not in table.columns and all(splits) and usual_splits(set(splits)):
-        table = table.with_column(SPLIT_COLUMN, splits)
-        table = replace(table, optional_columns=table.optional_columns | {SPLIT_COLUMN})
-    return _in_order_of_names(images, table)
+    matched = given and match_rows(given, column, folder.images, folder.path)
+    if table := matched or _read_metadata(folder, read, column):
+        listed = {image.path for image in table.images}
+        unlisted = [image for image in folder.images if image.path not in listed]
+        note_count(f"Images with no row in {table.source} are left out", unlisted)
+        splits = [layout.splits[image.path] for image in table.images]
+        if SPLIT_COLUMN not in table.columns and not given:
+            table = layout.split(table)
+        elif SPLIT_COLUMN not in table.columns and all(splits) and usual_splits(set(splits)):
+            table = replace(table.with_column(SPLIT_COLUMN, splits), optional_columns={SPLIT_COLUMN})
+    else:
+        table = _read_class_folders(folder, layout)
+
+    names = relative_names(table.images)
+    first_rows: dict[str, int] = {}
+    for row, image in enumerate(table.images):
+        if (earlier := first_rows.setdefault(image.path, row)) != row:
+            both = f"{table.places[earlier]} and {table.places[row]}"
+            raise InputError(f"{names[row]} is listed twice: at {both}. Keep one row an image.")
+    return replace(table, names=names).take(sorted(range(len(names)), key=names.__getitem__))
 
 
-def label_by_metadata(
-    folder: Folder, read_table: Callable[[SourceFile], LabelTable], file_column: str | None
-) -> LabelledPictures | None:
+def _read_metadata(folder: Folder, read_table: Callable, file_column: str | None) -> LabelTable | None:
     """The images that the folder's metadata files name, if it has any. Each describes the images below it."""
-    images, tables = [], []
+    tables = []
     for file in folder.metadata_files:
         parent = posixpath.dirname(file.path)
-        below = [image for image in folder.images if image.path.startswith(f"{parent}/")]
-        if not below:
+        if below := [image for image in folder.images if image.path.startswith(f"{parent}/")]:
+            tables.append(match_rows(read_table(file), file_column, below, parent))
+        else:
             note(f"{file} is passed over, since there are no images beside it or below.")
-            continue
-        matched, table = match_rows(below, parent, read_table(file), file_column)
-        images += matched
-        tables.append(table)
     if not tables:
         return None
-    source = tables[0].source if len(tables) == 1 else f"the metadata files in {folder.path}"
-    table = concatenate(tables, source)
-    _note_unlisted(folder, images, source)
-    if SPLIT_COLUMN not in table.columns:
-        images, table = _split_by_folders(_Layout(folder), images, table)
-    return _in_order_of_names(images, table)
+    first = tables[0]
+    for table in tables:
+        if differing := set(table.columns) ^ set(first.columns):
+            raise InputError(
+                f"Only one of {first.source} and {table.source} has a column {min(differing)!r}. Give both "
+                "the same columns; cells may be empty."
+            )
+    return replace(
+        first,
+        source=first.source if len(tables) == 1 else f"the metadata files in {folder.path}",
+        columns={name: [cell for table in tables for cell in table.columns[name]] for name in first.columns},
+        places=[place for table in tables for place in table.places],
+        images=[image for table in tables for image in table.images],
+    )
 
 
-def label_by_class_folders(folder: Folder) -> LabelledPictures:
+def _read_class_folders(folder: Folder, layout: "_Layout") -> LabelTable:
     """Each image with its folder as `label`. Nested folders are also offered as `folder1`, `folder2`, …"""
     note_unread_files(folder, tables_too=True)
-    layout = _Layout(folder)
-    table = LabelTable(f"the folders of {folder.path}", {}, [image.path for image in folder.images])
-    images, table = _split_by_folders(layout, folder.images, table)
+    places = [image.path for image in folder.images]
+    table = layout.split(LabelTable(f"the folders of {folder.path}", {}, places, images=folder.images))
 
     # The whole path, since `Greek/character01` and `Latin/character01` are two classes.
-    paths = [layout.classes[image.path] for image in images]
+    paths = [layout.classes[image.path] for image in table.images]
     depth = max(map(len, paths))
     if depth == 0:
         raise InputError(
@@ -150,19 +166,8 @@ def label_by_class_folders(folder: Folder) -> LabelledPictures:
     levels = enumerate(zip_longest(*paths, fillvalue=""), start=1)
     nested = {f"folder{level}": list(names) for level, names in levels if depth > 1}
     classes = {CLASS_COLUMN: ["/".join(path) for path in paths], **nested}
-    table = replace(
-        table,
-        columns=classes | table.columns,
-        class_columns=frozenset(classes),
-        optional_columns=frozenset(nested),
-    )
-    return _in_order_of_names(images, table)
-
-
-def _note_unlisted(folder: Folder, listed: Sequence[SourceFile], source: str) -> None:
-    paths = {image.path for image in listed}
-    if unlisted := [image for image in folder.images if image.path not in paths]:
-        note(f"Images with no row in {source} are left out: {len(unlisted):,}, such as {unlisted[0]}")
+    table = replace(table, class_columns=set(classes), optional_columns=set(nested))
+    return replace(table, columns=classes | table.columns)
 
 
 def note_unread_files(folder: Folder, tables_too: bool = False) -> None:
@@ -171,23 +176,8 @@ def note_unread_files(folder: Folder, tables_too: bool = False) -> None:
     tables = [file for file in others if file.name.lower().endswith(_TABLE_SUFFIXES)]
     if tables and tables_too:
         note(f"{tables[0]} is not read. If it holds the labels, give it as --labels.")
-    if files := [file for file in others if not file.name.lower().endswith(_TABLE_SUFFIXES)]:
-        note(f"Files of no known image format are left out: {len(files):,}, such as {files[0]}")
-
-
-def _in_order_of_names(images: list[SourceFile], table: LabelTable) -> LabelledPictures:
-    """Sort the images, so that the store depends on neither the table's order nor the disk's."""
-    names = relative_names(images)
-    first_row: dict[str, int] = {}
-    for row, image in enumerate(images):
-        earlier = first_row.setdefault(image.path, row)
-        if earlier != row:
-            raise InputError(
-                f"{names[row]} is listed twice: at {table.places[earlier]} and {table.places[row]}. Keep one "
-                "row an image."
-            )
-    order = sorted(range(len(images)), key=names.__getitem__)
-    return LabelledPictures(images, table, names).take(order)
+    files = [file for file in others if not file.name.lower().endswith(_TABLE_SUFFIXES)]
+    note_count("Files of no known image format are left out", files)
 
 
 class _Layout:
@@ -218,6 +208,17 @@ class _Layout:
             self.splits[image.path] = self.split_folders.get(name, "")
             self.classes[image.path] = [path[depth] for depth in class_depths if depth < len(path)]
 
+    def split(self, table: LabelTable) -> LabelTable:
+        """Add the column `split` if there are folders for train and test, and drop the images outside."""
+        splits, folders = [self.splits[image.path] for image in table.images], ", ".join(self.split_folders)
+        if not usual_splits(set(splits)):
+            if folders:
+                note(f"Of the folders {folders}, not enough have labels to give the split, so it is random.")
+            return table
+        outside = [image for image in table.images if not self.splits[image.path]]
+        note_count(f"Images outside the folders {folders} are left out", outside)
+        return table.with_column(SPLIT_COLUMN, splits).take([row for row, each in enumerate(splits) if each])
+
 
 def _split_words(folders: set[str]) -> dict[str, str]:
     """The split of each folder that names one, if these hold train and another.
@@ -235,22 +236,3 @@ def _split_words(folders: set[str]) -> dict[str, str]:
         if usual_splits(set(alike.values())):
             return alike
     return {}
-
-
-def _split_by_folders(
-    layout: _Layout, images: list[SourceFile], table: LabelTable
-) -> tuple[list[SourceFile], LabelTable]:
-    """Add the column `split` if there are folders for train and test, and drop the images outside them."""
-    splits = [layout.splits[image.path] for image in images]
-    if not usual_splits(set(splits)):
-        if layout.split_folders:
-            folders = ", ".join(layout.split_folders)
-            note(f"Of the folders {folders}, not enough have labels to give the split, so it is random.")
-        return images, table
-    if outside := [image for image, split in zip(images, splits, strict=True) if not split]:
-        note(
-            f"Images outside the folders {', '.join(layout.split_folders)} are left out: {len(outside):,}, "
-            f"such as {outside[0]}"
-        )
-    inside = [row for row, split in enumerate(splits) if split]
-    return [images[row] for row in inside], table.with_column(SPLIT_COLUMN, splits).take(inside)

@@ -14,7 +14,6 @@ from ..data.pictures import as_rgb, check_size, open_picture, resized, to_bytes,
 from ..data.store import Kind
 from ..data.writer import Block
 from ..errors import InputError, unknown
-from .table import LabelTable
 
 IMAGE_SIZES = range(16, 1025)
 IMAGES_SAMPLED_FOR_SIZE = 16
@@ -40,32 +39,16 @@ class HeldImage:
 ImageSource = SourceFile | HeldImage
 
 
-@dataclass(frozen=True)
-class LabelledPictures:
-    """What every reader returns: images, a row of labels for each, and file names if they have any."""
+def image_blocks(images: Sequence[ImageSource], size: int) -> Iterator[Block]:
+    """Decode all images, `size` pixels square."""
 
-    sources: Sequence[ImageSource]
-    table: LabelTable
-    names: Sequence[str] | None = None
+    def prepare(content: Any, source: ImageSource) -> tuple[np.ndarray, bytes]:
+        picture = as_picture(content, source)
+        if isinstance(source, HeldImage):  # it has no file to fingerprint
+            content = str(picture.size).encode() + picture.tobytes()
+        return resized(picture, size), content
 
-    def take(self, rows: Sequence[int]) -> "LabelledPictures":
-        names = None if self.names is None else [self.names[row] for row in rows]
-        return LabelledPictures([self.sources[row] for row in rows], self.table.take(rows), names)
-
-    def describe(self, row: int) -> str:
-        """What messages call an image."""
-        return self.table.places[row] if self.names is None else self.names[row]
-
-    def blocks(self, size: int) -> Iterator[Block]:
-        """All images, `size` pixels square."""
-
-        def prepare(content: Any, source: ImageSource) -> tuple[np.ndarray, bytes]:
-            picture = as_picture(content, source)
-            if isinstance(source, HeldImage):  # it has no file to fingerprint
-                content = str(picture.size).encode() + picture.tobytes()
-            return resized(picture, size), content
-
-        return decoded_blocks(dict(enumerate(self.sources)), prepare)
+    return decoded_blocks(dict(enumerate(images)), prepare)
 
 
 def natural_size(sample: Iterable[Image.Image]) -> int:
@@ -77,10 +60,7 @@ def natural_size(sample: Iterable[Image.Image]) -> int:
 def check_description(image_size: int | None, kind: str) -> None:
     """Refuse a side to store images at, or a kind of images, that a user cannot have."""
     if image_size is not None and not (isinstance(image_size, Integral) and image_size in IMAGE_SIZES):
-        raise InputError(
-            f"The image size must be a whole number from {IMAGE_SIZES[0]} to {IMAGE_SIZES[-1]:,}, not "
-            f"{image_size}."
-        )
+        raise InputError(f"The image size must be a whole number from 16 to 1,024, not {image_size}.")
     if kind not in get_args(Kind):
         raise unknown("kind", kind, get_args(Kind))
 
@@ -93,13 +73,10 @@ def as_picture(image: Any, name: object) -> Image.Image:
         check_size(image.width, image.height, name)
         return as_rgb(upright(image.copy()), name)
     pixels = _channels_last(image, name)
-    height, width = pixels.shape[:2]
-    check_size(width, height, name)
+    check_size(pixels.shape[1], pixels.shape[0], name)
     if pixels.dtype != np.uint8:
         white = 1 if pixels.dtype.kind in "bf" else 65_535 if pixels.dtype == np.uint16 else 255
         pixels = to_bytes(pixels, white, name)
-    if pixels.ndim == 3 and pixels.shape[2] == 1:
-        pixels = pixels[..., 0]
     return as_rgb(Image.fromarray(pixels), name)
 
 
@@ -117,4 +94,4 @@ def _channels_last(image: Any, name: object) -> np.ndarray:
             f"{name} is {pixels.dtype} of shape {pixels.shape}. An image is numbers of shape "
             "[height, width], with 1, 3 or 4 channels first or last if any."
         )
-    return pixels
+    return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels

@@ -1,24 +1,26 @@
 """From a table to `Labels`: which columns are factors, and which rows are in which split."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from ..data.labels import Factor, Labels
+from ..counter import permutation
+from ..data.labels import MAX_VAL_IMAGES, Factor, Labels, choose_val
 from ..errors import InputError
 from ..progress import note
-from .factors import NO_LABEL, factor_of, natural_order, some
-from .folders import CLASS_COLUMN
-from .images import LabelledPictures
-from .lists import expand_list_column
-from .splits import SPLIT_COLUMN, Groups, group_numbers, names_splits, settle_split, split_rows
-from .summary import MIN_CLASS
-from .table import UNNAMED, LabelTable, column_key
+from .factors import MIN_CLASS, MISSING, NO_LABEL, expand_lists, factor_of, natural_order, some
+from .groups import Groups, group_numbers, is_split_by_class, require_filled
+from .table import CLASS_COLUMN, SPLIT_COLUMN, SPLIT_WORDS, UNNAMED, LabelTable, column_key, note_count
 
 DEFAULT_TEST_FRACTION = 0.25
 MAX_FACTOR_NAME = 200  # as in a result file
+_WITHHELD = MISSING | {"-1", "-1.0", "[]"}
+
+Splits = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -36,31 +38,31 @@ class LabelOptions:
     group_column: str | None = None  # an export's, whose groups hold although another column gives its splits
 
 
-@dataclass(frozen=True)
-class Labelling:
-    images: LabelledPictures  # one for each row of `labels`
+class Labelling(NamedTuple):
+    table: LabelTable  # with an image for each row of `labels`
     labels: Labels
     test_factors: tuple[str, ...]
     split_is_random: bool  # by image, and not by a column
 
 
-def make_labels(images: LabelledPictures, options: LabelOptions) -> Labelling:
-    """Read the factors and the split from the images' table."""
+def make_labels(table: LabelTable, options: LabelOptions) -> Labelling:
+    """Read the factors and the split from a table."""
     if not 0 < options.test_fraction < 1:
         raise InputError(f"The test fraction must lie between 0 and 1, not {options.test_fraction}.")
-    if not options.test_factors:
-        if images.table.class_columns - images.table.optional_columns != {CLASS_COLUMN}:
-            raise InputError(
-                f"No test factor was named. Give --test-factors one or more columns of "
-                f"{images.table.source}: {', '.join(images.table.columns)}."
-            )
-        options = replace(options, test_factors=[CLASS_COLUMN])  # class folders leave no choice
-    images, split_by = settle_split(images, options.split_by, options.test_factors)
-    as_text = set(map(images.table.find, options.as_text))
-    group_by = split_by
-    if split_by is None or names_splits(images.table, split_by):
-        group_by = options.group_column and images.table.get(options.group_column)
-    table, tested, untested = _factor_columns(images.table, options, {split_by, group_by}, as_text)
+    if not options.test_factors and table.class_columns - table.optional_columns != {CLASS_COLUMN}:
+        raise InputError(f"No test factor was named. Give --test-factors any of {', '.join(table.columns)}.")
+    asked = options.test_factors or [CLASS_COLUMN]  # class folders leave no choice
+    split_by = _split_column(table, options.split_by)
+    if split_by and table.names_splits(split_by):
+        # `tags.sky` is no column yet, but is labelled where `tags` is.
+        columns = [table.get(name) or table.get(name.partition(".")[0]) for name in asked]
+        table = _without_withheld_splits(table, split_by, [column for column in columns if column])
+        if not table.names_splits(split_by):
+            table, split_by = table.without(split_by), None
+    is_given = split_by is not None and table.names_splits(split_by)
+    group_by = (None if is_given else split_by) or (options.group_column and table.get(options.group_column))
+    as_text = set(map(table.find, options.as_text))
+    table, tested, untested = _factor_columns(table, asked, options, {split_by, group_by}, as_text)
     bins = {table.find(column): count for column, count in options.bins.items()}
 
     values = {}
@@ -71,79 +73,62 @@ def make_labels(images: LabelledPictures, options: LabelOptions) -> Labelling:
     if overlong := [factor.name for factor in values if factor.name not in table.columns]:
         note(f"Column names of over {MAX_FACTOR_NAME} characters are shortened to {some(overlong)}")
 
-    test_factors = tuple(map(_factor_name, tested))
-    groups = None
+    test_factors, groups = tuple(map(_factor_name, tested)), None
     if group_by:
         numbers = group_numbers(table, group_by, options.keep_case, group_by in as_text)
-        factors = [factor for factor in values if factor.name in test_factors]
-        levels = np.stack([values[factor] for factor in factors], axis=1)
-        groups = Groups(numbers, factors, levels, kept_apart=not options.shared_groups)
-        if groups.kept_apart and groups.unseen_factors:
-            name = groups.unseen_factors[0].name
-            note(f"Each level of '{name}' lies in one group, so queries share groups with their support.")
-            groups = replace(groups, kept_apart=False)
+        of_tested = {factor: values[factor] for factor in values if factor.name in test_factors}
+        by_class = [factor.name for factor in of_tested if is_split_by_class(values[factor], numbers)]
+        if by_class and not options.shared_groups:
+            note(f"Each level of '{by_class[0]}' lies in one group, so queries share it with their support.")
+        groups = Groups(numbers, of_tested, kept_apart=not (options.shared_groups or by_class))
 
     labels = Labels(
         tuple(values),
         np.stack(list(values.values()), axis=1),
-        *split_rows(table, split_by, options.test_fraction, groups),
-        names=None if images.names is None else np.array(images.names),
+        *_split_rows(table, split_by if is_given else None, options.test_fraction, groups),
+        names=np.array(table.names) if table.names else None,
         groups=groups.numbers if groups and groups.kept_apart else None,
     )
-    return Labelling(images, labels, test_factors, split_by is None)
+    return Labelling(table, labels, test_factors, split_by is None)
 
 
 def _factor_columns(
-    table: LabelTable, options: LabelOptions, splitting: set[str | None], as_text: set[str]
-) -> tuple[LabelTable, list[str], set[str]]:
+    table: LabelTable, asked: Sequence[str], options: LabelOptions, splitting: set, as_text: set[str]
+) -> tuple[LabelTable, list[str], list[str]]:
     """The table with its lists expanded, its tested columns, and the other columns that may be factors."""
-    named = [*options.test_factors, *(options.factors or ())]
-    by_default = []
-    if options.factors is None:
+    given, named, untested = table, [*asked, *(options.factors or ())], options.factors
+    if untested is None:
         free = [name for name in table.columns if name not in splitting | table.optional_columns]
-        by_default = [name for name in free if not name.startswith(UNNAMED) and not names_splits(table, name)]
+        untested = [name for name in free if not name.startswith(UNNAMED) and not table.names_splits(name)]
     stands_for = {}
-    given = table
     for column in given.columns:
-        asked_for = any(
-            given.get(name) == column or column_key(name).startswith(f"{column}.") for name in named
-        )
-        if column in as_text or column in splitting or not (asked_for or column in by_default):
-            stands_for[column] = [column]
-        else:
-            table, stands_for[column] = expand_list_column(table, column, asked_for, options.keep_case)
+        others = table.columns.keys() - {column}
+        is_named = any(given.get(n) == column or column_key(n).startswith(f"{column}.") for n in named)
+        if column not in as_text | splitting and (is_named or column in untested):
+            table = expand_lists(table, column, is_named, options.keep_case)
+        stands_for[column] = [name for name in table.columns if name not in others]
 
     def columns_named(names: Sequence[str]) -> list[str]:
-        columns = []
-        for name in names:
-            column = given.get(name)
-            columns += stands_for[column] if column else [table.find(name)]
-        return list(dict.fromkeys(columns))
+        found = (stands_for[column] if (column := given.get(n)) else [table.find(n)] for n in names)
+        return list(dict.fromkeys(column for columns in found for column in columns))
 
-    tested = columns_named(options.test_factors)
-    untested = columns_named(by_default if options.factors is None else options.factors)
+    tested = columns_named(asked)
     unused = sorted(table.optional_columns - {*tested, *splitting, SPLIT_COLUMN})
     if unused and options.factors is None:
         note(f"These columns are factors only if --test-factors or --factors names them: {some(unused)}.")
-    return table, tested, set(untested)
+    return table, tested, columns_named(untested)
 
 
 def _is_usable(table: LabelTable, column: str, levels: np.ndarray, is_tested: bool) -> bool:
     """Whether a column can be a factor. Says why not, and how many images it leaves unlabelled."""
     class_sizes = np.bincount(levels[levels != NO_LABEL])
     if is_tested and np.count_nonzero(class_sizes) < 2:
-        raise InputError(
-            f"The test factor '{column}' needs two levels or more in {table.source}. Test another."
-        )
+        raise InputError(f"The test factor '{column}' needs two levels in {table.source}. Test another.")
     if not is_tested and np.count_nonzero(class_sizes >= MIN_CLASS) < 2:
         note(f"'{column}' is left out, since no two of its values have {MIN_CLASS} images each.")
         return False
-    unlabelled = np.flatnonzero(levels == NO_LABEL)
-    if len(unlabelled):
-        note(
-            f"Images with no label for '{column}' are in none of its tasks: {len(unlabelled):,}, such as "
-            f"{table.places[unlabelled[0]]}"
-        )
+    unlabelled = [table.places[row] for row in np.flatnonzero(levels == NO_LABEL)]
+    note_count(f"Images with no label for '{column}' are in none of its tasks", unlabelled)
     return True
 
 
@@ -152,3 +137,81 @@ def _factor_name(column: str) -> str:
     if len(column) <= MAX_FACTOR_NAME:
         return column
     return f"{column[:60]}…{hashlib.sha256(column.encode()).hexdigest()[:8]}"
+
+
+def _split_column(table: LabelTable, asked: str | None) -> str | None:
+    """The column that decides the split, if any. One that seems meant to is never passed over in silence."""
+    column = table.find(asked) if asked else SPLIT_COLUMN
+    _refuse_stray_split(table, column)
+    if asked:
+        return column
+    if column in table.optional_columns:
+        note("Images are split at random, not by their folders. To follow those, give `--split-by split`.")
+    elif table.names_splits(column):
+        return column
+    for other, cells in table.columns.items():
+        seems_meant = table.names_splits(other) or (other == SPLIT_COLUMN and len(set(cells)) > 1)
+        if seems_meant and other not in table.optional_columns:
+            note(f"Images are split at random, not by '{other}'. To split by it, give it as --split-by.")
+    return None
+
+
+def _refuse_stray_split(table: LabelTable, column: str) -> None:
+    """Refuse a column with train and a stray word, whose train rows might otherwise be tested."""
+    cells = table.columns.get(column, [])
+    words = {cell.lower() for cell in cells} - {""}
+    stray, splits = words - SPLIT_WORDS.keys(), set(map(SPLIT_WORDS.get, words)) - {None}
+    # In another column, and among many values, a train may be a vehicle.
+    if stray and "train" in splits and (column == SPLIT_COLUMN or len(words) == 2 or len(splits) > 1):
+        row = next(row for row, cell in enumerate(cells) if cell.lower() in stray)
+        raise InputError(
+            f"'{column}' names splits, but {table.places[row]} has {cells[row]!r}. Write train, val or test "
+            "in each row, or give --split-by another column."
+        )
+
+
+def _without_withheld_splits(table: LabelTable, column: str, tested: Sequence[str]) -> LabelTable:
+    """Leave out a test split whose labels are withheld, and a val split that is no better."""
+    splits = [SPLIT_WORDS.get(cell.lower()) for cell in table.columns[column]]
+
+    def is_blank(name: str, split: str) -> bool:
+        """Whether a column holds nothing in a split, or one placeholder such as -1."""
+        rows = zip(table.columns[name], splits, strict=True)
+        values = {cell.lower() for cell, its_split in rows if cell and its_split == split}
+        return len(values) <= 1 and values <= _WITHHELD
+
+    left_out: set[str] = set()
+    for split in ("test", "val"):
+        if not (count := splits.count(split)):
+            continue
+        withheld = [name for name in tested if is_blank(name, split) and not is_blank(name, "train")]
+        if len(tested) - len(withheld) >= min(len(tested), 2):  # enough for a task
+            if left_out:
+                note("The val split is tested in its place.")
+            break
+        note(f"The {split} split has no labels for '{withheld[0]}', so its {count:,} images are left out.")
+        left_out.add(split)
+    else:
+        note("With no labelled split to test on, the training images are split at random.")
+    return table.take([row for row, split in enumerate(splits) if split not in left_out])
+
+
+def _split_rows(table: LabelTable, column: str | None, fraction: float, groups: Groups | None) -> Splits:
+    """The rows of train, val and test. Unless a `column` names the splits, `groups` or chance decide."""
+    rows = np.arange(len(table))
+    if column:
+        require_filled(table, column)
+        splits = [SPLIT_WORDS[cell.lower()] for cell in table.columns[column]]
+        is_test = np.array(splits) == ("test" if "test" in splits else "val")
+    elif groups:
+        is_test = groups.held_out(rows, fraction, "test")
+    else:
+        # One row at least is tested, and one is not.
+        count = np.clip(math.ceil(fraction * len(rows) - 0.5), 1, max(len(rows) - 1, 1))
+        is_test = np.isin(rows, permutation(len(rows), "own split")[:count])
+    train, test = rows[~is_test], rows[is_test]
+    if groups and len(np.unique(groups.numbers[train])) > 1:
+        return train, train[groups.held_out(train, min(1 / 5, MAX_VAL_IMAGES / len(train)), "val")], test
+    if groups:
+        note("Only one group is left to train on, so val is a fifth of its images.")
+    return train, choose_val(train), test

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from ..data.entries import SourceFile
@@ -67,15 +68,13 @@ def _endings(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def match_rows(
-    images: Sequence[SourceFile], folder: object, table: LabelTable, file_column: str | None
-) -> tuple[list[SourceFile], LabelTable]:
-    """The image of each row, among those in `folder`, and the table without its column of file names."""
+def match_rows(table: LabelTable, asked: str | None, images: list[SourceFile], folder: object) -> LabelTable:
+    """Replace the column of file names, which the user may have `asked` for, by each row's image."""
     index = _ImageIndex(images)
-    if file_column:
+    if asked:
         # Hugging Face calls the column `mask_file_name` "mask", and the column `file_name` "image".
-        on_hub = table.get(f"{file_column}_file_name") or (file_column == "image" and table.get("file_name"))
-        column = table.get(file_column) or on_hub or table.find(file_column)
+        on_hub = table.get(f"{asked}_file_name") or (asked == "image" and table.get("file_name"))
+        column = table.get(asked) or on_hub or table.find(asked)
     else:
         column = _likeliest_file_column(index, folder, table)
     cells = table.columns[column]
@@ -95,12 +94,9 @@ def match_rows(
         above_name = -2 - index.names[match].count("/")
         written, actual = _normal_path(cell).lower().split("/"), index.paths[match].split("/")
         if len(written) >= -above_name and actual[above_name] not in ("", written[above_name]):
-            note(
-                f"{table.source} names another folder: {cell} is taken to be {images[match]}. Check that "
-                "these are the images that it describes."
-            )
+            note(f"{table.source} names another folder. Check that {cell} is really {images[match]}.")
             break
-    return [images[match] for [match] in matches], table.without(column)
+    return replace(table.without(column), images=[images[match] for [match] in matches])
 
 
 def _likeliest_file_column(index: _ImageIndex, folder: object, table: LabelTable) -> str:
@@ -124,9 +120,7 @@ def _likeliest_file_column(index: _ImageIndex, folder: object, table: LabelTable
         # Bare numbers match by chance, so only a clear lead settles it.
         is_close = in_full[column] == in_full[best] and 2 * named[column] > named[best]
         if is_close and matches[column] != matches[best]:
-            raise InputError(
-                f"Both '{best}' and '{column}' of {table.source} name images. Pick one with --file-column."
-            )
+            raise InputError(f"Both '{best}' and '{column}' name images. Pick one with --file-column.")
     return best
 
 

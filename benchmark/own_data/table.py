@@ -11,18 +11,20 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, unknown
+from ..progress import note
 
-UNNAMED = "unnamed column "
+CLASS_COLUMN, SPLIT_COLUMN, UNNAMED = "label", "split", "unnamed column "
+# The split that each word names.
+SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "val")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b\u200e\u200f\ufeff]")
 
 
 def clean(text: str) -> str:
     """`text` without the differences that a reader cannot see, such as stray spaces and colour codes."""
-    text = _INVISIBLE.sub("", text)
-    text = text.translate(_FULL_WIDTH)
-    text = unicodedata.normalize("NFC", text)
-    return " ".join(text.split())
+    visible = _INVISIBLE.sub("", text).translate(_FULL_WIDTH)
+    return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def column_key(name: object) -> str:
@@ -35,6 +37,19 @@ def loose_key(name: object) -> str:
     return re.sub(r"[\s_-]", "", column_key(name))
 
 
+def usual_splits(names: Collection[str]) -> list[str]:
+    """Those of `names` that say train, val or test, provided that they hold train and another."""
+    usual = [name for name in names if name.lower() in SPLIT_WORDS]
+    splits = {SPLIT_WORDS[name.lower()] for name in usual}
+    return usual if splits > {"train"} else []
+
+
+def note_count(sentence: str, cases: Sequence[object]) -> None:
+    """If there are `cases` of what `sentence` says, note how many, and the first."""
+    if cases:
+        note(f"{sentence}: {len(cases):,}, such as {cases[0]}")
+
+
 @dataclass(frozen=True)
 class LabelTable:
     """Labels as columns of text, with one row an image."""
@@ -45,6 +60,8 @@ class LabelTable:
     decimal_commas: bool = False  # whether the file shows signs of them, such as semicolons between cells
     class_columns: Set[str] = frozenset()  # they name classes, even where a name looks like a number
     optional_columns: Set[str] = frozenset()  # they are used only if the user names them
+    images: Sequence[Any] = ()  # each row's `ImageSource`, once that is known
+    names: Sequence[str] = ()  # the images' file names, if they have any
 
     def __len__(self) -> int:
         return len(self.places)
@@ -62,10 +79,20 @@ class LabelTable:
             raise InputError(f"In {self.source}: {unknown('column', str(name), self.columns)}")
         return column
 
+    def names_splits(self, column: str) -> bool:
+        """Whether a column says train and test (or validation) outright."""
+        cells = set(self.columns.get(column, [])) - {""}
+        return 0 < len(usual_splits(cells)) == len(cells)
+
     def take(self, rows: Sequence[int]) -> "LabelTable":
         """These rows alone, in this order."""
-        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
-        return replace(self, columns=columns, places=[self.places[row] for row in rows])
+
+        def taken(values: Sequence) -> list:
+            return [values[row] for row in rows] if values else []
+
+        columns = {name: taken(cells) for name, cells in self.columns.items()}
+        places, images, names = map(taken, (self.places, self.images, self.names))
+        return replace(self, columns=columns, places=places, images=images, names=names)
 
     def with_column(self, column: str, cells: list[str]) -> "LabelTable":
         return replace(self, columns=self.columns | {column: cells})
@@ -74,33 +101,17 @@ class LabelTable:
         return replace(self, columns={name: cells for name, cells in self.columns.items() if name != column})
 
 
-def concatenate(tables: Sequence[LabelTable], source: str) -> LabelTable:
-    """The rows of all `tables`, which must have the same columns."""
-    first = tables[0]
-    for table in tables[1:]:
-        if differing := set(table.columns) ^ set(first.columns):
-            raise InputError(
-                f"Only one of {first.source} and {table.source} has a column {min(differing)!r}. Give both "
-                "the same columns; cells may be empty."
-            )
-    columns = {name: [cell for table in tables for cell in table.columns[name]] for name in first.columns}
-    places = [place for table in tables for place in table.places]
-    return LabelTable(source, columns, places, first.decimal_commas)
-
-
 def table_of(columns: Any, source: str) -> LabelTable:
     """The table for a DataFrame, or for a mapping of names to sequences."""
     if not hasattr(columns, "items"):
-        raise InputError(f"Labels are a DataFrame or a dict of columns, not {type(columns).__name__}.")
-    names, cells = [], []
-    for name, values in [*_index_columns(columns), *columns.items()]:
-        names.append(name)
-        cells.append(_cells(values, name))
+        raise InputError(
+            f"Labels are a table, a DataFrame or a dict of columns, not {type(columns).__name__}."
+        )
+    named = [*_index_columns(columns), *columns.items()]
+    names, cells = [name for name, _ in named], [_cells(values, name) for name, values in named]
     if len(set(map(len, cells))) != 1:
         lengths = ", ".join(f"{name} has {len(column):,}" for name, column in zip(names, cells, strict=True))
-        raise InputError(
-            f"The columns of {source} need one value an image each, but {lengths or 'there are none'}."
-        )
+        raise InputError(f"Each column of {source} needs a value an image, but {lengths or 'there is none'}.")
     places = [f"row {row:,} of {source}" for row in range(len(cells[0]))]
     return LabelTable(source, dict(zip(column_keys(names, source), cells, strict=True)), places)
 
@@ -109,41 +120,26 @@ def _index_columns(frame: Any) -> list[tuple[object, Any]]:
     """A DataFrame's index, where file names often stand, unless it numbers the rows or repeats a column."""
     import pandas as pd
 
-    if not isinstance(frame, pd.DataFrame):
-        return []
-    columns: list[tuple[object, Any]] = []
-    for depth in range(frame.index.nlevels):
-        index = frame.index.get_level_values(depth)
-        if index.name and index.name not in frame.columns:
-            columns.append((index.name, index))
-        elif not index.name and index.dtype.kind not in "iu":
-            columns.append(("", index))
-    return columns
+    depth = frame.index.nlevels if isinstance(frame, pd.DataFrame) else 0
+    levels = [frame.index.get_level_values(level) for level in range(depth)]
+    useful = [each for each in levels if each.name or each.dtype.kind not in "iu"]
+    return [(each.name or "", each) for each in useful if not (each.name and each.name in frame.columns)]
 
 
 def _cells(values: Any, name: object) -> list[str]:
     import pandas as pd
 
+    def cell(value: Any) -> str:
+        if isinstance(value, list | tuple | Set) or (isinstance(value, np.ndarray) and value.ndim > 0):
+            # As ["sky", "sea"], which is also how CSV files hold a list.
+            return json.dumps([clean(str(item)) for item in value if item is not None], ensure_ascii=False)
+        return "" if pd.api.types.is_scalar(value) and pd.isna(value) else clean(str(value))
+
     if hasattr(values, "tolist"):
         values = values.tolist()
     if isinstance(values, str | Mapping | Set) or not isinstance(values, Collection):
         raise InputError(f"The column {name!r} must be a sequence with one value an image.")
-    cells = []
-    for value in values:
-        if isinstance(value, list | tuple | set | frozenset | np.ndarray):
-            cells.append(_list_cell(value))
-        elif pd.api.types.is_scalar(value) and pd.isna(value):
-            cells.append("")
-        else:
-            cells.append(clean(str(value)))
-    return cells
-
-
-def _list_cell(items: Any) -> str:
-    """A list as `["sky", "sea"]`, which is also how CSV files hold one."""
-    if isinstance(items, np.ndarray) and items.ndim == 0:
-        return clean(str(items))
-    return json.dumps([clean(str(item)) for item in items if item is not None], ensure_ascii=False)
+    return list(map(cell, values))
 
 
 def column_keys(names: Sequence[object], source: str) -> list[str]:

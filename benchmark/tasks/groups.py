@@ -31,12 +31,6 @@ def groups_to_part(labels: Labels, rows: np.ndarray) -> np.ndarray | None:
     return labels.groups[rows]
 
 
-def shared_percent(groups: np.ndarray, support: np.ndarray, query: np.ndarray) -> float:
-    """How many queries [episodes, Q] are of a group that their episode's support [episodes, S] has too."""
-    same_group = groups[query][:, :, None] == groups[support][:, None, :]
-    return float(100 * same_group.any(axis=2).mean())
-
-
 class GroupedTasks:
     """Those tasks of `partitions` whose classes have enough images in one set of groups and in the rest."""
 

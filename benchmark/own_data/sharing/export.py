@@ -15,17 +15,15 @@ from ...data.labels import Factor, Labels
 from ...data.parallel import parallel_map
 from ...data.store import Store
 from ...errors import InputError, RunError
-from ...files import DRAFT_PREFIX, draft_folder
-from ...progress import Advance, note, track
+from ...files import draft_folder
+from ...progress import note, track
 from ...tasks.suites import Suite, custom_suite_names, declared_suites, get_suite
-from ..summary import first_levels
+from ..factors import some
 from .reader import EXPORT_FORMAT, MANIFEST_FILE, SPLITS, UNUSED_ROWS_FILE, Manifest
 
 # In bytes of pixels, before PNG compresses them.
 _FILE_BYTES = 1_000_000_000
 _ROW_GROUP_BYTES = 8_000_000
-_CARD_FILE = "README.md"
-_LEVELS_SHOWN = 20
 _NO_TERMS = "None were stated. Ask the owner of the images before you use them or pass them on."
 _GROUPS = "Images with the same `{}` are in one split, and an episode's queries share none with its support."
 
@@ -40,9 +38,14 @@ def export_data(name: str, out: Path | str, terms: str | None = None) -> Manifes
         export_data("cmu", "cmu-export", terms="Free for educational use. Credit: Tom Mitchell.")
     """
     suite = _suite_of(name)
-    _refuse_forbidden(suite)
+    for needed in () if suite.is_custom else (suite.data, suite.train_data):
+        data = catalog()[needed]
+        if not data.shareable:
+            raise InputError(
+                f"The terms of {data.title} do not allow passing it on ({data.licence}). Others get the same "
+                f"data with `fewdiv data get {needed}`."
+            )
     out = Path(out).expanduser()
-    _take_back(out)
     # Hidden files may be there, so that a fresh clone of the repository on the Hub will do.
     if out.exists() and not (out.is_dir() and all(path.name.startswith(".") for path in out.iterdir())):
         raise InputError(f"{out} is in use. Give --out a new or empty folder.")
@@ -57,9 +60,7 @@ def export_data(name: str, out: Path | str, terms: str | None = None) -> Manifes
     except OSError as error:
         raise RunError(f"Could not write to {out} ({error}). Give --out another folder.") from None
     if manifest.terms is None:
-        note(
-            "The card states no terms. Check that you may pass these images on, and state them with --terms."
-        )
+        note("The card states no terms. Check that you may share these images, and state them with --terms.")
     return manifest
 
 
@@ -71,16 +72,6 @@ def _suite_of(name: str) -> Suite:
     if clash := suite.name_clash():
         raise InputError(clash)
     return get_suite(suite.base_name)
-
-
-def _refuse_forbidden(suite: Suite) -> None:
-    for name in () if suite.is_custom else (suite.data, suite.train_data):
-        data = catalog()[name]
-        if not data.shareable:
-            raise InputError(
-                f"The terms of {data.title} do not allow passing it on ({data.licence}). Others get the same "
-                f"data with `fewdiv data get {name}`."
-            )
 
 
 def _manifest(suite: Suite, store: Store, added_terms: str | None) -> Manifest:
@@ -109,59 +100,40 @@ def _write_files(out: Path, store: Store, manifest: Manifest) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    labels = store.labels
+    labels, schema = store.labels, manifest.features().arrow_schema
+
+    def row_group(rows: np.ndarray) -> Any:
+        columns = _label_columns(labels, manifest, rows)
+        columns[manifest.column("image")] = [{"bytes": _png(image)} for image in store.images(rows)]
+        return pa.table(columns, schema)
+
+    def in_parts(rows: np.ndarray, most_bytes: int) -> list[np.ndarray]:
+        return np.array_split(rows, math.ceil(len(rows) * manifest.image_size**2 * 3 / most_bytes))
+
     split_rows = np.setdiff1d(labels.train, labels.val), labels.val, labels.test
     splits = {split: rows for split, rows in zip(SPLITS, split_rows, strict=True) if len(rows)}
     (out / "data").mkdir(parents=True)
     with track(f"Exporting {manifest.suite}", len(labels.train) + len(labels.test)) as advance:
         for split, rows in splits.items():
-            parts = _parts(rows, manifest.image_size, _FILE_BYTES)
+            parts = in_parts(rows, _FILE_BYTES)
             for number, part in enumerate(parts):
                 path = out / "data" / f"{split}-{number:05}-of-{len(parts):05}.parquet"
-                _write_images(path, store, manifest, part, advance)
+                with pq.ParquetWriter(path, schema) as writer:
+                    for table in parallel_map(row_group, in_parts(part, _ROW_GROUP_BYTES)):
+                        writer.write_table(table)
+                        advance(len(table))
 
     unused = np.setdiff1d(np.arange(len(labels.values)), np.concatenate(split_rows))
     if len(unused):
         pq.write_table(pa.table(_label_columns(labels, manifest, unused)), out / UNUSED_ROWS_FILE)
     sizes = {split: len(rows) for split, rows in splits.items()}
-    (out / _CARD_FILE).write_text(card(manifest, sizes), encoding="utf-8")
+    (out / "README.md").write_text(card(manifest, sizes), encoding="utf-8")
     (out / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
 
 
-def _take_back(out: Path) -> None:
-    """Return to its draft what an export had moved into `out` when it was killed."""
-    for manifest in out.glob(f"{DRAFT_PREFIX}*/{MANIFEST_FILE}"):
-        for name in ("data", UNUSED_ROWS_FILE, _CARD_FILE):
-            if (out / name).exists() and not manifest.with_name(name).exists():
-                (out / name).replace(manifest.with_name(name))
-
-
-def _parts(rows: np.ndarray, image_size: int, most_bytes: int) -> list[np.ndarray]:
-    total_bytes = len(rows) * image_size**2 * 3
-    return np.array_split(rows, math.ceil(total_bytes / most_bytes))
-
-
-def _write_images(path: Path, store: Store, manifest: Manifest, rows: np.ndarray, advance: Advance) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    schema = manifest.features().arrow_schema
-
-    def row_group(group: np.ndarray) -> Any:
-        columns = _label_columns(store.labels, manifest, group)
-        columns[manifest.column("image")] = [{"bytes": _png(image)} for image in store.images(group)]
-        return pa.table(columns, schema)
-
-    with pq.ParquetWriter(path, schema) as writer:
-        for table in parallel_map(row_group, _parts(rows, manifest.image_size, _ROW_GROUP_BYTES)):
-            writer.write_table(table)
-            advance(len(table))
-
-
 def _label_columns(labels: Labels, manifest: Manifest, rows: np.ndarray) -> dict[str, Any]:
-    columns: dict[str, Any] = {}
-    for index, factor in enumerate(labels.factors):
-        columns[factor.name] = labels.values[rows, index].astype(np.int64)
+    names = [factor.name for factor in labels.factors]
+    columns: dict[str, Any] = dict(zip(names, labels.values[rows].T.astype(np.int64), strict=True))
     columns[manifest.column("row")] = rows.astype(np.int64)
     if manifest.has_file_names:
         columns[manifest.column("file")] = labels.image_names(rows)
@@ -189,50 +161,41 @@ def card(manifest: Manifest, sizes: Mapping[str, int]) -> str:
         configs=[{"config_name": "default", "data_files": data_files}],
     )
     extent = "Only a part of the data set is here. " if manifest.partial else ""
-    lines = [
-        "---",
-        metadata.to_yaml(),
-        "---",
-        "",
-        f"# {_plain(manifest.suite)}",
-        "",
-        "A suite of few-shot image tasks for the fewdiv benchmark. Its images were converted to RGB",
-        f"and resized to {manifest.image_size} × {manifest.image_size} pixels. {extent}Its fingerprint is",
-        f"`{manifest.fingerprint}`.",
-        "",
-        "```",
-        f"fewdiv data add {manifest.suite} --dataset ID_OR_FOLDER",
-        "```",
-        "",
-        "Under this name, and with the files unchanged, that gives the same fingerprint and episodes.",
-        "",
-        "## Factors",
-        "",
-        "Each is a column of class numbers, with -1 for no label.",
-        "",
-        "| factor | tested | levels | names |",
-        "|---|---|---|---|",
-        *(_factor_row(factor, manifest) for factor in manifest.factors),
-        "",
-        "## Splits",
-        "",
-        "| split | images |",
-        "|---|---|",
-        *(f"| {split} | {size:,} |" for split, size in sizes.items()),
-        "",
-        "Methods are tuned on validation. For a test, they train on train and validation together.",
-        *([_GROUPS.format(manifest.column("group"))] if manifest.has_groups else []),
-        "",
-        "## Terms",
-        "",
-        _plain(manifest.terms or _NO_TERMS),
-    ]
-    return "\n".join(lines) + "\n"
+    factor_rows = "\n".join(_factor_row(factor, manifest) for factor in manifest.factors)
+    split_rows = "\n".join(f"| {split} | {size:,} |" for split, size in sizes.items())
+    groups = _GROUPS.format(manifest.column("group")) if manifest.has_groups else ""
+    return f"""---
+{metadata.to_yaml()}
+---
+# {_plain(manifest.suite)}
+
+A suite of few-shot image tasks for the fewdiv benchmark. Its images were converted to RGB and resized to
+{manifest.image_size} × {manifest.image_size} pixels. {extent}Its fingerprint is `{manifest.fingerprint}`.
+
+With the files unchanged, `fewdiv data add {manifest.suite} --dataset ID_OR_FOLDER` gives the same episodes.
+
+## Factors
+Each is a column of class numbers, with -1 for no label.
+
+| factor | tested | levels | names |
+|---|---|---|---|
+{factor_rows}
+
+## Splits
+Methods are tuned on validation. For a test, they train on train and validation together. {groups}
+
+| split | images |
+|---|---|
+{split_rows}
+
+## Terms
+{_plain(manifest.terms or _NO_TERMS)}
+"""
 
 
 def _factor_row(factor: Factor, manifest: Manifest) -> str:
     tested = "yes" if factor.name in manifest.test_factors else "no"
-    names = _plain(first_levels(factor, _LEVELS_SHOWN))
+    names = _plain(some(factor.levels, count=20))
     return f"| {_plain(factor.name)} | {tested} | {len(factor.levels):,} | {names} |"
 
 

@@ -9,9 +9,8 @@ rows-in-no-split.parquet        the labels of rows without an image, which the f
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -22,8 +21,7 @@ from ...data.entries import file_entry
 from ...data.labels import Factor, Labels
 from ...data.parallel import parallel_map
 from ...data.pictures import as_rgb, open_picture, resized
-from ...data.store import Kind
-from ...data.upgrades import EXPORT_UPGRADES
+from ...data.store import UPGRADES, Kind
 from ...data.writer import Block
 from ...errors import InputError, RunError
 from ...versioned import load_versioned
@@ -79,8 +77,7 @@ class Manifest(BaseModel, frozen=True):
         return datasets.Features(features)
 
 
-@dataclass(frozen=True)
-class Export:
+class Export(NamedTuple):
     """A folder that `fewdiv data export` wrote. It may have been edited since."""
 
     folder: Path
@@ -133,14 +130,12 @@ class Export:
 
     def _image_files(self) -> dict[Path, str]:
         """The Parquet files with images, and the split of each."""
-        return {
-            path: split for split in SPLITS for path in sorted(self.folder.glob(f"data/{split}-*.parquet"))
-        }
+        return {path: name for name in SPLITS for path in sorted(self.folder.glob(f"data/{name}-*.parquet"))}
 
     def _label_table(self, path: Path) -> Any:
         """A file's labels as a DataFrame, or None if it has other columns than the manifest says."""
-        import datasets
         import pyarrow.parquet as pq
+        from datasets import Features
 
         features = self.manifest.features(with_images=False)
         file_entry(path).head()  # names a Git LFS pointer
@@ -148,63 +143,50 @@ class Export:
             if path.name == UNUSED_ROWS_FILE:
                 is_as_written = file.schema_arrow.equals(features.arrow_schema)
             else:
-                is_as_written = (
-                    datasets.Features.from_arrow_schema(file.schema_arrow) == self.manifest.features()
-                )
+                is_as_written = Features.from_arrow_schema(file.schema_arrow) == self.manifest.features()
             return file.read(list(features)).select(list(features)).to_pandas() if is_as_written else None
 
 
-def local_export(folder: Folder | None, stack: ExitStack) -> Export | None:
-    """The export that a folder or archive is or holds. One that lies among a user's images is not meant."""
-    if folder is None or not (places := folder.places_of(MANIFEST_FILE)):
+def find_export(source: Any, stack: ExitStack, required: bool) -> Export | None:
+    """The export that a `Folder` is or holds, or that an id on the Hub names. None for any other source."""
+    if isinstance(source, str):
+        folder = _download(source, required)
+    else:
+        folder = _local_export(source, stack) if isinstance(source, Folder) else None
+    if folder is None:
         return None
-    if folder.path in places:
-        places = [folder.path]
-    elif not all(Path(image.path).is_relative_to(places[0]) for image in folder.images):
-        return None
-    if len(places) > 1:
-        raise InputError(
-            f"{folder.path} holds several exports, such as {places[0]} and {places[1]}. Give one."
-        )
-    return _export_in(folder.on_disk(places[0], stack))
-
-
-def _export_in(folder: Path) -> Export:
-    path, fix = folder / MANIFEST_FILE, "Get the export again."
-    manifest = load_versioned(
-        path, Manifest, newest=EXPORT_FORMAT, kind="export's manifest", fix=fix, upgrades=EXPORT_UPGRADES
-    )
+    path, kind, fix = folder / MANIFEST_FILE, "export's manifest", "Get the export again."
+    manifest = load_versioned(path, Manifest, newest=EXPORT_FORMAT, kind=kind, fix=fix, upgrades=UPGRADES)
     return Export(folder, manifest)
 
 
-def hub_export(repository: str | None, required: bool) -> Export | None:
-    """The export that a repository on the Hub holds, downloaded. None if it is another data set.
+def _local_export(folder: Folder, stack: ExitStack) -> Path | None:
+    places = folder.places_of(MANIFEST_FILE)
+    if folder.path in places:
+        places = [folder.path]
+    elif not places or not all(Path(image.path).is_relative_to(places[0]) for image in folder.images):
+        return None  # one that lies among a user's images is not meant
+    if len(places) > 1:
+        raise InputError(f"{folder.path} holds several exports. Give one, such as {places[0]}.")
+    return folder.on_disk(places[0], stack)
 
-    A failure to ask is left for the `datasets` library to meet, which may have a copy, unless an export is
-    `required`.
-    """
-    if repository is None:
-        return None
+
+def _download(repository: str, required: bool) -> Path | None:
+    """Unless an export is `required`, a failure to ask is left for `datasets`, which may have a copy."""
     import huggingface_hub as hub
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
+    has_manifest = False
     try:
         hub.hf_hub_download(repository, MANIFEST_FILE, repo_type="dataset")
+        has_manifest = True
+        return Path(hub.snapshot_download(repository, repo_type="dataset"))
     except Exception as error:  # its releases raise the errors of three different HTTP clients
-        is_offline = isinstance(error, LocalEntryNotFoundError)
-        if required and (is_offline or not isinstance(error, EntryNotFoundError)):
-            raise _not_fetched(repository, error) from None
-        return None
-    try:
-        folder = hub.snapshot_download(repository, repo_type="dataset")
-    except Exception as error:
-        raise _not_fetched(repository, error) from None
-    return _export_in(Path(folder))
-
-
-def _not_fetched(repository: str, error: Exception) -> RunError:
-    cause = " ".join(str(error).split())[:300]
-    return RunError(
-        f"{repository} is no folder here, and could not be fetched from the Hub ({cause}). Check the id and "
-        "the network, and run `hf auth login` if it is private."
-    )
+        is_other = isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError)
+        if not has_manifest and (is_other or not required):
+            return None
+        cause = " ".join(str(error).split())[:300]
+        raise RunError(
+            f"{repository} is no folder here, and could not be fetched from the Hub ({cause}). Check "
+            "the id and the network, and run `hf auth login` if it is private."
+        ) from None

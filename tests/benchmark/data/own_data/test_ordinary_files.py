@@ -5,7 +5,6 @@ import shutil
 import struct
 import zipfile
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from PIL import Image, ImageOps
 import fewdiv
 from fewdiv.data.pictures import open_picture
 from fewdiv.errors import InputError
+from fewdiv.files import DRAFT_PREFIX
 from fewdiv.own_data.images import as_picture
 from fewdiv.own_data.sharing import export
 
@@ -133,11 +133,8 @@ def test_an_export_among_images_is_not_taken_for_them(exported, tmp_path, sample
     assert set(numbered.stored()) == set(range(100, 160))
 
 
-@pytest.mark.parametrize("moved", [[], ["data"], ["data", "README.md"]])
-def test_a_killed_export_can_be_repeated(exported, tmp_path, moved):
-    draft = Path(shutil.copytree(tmp_path / "sent/inner", tmp_path / f"out/{export.DRAFT_PREFIX}killed"))
-    for name in moved:
-        (draft / name).rename(tmp_path / "out" / name)
+def test_a_killed_export_can_be_repeated(exported, tmp_path):
+    shutil.copytree(tmp_path / "sent/inner", tmp_path / f"out/{DRAFT_PREFIX}killed")
     export.export_data("mine", tmp_path / "out")
     assert fewdiv.add_data("mine", dataset=tmp_path / "out").info.fingerprint == exported
 
