@@ -29,7 +29,7 @@ def digest(*parts: Any) -> str:
 @cache
 def _folder(package: str) -> Path:
     spec: Any = importlib.util.find_spec(package)
-    return Path(spec.origin).parent
+    return Path(spec.origin).resolve().parent
 
 
 @cache
@@ -50,7 +50,7 @@ def fewdiv_digest() -> str:
 
 @cache
 def is_fewdivs(file: str | None) -> bool:
-    return file is not None and Path(file) in _our_files()
+    return file is not None and Path(file).resolve() in _our_files()
 
 
 @cache
@@ -60,7 +60,7 @@ def is_library(file: str) -> bool:
     An editable install leaves its files unlisted, so they stay the user's: they change without a new version.
     """
     path = Path(file)
-    if path.is_relative_to(_folder("fewdiv.submissions")):
+    if path.resolve().is_relative_to(_folder("fewdiv.submissions")):
         return False
     if file.startswith((*_LIBRARY_FOLDERS, "<frozen ")) or "site-packages" in path.parts:
         return True
