@@ -50,12 +50,9 @@ def get(
 ) -> None:
     """Download, verify and import data sets. An interrupted download resumes."""
     from fewdiv.data import download
-    from fewdiv.data.catalog import catalog
+    from fewdiv.data.catalog import data_set
 
-    names = list(dict.fromkeys(name.strip() for given in names for name in given.split(",")))
-    for name in names:
-        if name not in catalog():
-            raise unknown("data set", name, catalog())
+    names = list(dict.fromkeys(data_set(name.strip()).name for given in names for name in given.split(",")))
     failed = []
     for name in names:
         try:

@@ -1,52 +1,52 @@
 """Turning image files and arrays into the blocks that a store is written from, a few rows at a time."""
 
 import hashlib
-import math
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
-from types import SimpleNamespace
-from typing import IO, Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ..errors import InputError
-from .bad_files import damaged, explain_damage
-from .entries import SourceFile, archive_entries
-from .parallel import parallel_map
-from .pictures import open_picture, resized
-from .writer import Block
+# Source rows, their uint8 images [n, size, size, 3], and a checksum of each image's source. Checksums are
+# of what cannot vary between machines (a JPEG's bytes, not its decoded pixels); the fingerprint is theirs.
+Block = tuple[np.ndarray, np.ndarray, np.ndarray]
+Item = TypeVar("Item")
+Output = TypeVar("Output")
 
 FILES_A_BLOCK = 64
 ROWS_A_SLAB = 500
 _BYTES_A_BLOCK = 8_000_000
 
 
+def cores() -> int:
+    """The cores that this process may use, within a container's or a scheduler's limit."""
+    from joblib import cpu_count
+
+    return cpu_count()
+
+
+def parallel_map(function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
+    """`map`, in order, reading only a little ahead.
+
+    Threads will do, since decoding, inflating and hashing release the interpreter's lock. joblib's
+    generator will not: it runs ahead of a slow reader, and would hold a whole data set in memory.
+    """
+    workers = cores()
+    pending: deque[Future[Output]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
 def checksums(sources: Iterable[Any]) -> np.ndarray:
     """64 bits of SHA-256 for each buffer."""
     return np.frombuffer(b"".join(hashlib.sha256(source).digest()[:8] for source in sources), "<u8")
-
-
-def file_blocks(
-    entries: Mapping[int, SourceFile],
-    size: int,
-    original: tuple[int, int] | None,
-    crop: tuple[int, int, int, int] | None = None,
-) -> Iterator[Block]:
-    """Blocks from the image file of each row. `original` is their width and height, `crop` a Pillow box."""
-
-    def prepare(content: bytes, entry: SourceFile) -> tuple[np.ndarray, bytes]:
-        image = open_picture(content, entry)
-        if original and image.size != original:
-            raise InputError(
-                f"{entry} is {image.width} × {image.height} pixels, where this data set's images are "
-                f"{original[0]} × {original[1]}. Use the original files, not cropped or resized copies."
-            )
-        if crop:
-            image = image.crop(crop)
-        return resized(image.convert("RGB"), size), content
-
-    return decoded_blocks(entries, prepare)
 
 
 def decoded_blocks(entries: Mapping[int, Any], prepare: Callable[[Any, Any], tuple]) -> Iterator[Block]:
@@ -93,61 +93,3 @@ def array_blocks(slabs: Iterable[np.ndarray]) -> Iterator[Block]:
 
 def in_slabs(array: np.ndarray) -> Iterator[np.ndarray]:
     return (array[start : start + ROWS_A_SLAB] for start in range(0, len(array), ROWS_A_SLAB))
-
-
-def raw_slabs(entry: SourceFile, file: IO[bytes], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
-    """The uint8 array that fills the rest of `file`."""
-    row_bytes = math.prod(shape[1:])
-    for start in range(0, shape[0], ROWS_A_SLAB):
-        wanted = min(ROWS_A_SLAB, shape[0] - start) * row_bytes
-        content = file.read(wanted)
-        if len(content) < wanted:
-            whole_images = start + len(content) // row_bytes
-            raise damaged(entry, f"it ends after {whole_images:,} of {shape[0]:,} images")
-        yield np.frombuffer(content, np.uint8).reshape(-1, *shape[1:])
-    if file.read(1):  # reaching the end also makes gzip check its sum
-        raise damaged(entry, "it goes on after its last image")
-
-
-def npz_member(archive: SourceFile, name: str, stack: ExitStack) -> SourceFile:
-    members = archive_entries(archive, stack)
-    for member in members:
-        if member.name == f"{name}.npy":
-            return member
-    held = ", ".join(member.name for member in members[:5])
-    raise InputError(f"{archive} has no array '{name}', only {held}. Check that it is the right data set.")
-
-
-def load_npy(entry: SourceFile) -> np.ndarray:
-    with entry.open() as file, explain_damage(entry, ValueError):
-        # Without its descriptor, from which NumPy would read past any decompression.
-        return np.lib.format.read_array(SimpleNamespace(read=file.read), allow_pickle=False)
-
-
-def npy_shape(entry: SourceFile) -> tuple[int, ...]:
-    with entry.open() as file:
-        return _npy_header(entry, file)
-
-
-def npy_slabs(entry: SourceFile) -> Iterator[np.ndarray]:
-    with entry.open() as file:
-        yield from raw_slabs(entry, file, _npy_header(entry, file))
-
-
-def _npy_header(entry: SourceFile, file: IO[bytes]) -> tuple[int, ...]:
-    npy = np.lib.format
-    with explain_damage(entry, ValueError):
-        major_version, _ = npy.read_magic(file)
-        read_header = npy.read_array_header_1_0 if major_version == 1 else npy.read_array_header_2_0
-        shape, fortran_order, dtype = read_header(file)
-    if fortran_order or dtype != np.uint8:
-        raise InputError(f"{entry} does not hold uint8 images in C order. Get the original file.")
-    return shape
-
-
-def hdf5_slabs(entry: SourceFile, images: Any) -> Iterator[np.ndarray]:
-    """The rows of an HDF5 array of images. Each chunk is inflated once."""
-    step = images.chunks[0] if images.chunks else ROWS_A_SLAB
-    with explain_damage(entry, OSError, RuntimeError, ValueError):
-        for start in range(0, len(images), step):
-            yield from in_slabs(images[start : start + step])

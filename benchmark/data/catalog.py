@@ -1,17 +1,25 @@
 """The data sets that fewdiv knows by name, declared in `catalog.toml`."""
 
 import tomllib
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
 
-from ..errors import InputError, MissingData
+from ..errors import InputError, MissingData, unknown
 from ..files import locked
 from ..home import cache_home
-from .rendered import RENDERED, open_or_render
+from ..progress import note
+from . import room, tabletop
+from .blocks import Block
+from .labels import Labels
+from .pixels import DamagedStore
 from .store import Kind, Store, info_path, is_own, read_info
+from .writer import write_store
 
 
 class Download(BaseModel, frozen=True, extra="forbid"):
@@ -48,10 +56,30 @@ class DataSet(BaseModel, frozen=True, extra="forbid"):
     files: tuple[Download, ...] = ()
 
 
+class Renderer(NamedTuple):
+    """A data set that fewdiv renders itself, on first use."""
+
+    labels: Callable[[], Labels]
+    blocks: Callable[[Labels], Iterator[Block]]
+    images: Callable[[np.ndarray, np.ndarray], np.ndarray]  # of some rows' levels and numbers, with no store
+
+
+RENDERED = {
+    room.NAME: Renderer(room.room_labels, room.room_blocks, lambda values, _: room.render(values)),
+    tabletop.NAME: Renderer(tabletop.tabletop_labels, tabletop.tabletop_blocks, tabletop.render_rows),
+}
+
+
 @cache
 def catalog() -> dict[str, DataSet]:
     declared = tomllib.loads(Path(__file__).with_name("catalog.toml").read_text(encoding="utf-8"))
     return {name: DataSet(name=name, **fields) for name, fields in declared.items()}
+
+
+def data_set(name: str) -> DataSet:
+    if name not in catalog():
+        raise unknown("data set", name, catalog())
+    return catalog()[name]
 
 
 def grids() -> list[str]:
@@ -96,10 +124,17 @@ def how_to_get(name: str) -> str:
 def open_store(name: str) -> Store:
     """The store of this name: a user's own, an imported one, or one that is rendered on first use."""
     if not is_available(name):
-        raise MissingData(
-            f"The data is not here; this {how_to_get(name)}, or `fewdiv data import {name} PATH`."
-        )
+        raise MissingData(f"Data is missing: this {how_to_get(name)}, or `fewdiv data import {name} PATH`.")
     if name not in RENDERED or is_own(name):
         return Store(name)
     protect_own_data(name)
-    return open_or_render(name)
+    if is_stored := info_path(name).exists():
+        try:
+            store = Store(name)
+            store.labels  # noqa: B018 (reading them checks them)
+            return store
+        except DamagedStore:
+            note(f"The store in {info_path(name).parent} is damaged; rendering it again")
+    labels = RENDERED[name].labels()
+    described = catalog()[name].model_dump(include={"image_size", "kind", "concepts"})
+    return write_store(name, labels, RENDERED[name].blocks(labels), replace=is_stored, **described)

@@ -17,14 +17,21 @@ import requests
 import urllib3
 
 from .. import __version__
-from ..errors import InputError, RunError, unknown
+from ..errors import InputError, RunError
 from ..files import explain_full_disk
 from ..progress import note, track
-from .bad_files import BadFile
-from .catalog import DataSet, Download, catalog, download_folder, download_lock, open_store, protect_own_data
-from .entries import archive_entries, file_entry
+from .catalog import (
+    RENDERED,
+    DataSet,
+    Download,
+    data_set,
+    download_folder,
+    download_lock,
+    open_store,
+    protect_own_data,
+)
+from .entries import BadFile, archive_entries, file_entry
 from .importer import import_data
-from .rendered import RENDERED
 from .store import Store, info_path
 from .writer import require_space
 
@@ -50,14 +57,12 @@ def get(name: str) -> Store:
     Example:
         get("smallnorb").info.summary()
     """
-    if name not in catalog():
-        raise unknown("data set", name, catalog())
+    data, folder = data_set(name), download_folder(name)
     protect_own_data(name)
-    folder = download_folder(name)
     if _is_here(name) and not os.access(folder, os.W_OK):  # takes no lock, since the home may be read-only
         return open_store(name)
     with download_lock(name):
-        store = open_store(name) if _is_here(name) else _download_and_import(catalog()[name], folder)
+        store = open_store(name) if _is_here(name) else _download_and_import(data, folder)
         shutil.rmtree(folder, ignore_errors=True)
         return store
 

@@ -1,12 +1,15 @@
-"""Reading a file as bytes or text, whether it is on disk or in an archive, which is never unpacked."""
+"""Listing and reading files, on disk or in an archive, which is never unpacked. A bad one is explained."""
 
 import gzip
 import io
+import os
+import pickle
 import re
 import shutil
 import tarfile
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,18 +17,55 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from ..errors import InputError
 from ..files import explain_full_disk
 from ..home import cache_home
 from ..progress import note
-from .bad_files import HEAD_BYTES, BadFile, explain_damage, refuse_stand_in
 
-TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+_HEAD_BYTES = 512
+_DAMAGE = EOFError, gzip.BadGzipFile, pickle.UnpicklingError, tarfile.TarError, zipfile.BadZipFile, zlib.error
 _ZIP_ENCRYPTED = 1  # a bit of a member's flags
 # Not the Deflate64 that Windows uses for large archives.
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 # Label files in a compressed tar are kept while it is listed, since going back means inflating it again.
 _KEPT_SUFFIXES = (".npy", ".txt", ".csv")
 _MAX_KEPT_BYTES = 32_000_000
+
+
+class BadFile(InputError):
+    """A file cannot be used. Its `flaw` is kept apart from the advice, which is for a user's own copy."""
+
+    def __init__(self, name: object, flaw: str, advice: str) -> None:
+        super().__init__(f"{name} {flaw}. {advice}.")
+        self.flaw = flaw
+
+
+def _refuse_stand_in(name: object, head: bytes) -> None:
+    """Raise if `head`, the start of a file, is what failed downloads leave in place of data."""
+    start = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not head:
+        raise BadFile(name, "is empty", "Get the file again")
+    if start.startswith((b"<!doctype html", b"<html", b"<head", b"<?xml")):
+        flaw = "is a web page (a quota, sign-in or error page), not data"
+        raise BadFile(name, flaw, "Download the file again, in a browser if need be")
+    if start.startswith(b"version https://git-lfs"):
+        advice = "Run `git lfs pull` in its repository, or download the file itself"
+        raise BadFile(name, "is a Git LFS pointer, not data", advice)
+
+
+def damaged(name: object, problem: object) -> InputError:
+    return BadFile(name, f"is cut off or damaged ({problem})", "Check the file, and get it again")
+
+
+@contextmanager
+def explain_damage(name: object, *also: type[Exception]) -> Iterator[None]:
+    """Turn a decoder's complaint about the file `name` into a message for its user."""
+    try:
+        yield
+    except InputError:
+        raise
+    except _DAMAGE + also as error:
+        raise damaged(name, str(error).splitlines()[0] if str(error) else "it ends early") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +87,8 @@ class SourceFile:
     def opened(self, stack: ExitStack) -> Any:
         """The content, inflated if the file is gzipped, and open as long as `stack`."""
         file = stack.enter_context(self.opener())
-        head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
-        refuse_stand_in(self, head)
+        head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+        _refuse_stand_in(self, head)
         # By content, since browsers inflate a file and keep its name, and the reverse.
         return stack.enter_context(gzip.GzipFile(fileobj=file)) if head.startswith(b"\x1f\x8b") else file
 
@@ -63,7 +103,7 @@ class SourceFile:
 
     def head(self) -> bytes:
         with self.open() as file:
-            return file.read(HEAD_BYTES)
+            return file.read(_HEAD_BYTES)
 
     def seekable(self, stack: ExitStack) -> IO[bytes]:
         """The content for random access. What is compressed goes through a temporary file."""
@@ -85,6 +125,45 @@ def file_entry(path: Path | str) -> SourceFile:
 def is_clutter(name: str) -> bool:
     """Whether a file is hidden, or one that macOS adds to archives."""
     return name == "__MACOSX" or (name.startswith(".") and name not in (".", ".."))
+
+
+def existing(path: Path | str) -> Path:
+    """The absolute form of a path that a user gave."""
+    path = Path(os.path.abspath(Path(path).expanduser()))
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    return path
+
+
+def walk(folder: Path) -> Iterator[SourceFile]:
+    """The files under a folder, shallow ones first. Links are followed, each folder once."""
+    queue = [folder]
+    seen = {folder.resolve()}
+    broken_links = []
+    for current in queue:
+        try:
+            children = sorted(os.scandir(current), key=lambda child: child.name)
+        except PermissionError:
+            if current == folder:
+                raise
+            note(f"Passing over {current}, which may not be read")
+            continue
+        for child in children:
+            if is_clutter(child.name):
+                continue
+            if child.is_file():
+                yield file_entry(child.path)
+            elif child.is_dir() and (real := Path(child.path).resolve()) not in seen:
+                seen.add(real)
+                queue.append(Path(child.path))
+            elif not os.path.exists(child.path):
+                broken_links.append(child.path)
+    if broken_links:
+        note(f"Passing over links that lead nowhere: {len(broken_links):,}, such as {broken_links[0]}")
+
+
+def is_archive(entry: SourceFile) -> bool:
+    return entry.name.lower().endswith((".zip", ".tar", ".tar.gz", ".tgz"))
 
 
 def archive_entries(archive: SourceFile, stack: ExitStack) -> list[SourceFile]:
@@ -112,10 +191,8 @@ def _zip_members(archive: SourceFile, file: IO[bytes]) -> _Members:
     except UnicodeDecodeError:
         raise BadFile(archive, "has names that are not UTF-8", "Unpack it, and give the folder") from None
     for member in zipped.infolist():
-        if member.flag_bits & _ZIP_ENCRYPTED:
-            raise BadFile(archive, "has a password", "Unpack it, and give the folder")
-        if member.compress_type not in _ZIP_METHODS:
-            raise BadFile(archive, "has a rare kind of compression", "Unpack it, and give the folder")
+        if member.flag_bits & _ZIP_ENCRYPTED or member.compress_type not in _ZIP_METHODS:
+            raise BadFile(archive, "has a password or a rare compression", "Unpack it, and give the folder")
         if not member.is_dir():
             yield member.filename, partial(zipped.open, member), member.header_offset
 

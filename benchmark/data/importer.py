@@ -1,23 +1,20 @@
 """Importing a data set of the catalog from the files that its user has."""
 
-from importlib import import_module
+from contextlib import ExitStack
 from pathlib import Path
-from types import ModuleType
 
-from ..errors import InputError, unknown
-from .catalog import RENDERED, catalog, protect_own_data
-from .finder import find_files
-from .readers.base import Request
+from ..errors import InputError
+from .catalog import RENDERED, data_set, protect_own_data
+from .labels import Labels
+from .readers import READERS, CelebA, Reader
 from .store import Store
 from .writer import write_store
 
 
-def reader_of(name: str) -> ModuleType:
-    if name not in catalog():
-        raise unknown("data set", name, catalog())
-    if name in RENDERED:
+def reader_of(name: str) -> type[Reader]:
+    if data_set(name).name in RENDERED:
         raise InputError(f"{name} is rendered on first use and has no files to import.")
-    return import_module(f".readers.{name.replace('-', '_')}", __package__)
+    return next(reader for reader in READERS if reader.__name__.lower() == name.replace("-", ""))
 
 
 def import_data(name: str, path: Path | str, *, partial: bool = False, only: Path | None = None) -> Store:
@@ -32,24 +29,32 @@ def import_data(name: str, path: Path | str, *, partial: bool = False, only: Pat
     Example:
         import_data("celeba", "~/datasets").info.summary()
     """
-    reader = reader_of(name)
-    if only and name != "celeba":
+    data, reader_class = data_set(name), reader_of(name)
+    if only and reader_class is not CelebA:
         raise InputError("--only lists CelebA images. Leave it out for other data sets.")
     protect_own_data(name)
-    data = catalog()[name]
-    with find_files(Path(path), reader.DOWNLOADS) as files:
-        reading = reader.read(files, Request(partial, only))
-        if not len(reading.labels.test):
+    with ExitStack() as stack:
+        reader = reader_class(path, data.image_size, stack, accepts_part=partial or only is not None)
+        if isinstance(reader, CelebA):
+            reader.only = only
+        labels, blocks = reader.read()
+        if not len(labels.test):
             raise InputError(f"This part of {name} in {path} has no test images. Get more of it.")
-        if not len(reading.labels.train) and name != "lfwa":  # whose suite trains on CelebA
+        if not len(labels.train) and name != "lfwa":  # whose suite trains on CelebA
             raise InputError(f"This part of {name} in {path} has no training images. Get more of it.")
-        return write_store(
-            name,
-            reading.labels,
-            reading.blocks,
-            image_size=reading.image_size,
-            kind=data.kind,
-            concepts=data.concepts,
-            partial=reading.partial,
-            required_fingerprint=None if reading.partial else data.fingerprint,
-        )
+        described = data.model_dump(include={"image_size", "kind", "concepts"})
+        described["partial"] = reader.is_partial
+        known = None if reader.is_partial else data.fingerprint
+        return write_store(name, labels, blocks, required_fingerprint=known, **described)
+
+
+def labels_without_images(name: str, path: Path | str | None = None) -> Labels:
+    """The labels that a whole import gives. Grids need no files for that, and CelebA its lists in `path`.
+
+    Example:
+        labels_without_images("shapes3d").test  # the rows of the 50,000 test images
+    """
+    if name == "celeba" and path is not None:
+        with ExitStack() as stack:
+            return CelebA(path, data_set(name).image_size, stack).labels()
+    return RENDERED[name].labels() if name in RENDERED else reader_of(name).whole_labels()

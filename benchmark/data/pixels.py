@@ -1,5 +1,6 @@
 """A store's files of raw pixels. Every image is checked against its checksum each time it is read."""
 
+import math
 import mmap
 from pathlib import Path
 from typing import Any, Literal
@@ -8,13 +9,27 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from .bad_files import damaged_store
+from ..errors import InputError
 
 CHECKSUM_TYPE = np.dtype("<u8")
 
 # The file of each `Pixels`. It is kept apart from the object, which label-free methods are handed,
 # because the labels lie beside it.
 _paths: WeakKeyDictionary["Pixels", Path] = WeakKeyDictionary()
+
+
+class DamagedStore(InputError):
+    """A stored data set has to be removed and got again."""
+
+
+def repair(name: str) -> str:
+    return f"Run `fewdiv data remove {name}`, and then get, import or add it again."
+
+
+def damaged_store(path: Path, problem: str) -> DamagedStore:
+    """The error for a store's file, `NAME/pixels-…/FILE`."""
+    name = path.parent.parent.name
+    return DamagedStore(f"The store of '{name}' is damaged: {path} {problem}. {repair(name)}")
 
 
 def pixel_checksums(images: np.ndarray) -> np.ndarray:
@@ -27,16 +42,6 @@ def file_checksums(path: Path, size: int) -> bytes:
     with path.open("rb") as file:
         images = iter(lambda: file.read(size * size * 3), b"")
         return np.fromiter(map(xxh3_64_intdigest, images), CHECKSUM_TYPE).tobytes()
-
-
-def _map_images(path: Path, count: int, size: int) -> np.ndarray:
-    """The first `count` images of a file, read-only and unchecked."""
-    if count == 0:
-        return np.empty((0, size, size, 3), np.uint8)
-    # Not np.memmap, which would carry the file's name.
-    with path.open("rb") as file:
-        mapped = mmap.mmap(file.fileno(), count * size * size * 3, access=mmap.ACCESS_READ)
-    return np.frombuffer(mapped, np.uint8).reshape(count, size, size, 3)
 
 
 class Pixels:
@@ -53,9 +58,11 @@ class Pixels:
         """Map the first images of the file `path`, as many as there are checksums."""
         _paths[self] = path
         self._checksums = checksums
-        self._images = _map_images(path, len(checksums) // CHECKSUM_TYPE.itemsize, size)
-        self.shape = self._images.shape
-        self.nbytes = self._images.nbytes
+        self.shape = len(checksums) // CHECKSUM_TYPE.itemsize, size, size, 3
+        self.nbytes = math.prod(self.shape)
+        with path.open("rb") as file:  # not np.memmap, which would carry the file's name
+            mapped = mmap.mmap(file.fileno(), self.nbytes, access=mmap.ACCESS_READ) if self.nbytes else b""
+        self._images = np.frombuffer(mapped, np.uint8).reshape(self.shape)
 
     def __len__(self) -> int:
         return len(self._images)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from .bad_files import explain_damage
-from .entries import SourceFile
+from .entries import SourceFile, explain_damage
 
 
 class _Refused(Exception):

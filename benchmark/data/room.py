@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from .blocks import Block
 from .labels import Factor, Labels, grid_labels
 from .solids import UP, Solid, capsule, cube, cylinder, dot, sphere
-from .writer import Block
 
 NAME = "room"
 IMAGE_SIZE = 64

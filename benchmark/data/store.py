@@ -23,9 +23,8 @@ from ..files import write_atomically
 from ..home import cache_home, data_folder
 from ..progress import note
 from ..versioned import Upgrades, load_versioned
-from .bad_files import DamagedStore, damaged_store, repair
 from .labels import Factor, Labels, Split
-from .pixels import CHECKSUM_TYPE, Pixels, file_checksums
+from .pixels import CHECKSUM_TYPE, DamagedStore, Pixels, damaged_store, file_checksums, repair
 
 STORE_FORMAT = 3
 LABELS_FILE, CHECKSUMS_FILE = "labels.npz", "pixels.checksums"
@@ -187,9 +186,7 @@ class Store:
 
     def training_pixels(self, split: Split) -> tuple[Pixels, np.ndarray]:
         """The images that a fit for `split` may see, and their source rows."""
-        count = self.info.train_images
-        if split == "val":
-            count -= len(self.labels.val)
+        count = self.info.train_images - (len(self.labels.val) if split == "val" else 0)
         return self._pixels(TRAIN_FILE, 0, count), pixel_order(self.labels)[:count]
 
     def __getstate__(self) -> dict:
@@ -202,9 +199,8 @@ class Store:
 
     @cached_property
     def _files(self) -> tuple[Pixels, Pixels]:
-        train = self._pixels(TRAIN_FILE, 0, self.info.train_images)
-        test = self._pixels(TEST_FILE, self.info.train_images, self.info.test_images)
-        return train, test
+        train, test = self._counts.values()
+        return self._pixels(TRAIN_FILE, 0, train), self._pixels(TEST_FILE, train, test)
 
     def _pixels(self, file: str, first_place: int, count: int) -> Pixels:
         self._require_in_place()
@@ -226,7 +222,4 @@ class Store:
 
     def _require_in_place(self) -> None:
         if not self.folder.exists():
-            raise RunError(
-                f"The data set '{self.info.name}' was replaced or removed while it was in use. "
-                "Run the same command again."
-            )
+            raise RunError(f"'{self.info.name}' was replaced or removed while it was in use. Run this again.")

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ..errors import InputError, RunError
 from ..files import explain_full_disk, locked, replacing, write_atomically
 from ..home import data_folder
 from ..progress import track
+from .blocks import Block
 from .labels import Labels
 from .pixels import CHECKSUM_TYPE, pixel_checksums
 from .store import (
@@ -30,10 +32,6 @@ from .store import (
     read_info,
 )
 
-# Source rows, their uint8 images [n, size, size, 3], and a checksum of each image's source. Checksums are
-# of what cannot vary between machines (a JPEG's bytes, not its decoded pixels); the fingerprint is theirs.
-Block = tuple[np.ndarray, np.ndarray, np.ndarray]
-
 
 def write_store(
     name: str,
@@ -44,25 +42,21 @@ def write_store(
     kind: Kind,
     concepts: int | None = None,
     partial: bool = False,
-    test_factors: tuple[str, ...] = (),
-    val_factors: tuple[str, ...] = (),
     replace: bool = True,
     required_fingerprint: str | None = None,
     exported_as: tuple[str, str] | None = None,
-    terms: str | None = None,
+    **own_fields: Any,
 ) -> Store:
     """Stream `blocks`, in any order, into the store `name`. Rows in no split are passed over.
 
     Args:
         kind, concepts: what methods are told about the images.
         partial: whether this is only a part of the data set.
-        test_factors: for a user's own data, the factors that its suite tests.
-        val_factors: those that its `val` asks about, if not all.
         replace: if false, a store that is there already is returned as it is.
         required_fingerprint: content with any other fingerprint is refused.
         exported_as: the `fingerprint` and `content_key` of the store that the images come from. The new
             store takes that fingerprint if its labels and pixels are the same.
-        terms: the terms of use that an export came with.
+        own_fields: the `test_factors`, `val_factors` and `terms` of `StoreInfo`.
     """
     root = data_folder() / name
     with _store_lock(name):
@@ -76,7 +70,9 @@ def write_store(
                 require_space(root, (len(labels.train) + len(labels.test)) * image_size**2 * 3)
                 source_checksums, checksums = _write_pixels(name, folder, labels, blocks, image_size)
                 write_atomically(folder / CHECKSUMS_FILE, checksums)
-                _write_labels(folder / LABELS_FILE, labels)
+                arrays = {key: value for key, value in vars(labels).items() if isinstance(value, np.ndarray)}
+                with replacing(folder / LABELS_FILE) as draft, draft.open("wb") as file:
+                    np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
             labels_digest = labels.digest()
             content = f"{labels_digest} {image_size} {kind} {concepts}".encode() + source_checksums
             pixels_digest = hashlib.sha256(checksums).hexdigest()
@@ -93,9 +89,7 @@ def write_store(
                 train_images=len(labels.train),
                 test_images=len(labels.test),
                 factors=labels.factors,
-                test_factors=test_factors,
-                val_factors=val_factors,
-                terms=terms,
+                **own_fields,
             )
             if exported_as is not None:
                 fingerprint, content_key = exported_as
@@ -198,10 +192,3 @@ def _write_pixels(
     if not written.all():
         raise InputError(f"The files of '{name}' lack {(~written).sum():,} images. Get a whole copy.")
     return source_checksums.tobytes(), stored_checksums.tobytes()
-
-
-def _write_labels(path: Path, labels: Labels) -> None:
-    # The factors are in store.json.
-    arrays = {name: array for name, array in vars(labels).items() if isinstance(array, np.ndarray)}
-    with replacing(path) as draft, draft.open("wb") as file:
-        np.savez_compressed(file, **arrays)  # type: ignore[arg-type]

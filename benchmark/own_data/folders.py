@@ -12,9 +12,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from ..data.bad_files import explain_damage
-from ..data.entries import SourceFile, archive_entries, file_entry
-from ..data.finder import existing, is_archive, walk
+from ..data.entries import SourceFile, archive_entries, existing, explain_damage, file_entry, is_archive, walk
 from ..errors import InputError
 from ..files import draft_folder, explain_full_disk, safe_name
 from ..home import cache_home

@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..data.entries import SourceFile, file_entry, is_clutter
-from ..data.finder import existing, is_archive
-from ..data.parallel import parallel_map
+from ..data.blocks import parallel_map
+from ..data.entries import SourceFile, existing, file_entry, is_archive, is_clutter
 from ..data.pictures import resized
 from ..data.pixels import UnmappedPixels, pixel_checksums
 from ..data.writer import require_space

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..counter import permutation
-from ..data.entries import file_entry
-from ..data.finder import existing
+from ..data.entries import existing, file_entry
 from ..data.labels import Factor, Labels
 from ..data.store import Store
 from ..errors import InputError

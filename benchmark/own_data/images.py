@@ -8,11 +8,10 @@ from typing import Any, get_args
 import numpy as np
 from PIL import Image
 
-from ..data.blocks import decoded_blocks
+from ..data.blocks import Block, decoded_blocks
 from ..data.entries import SourceFile
 from ..data.pictures import as_rgb, check_size, open_picture, resized, to_bytes, upright
 from ..data.store import Kind
-from ..data.writer import Block
 from ..errors import InputError, unknown
 
 IMAGE_SIZES = range(16, 1025)

@@ -127,7 +127,7 @@ def _is_usable(table: LabelTable, column: str, levels: np.ndarray, is_tested: bo
     if not is_tested and np.count_nonzero(class_sizes >= MIN_CLASS) < 2:
         note(f"'{column}' is left out, since no two of its values have {MIN_CLASS} images each.")
         return False
-    unlabelled = [table.places[row] for row in np.flatnonzero(levels == NO_LABEL)]
+    unlabelled = [table.places[row] for row in np.flatnonzero(levels == NO_LABEL).tolist()]
     note_count(f"Images with no label for '{column}' are in none of its tasks", unlabelled)
     return True
 

@@ -9,8 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from ..data.entries import SourceFile, file_entry, in_memory
-from ..data.finder import existing
+from ..data.entries import SourceFile, existing, file_entry, in_memory
 from ..errors import InputError, RunError, unknown
 from ..files import files_under
 from ..progress import note

@@ -16,8 +16,7 @@ from datetime import datetime, time
 from itertools import islice
 from typing import Any
 
-from ..data.bad_files import explain_damage
-from ..data.entries import SourceFile, decode, split_lines
+from ..data.entries import SourceFile, decode, explain_damage, split_lines
 from ..errors import InputError
 from ..progress import note
 from .table import LabelTable, clean, column_keys, loose_key, table_of

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..blocks import Block, parallel_map
 from ..labels import Labels, choose_val, grid_values
-from ..parallel import parallel_map
-from ..writer import Block
 from .renderer import IMAGE_SIZE, render
 from .scenes import FACTORS, draw_scenes
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from ...data.blocks import parallel_map
 from ...data.catalog import catalog, open_store
 from ...data.labels import Factor, Labels
-from ...data.parallel import parallel_map
 from ...data.store import Store
 from ...errors import InputError, RunError
 from ...files import draft_folder

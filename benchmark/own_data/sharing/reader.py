@@ -15,14 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field
 
-from ...data.bad_files import explain_damage
-from ...data.blocks import FILES_A_BLOCK, checksums
-from ...data.entries import file_entry
+from ...data.blocks import FILES_A_BLOCK, Block, checksums, parallel_map
+from ...data.entries import explain_damage, file_entry
 from ...data.labels import Factor, Labels
-from ...data.parallel import parallel_map
 from ...data.pictures import as_rgb, open_picture, resized
 from ...data.store import UPGRADES, Kind
-from ...data.writer import Block
 from ...errors import InputError, RunError
 from ...versioned import load_versioned
 from ..folders import Folder

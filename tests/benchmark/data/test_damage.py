@@ -9,8 +9,8 @@ import pytest
 from helpers import run_cli
 from toy import make_toy
 
-from fewdiv.data.bad_files import DamagedStore
 from fewdiv.data.blocks import array_blocks
+from fewdiv.data.pixels import DamagedStore
 from fewdiv.data.store import Store, info_path, pixel_order
 from fewdiv.data.writer import write_store
 from fewdiv.errors import RunError

@@ -16,7 +16,7 @@ from fewdiv.data import download
 from fewdiv.data.catalog import RENDERED, Download, catalog, download_folder
 from fewdiv.data.importer import reader_of
 from fewdiv.data.labels import Factor
-from fewdiv.data.readers import mpi3d
+from fewdiv.data.readers import MPI3D
 from fewdiv.errors import RunError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (32, 64, 64, 3), np.uint8)
@@ -101,9 +101,9 @@ def site(serve, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setenv("HF_TOKEN", "hf_made_up")
-    monkeypatch.setattr(mpi3d, "GRID", (Factor.numbered("a", 4), Factor.numbered("b", 8)))
-    monkeypatch.setattr(mpi3d, "TRAIN", 24)
-    monkeypatch.setattr(mpi3d, "TEST", 8)
+    monkeypatch.setattr(MPI3D, "GRID", (Factor.numbered("a", 4), Factor.numbered("b", 8)))
+    monkeypatch.setattr(MPI3D, "TRAIN", 24)
+    monkeypatch.setattr(MPI3D, "TEST", 8)
 
     def offer(scripts, **fields):
         server.scripts = scripts
@@ -229,7 +229,7 @@ def test_when_every_source_fails_the_message_says_what_to_do(site):
 def test_the_structure_is_checked_without_a_checksum(site, tmp_path, home):
     np.savez(tmp_path / "other.npz", images=IMAGES[:5])
     site.offer({"/a": [(tmp_path / "other.npz").read_bytes()]})
-    with pytest.raises(RunError, match=r"mpi3d_toy\.npz holds images of shape"):
+    with pytest.raises(RunError, match=r"mpi3d_toy\.npz/images\.npy holds images of shape"):
         download.get("mpi3d")
     assert not (home / "data/mpi3d").exists()
     assert run_cli("data", "remove", "mpi3d").code == 0

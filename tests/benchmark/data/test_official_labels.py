@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from fewdiv.data.official_labels import labels_without_images
-from fewdiv.data.readers import causal3d, celeba, lfwa, smallnorb
+from fewdiv.data.importer import labels_without_images
+from fewdiv.data.readers import LFWA, Causal3D, CelebA, SmallNORB
 from fewdiv.errors import InputError
 from fewdiv.tasks.partitions import attribute_partitions
 from fewdiv.tasks.suites import declared_suites
@@ -36,18 +36,18 @@ def test_grid_counts(name, sizes, expected):
 
 
 def test_smallnorb_counts():
-    grid = np.array(list(itertools.product(*(range(len(factor.levels)) for factor in smallnorb.FACTORS))))
+    grid = np.array(list(itertools.product(*(range(len(factor.levels)) for factor in SmallNORB.FACTORS))))
     assert len(grid) == 24_300
-    assert counts("smallnorb", smallnorb.FACTORS, grid, grid) == [20, 587, 303, 303]
+    assert counts("smallnorb", SmallNORB.FACTORS, grid, grid) == [20, 587, 303, 303]
 
 
 @pytest.mark.parametrize(
     ("suite", "factors", "columns"),
     [
-        ("causal3d", causal3d.FACTORS, [7, 8, 9]),
-        ("causal3d-lighting", causal3d.FACTORS, [6, 8, 9]),
-        ("celeba-random", celeba.FACTORS, [0, 3, 4, 10, 12, 14, 16, 21]),
-        ("lfwa", lfwa.FACTORS, [2, 10, 15, 29, 38, 41, 61, 63]),
+        ("causal3d", Causal3D.FACTORS, [7, 8, 9]),
+        ("causal3d-lighting", Causal3D.FACTORS, [6, 8, 9]),
+        ("celeba-random", CelebA.FACTORS, [0, 3, 4, 10, 12, 14, 16, 21]),
+        ("lfwa", LFWA.FACTORS, [2, 10, 15, 29, 38, 41, 61, 63]),
     ],
 )
 def test_suites_test_the_published_columns(suite, factors, columns):

@@ -5,7 +5,7 @@ import pytest
 
 from fewdiv.data.catalog import catalog
 from fewdiv.data.importer import import_data
-from fewdiv.data.readers import blood
+from fewdiv.data.readers import Blood
 from fewdiv.errors import InputError
 
 HEADER = "img_name,label,cell_size,cell_shape,nucleus_shape,granularity,cytoplasm_vacuole"
@@ -28,7 +28,7 @@ TABLES = {f"pbc_attr_v1_{split}.csv": "\n".join([HEADER, *rows]) for split, rows
 @pytest.fixture
 def images(samples, monkeypatch):
     """Stripes give the cell type. The two eosinophils are copies, and so are the two monocytes."""
-    monkeypatch.setattr(blood, "IMAGES", 7)
+    monkeypatch.setattr(Blood, "IMAGES", 7)
     monkeypatch.setitem(catalog(), "blood", catalog()["blood"].model_copy(update={"fingerprint": None}))
     types = "basophil", "eosinophil", "lymphocyte", "monocyte", "neutrophil"
     files = {"ig/MY_8.jpg": "has no label", "neutrophil/.DS_169665.jpg": "not an image"}

@@ -10,12 +10,11 @@ from PIL import Image
 from scipy.io import savemat
 from toy import make_toy
 
-from fewdiv.data.bad_files import DamagedStore
 from fewdiv.data.catalog import catalog, open_store
-from fewdiv.data.importer import import_data
+from fewdiv.data.importer import import_data, labels_without_images
 from fewdiv.data.inventory import inventory
-from fewdiv.data.official_labels import labels_without_images
-from fewdiv.data.readers import cards, cars3d, sprites
+from fewdiv.data.pixels import DamagedStore
+from fewdiv.data.readers import Cards, Cars3D, Sprites
 from fewdiv.data.store import Store, info_path
 from fewdiv.errors import InputError
 
@@ -47,7 +46,7 @@ LABELLED = "set-game-bd047ec/data/train-v2/labelled"
 def card_files(samples, monkeypatch):
     """Each card's stripes give its number."""
     photographs = [f"20170311_13295{digit}" for digit in range(4)] + [f"DSC_487{digit}" for digit in range(4)]
-    monkeypatch.setattr(cards, "IMAGES", len(photographs) * len(CARDS))
+    monkeypatch.setattr(Cards, "IMAGES", len(photographs) * len(CARDS))
     return {
         f"{LABELLED}/{card}/{photograph}_1_{9 + index}.jpg": samples.striped(
             np.eye(3)[index], (171, 267), kind="JPEG"
@@ -98,7 +97,7 @@ def sheet(line, style):
 
 def test_sprites(samples, tmp_path, pin, monkeypatch):
     pin("sprites", None)
-    monkeypatch.setattr(sprites, "STYLES", 2)
+    monkeypatch.setattr(Sprites, "STYLES", 2)
     layers = enumerate(("body", "bottomwear", "topwear", "hair", "shoes"))
     files = {f"Sprites/{name}/{style}.png": sheet(line, style) for line, name in layers for style in (0, 1)}
     store = import_data("sprites", samples.archive(tmp_path / "sprites.zip", files))
@@ -169,7 +168,7 @@ def test_bad_car_files(content, message, samples, tmp_path):
 
 def test_no_car_or_copy_of_one_is_on_two_sides():
     labels = labels_without_images("cars3d")
-    fitted, val, tested = sides(labels, np.array(cars3d.CARS)[labels.values[:, 0]])
+    fitted, val, tested = sides(labels, np.array(Cars3D.CARS)[labels.values[:, 0]])
     assert (len(fitted), len(val), len(tested)) == (114, 24, 45)
     assert {31, 123, 169, 172, 13, 59} <= fitted
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import SHARED_DATA
 
 from fewdiv.data.importer import import_data
-from fewdiv.data.readers import controls, omniglot
+from fewdiv.data.readers import Omniglot, controls
 from fewdiv.errors import InputError
 
 CLASSES = {"train": [0, 3, 4, 6], "val": [5], "test": [1, 2]}
@@ -14,7 +14,7 @@ CLASSES = {"train": [0, 3, 4, 6], "val": [5], "test": [1, 2]}
 
 @pytest.fixture
 def small_sets(monkeypatch):
-    monkeypatch.setattr(omniglot, "IMAGES", {"background": 20, "evaluation": 8})
+    monkeypatch.setattr(Omniglot, "IMAGES", {"background": 20, "evaluation": 8})
     monkeypatch.setattr(controls, "IMAGES_A_CLASS", 3)
     for split, classes in CLASSES.items():
         monkeypatch.setitem(controls.CLASSES, split, len(classes))
@@ -90,7 +90,7 @@ def test_cifar_fs(tmp_path, samples, small_sets):
     with pytest.raises(InputError, match="5 test images in 2 classes"):
         import_data("cifar-fs", folder)
     samples.folder(folder, {"cifar100/splits/bertinetto/test.txt": "c0\nc2"})
-    with pytest.raises(InputError, match="c0 is in both the train and the test split"):
+    with pytest.raises(InputError, match="has c0 in both the train and the test split"):
         import_data("cifar-fs", folder, partial=True)
 
 

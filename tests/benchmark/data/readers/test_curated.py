@@ -10,10 +10,9 @@ import h5py
 import numpy as np
 import pytest
 
-from fewdiv.data.importer import import_data
+from fewdiv.data.importer import import_data, labels_without_images
 from fewdiv.data.labels import Factor
-from fewdiv.data.official_labels import labels_without_images
-from fewdiv.data.readers import causal3d, mpi3d, shapes3d, smallnorb
+from fewdiv.data.readers import MPI3D, Causal3D, Shapes3D, SmallNORB
 from fewdiv.errors import InputError
 from fewdiv.studies import conversion
 
@@ -40,7 +39,7 @@ def stored_rows(store):
 
 @pytest.fixture
 def shapes(monkeypatch):
-    levels = shrink(monkeypatch, shapes3d, "FACTORS", (2, 3, 2, 2, 1, 3), TRAIN=50, TEST=15)
+    levels = shrink(monkeypatch, Shapes3D, "FACTORS", (2, 3, 2, 2, 1, 3), TRAIN=50, TEST=15)
     values = levels * [0.1, 0.1, 0.1, 0.5 / 7, 1, 60 / 14] + [0, 0, 0, 0.75, 0, -30]
     return labelled_images(levels), values
 
@@ -89,7 +88,7 @@ def test_bad_shapes3d(tmp_path, shapes):
 
 @pytest.fixture
 def robot(monkeypatch):
-    return labelled_images(shrink(monkeypatch, mpi3d, "GRID", (2, 1, 1, 1, 2, 8, 12), TRAIN=300, TEST=60))
+    return labelled_images(shrink(monkeypatch, MPI3D, "GRID", (2, 1, 1, 1, 2, 8, 12), TRAIN=300, TEST=60))
 
 
 def test_mpi3d_in_every_layout(tmp_path, robot):
@@ -151,7 +150,7 @@ def norb_matrix(array):
 
 @pytest.fixture
 def norb(monkeypatch):
-    grid, files = shrink(monkeypatch, smallnorb, "FACTORS", (2, 5, 3, 2, 2)), {}
+    grid, files = shrink(monkeypatch, SmallNORB, "FACTORS", (2, 5, 3, 2, 2)), {}
     for seed, (stem, toys) in enumerate(
         {"46789x9x18x6x2x96x96-training": "46789", "01235x9x18x6x2x96x96-testing": "01235"}.items()
     ):
@@ -192,9 +191,9 @@ def test_bad_smallnorb(tmp_path, norb, samples):
 @pytest.fixture
 def causal(monkeypatch, samples):
     """Each split's files. Latents sit inside their bins, on a scale of the split's own."""
-    monkeypatch.setattr(causal3d, "IMAGES_A_CLASS", {"trainset": 3, "testset": 2})
+    monkeypatch.setattr(Causal3D, "IMAGES_A_CLASS", {"trainset": 3, "testset": 2})
     splits = {}
-    for scale, (split, each) in enumerate(causal3d.IMAGES_A_CLASS.items(), start=1):
+    for scale, (split, each) in enumerate(Causal3D.IMAGES_A_CLASS.items(), start=1):
         levels = np.random.default_rng(scale).integers(0, 10, (7 * each, 10))
         levels[0], levels[-1] = 0, 9
         latents = levels + 0.5

@@ -3,9 +3,8 @@ import gzip
 import numpy as np
 import pytest
 
-from fewdiv.data.importer import import_data
-from fewdiv.data.official_labels import labels_without_images
-from fewdiv.data.readers import celeba, lfwa
+from fewdiv.data.importer import import_data, labels_without_images
+from fewdiv.data.readers import LFWA, CelebA
 from fewdiv.data.store import Store
 from fewdiv.errors import InputError
 from fewdiv.tasks.suites import declared_suites
@@ -17,7 +16,7 @@ NAMES = [f"{number:06}.jpg" for number in range(1, COUNT + 1)]
 ROWS = [[name, *(f"{2 * bit - 1:2}" for bit in bits)] for name, bits in zip(NAMES, ATTRIBUTES, strict=True)]
 TABLES = {
     "list_attr_celeba.txt": "\r\n".join(
-        [str(COUNT), " ".join(celeba.ATTRIBUTES) + " ", *map(" ".join, ROWS), ""]
+        [str(COUNT), " ".join(CelebA.ATTRIBUTES) + " ", *map(" ".join, ROWS), ""]
     ),
     "list_eval_partition.txt": "".join(f"{n} {s}\r\n" for n, s in zip(NAMES, SPLITS, strict=True)),
 }
@@ -25,9 +24,9 @@ TABLES = {
 
 @pytest.fixture(autouse=True)
 def small_sets(monkeypatch):
-    monkeypatch.setattr(celeba, "IMAGES", COUNT)
-    monkeypatch.setattr(lfwa, "LABELLED", 12)
-    monkeypatch.setattr(lfwa, "TEST", 8)
+    monkeypatch.setattr(CelebA, "IMAGES", COUNT)
+    monkeypatch.setattr(LFWA, "LABELLED", 12)
+    monkeypatch.setattr(LFWA, "TEST", 8)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +53,7 @@ def test_celeba_images_show_their_attributes(official, samples):
 
 
 def test_every_celeba_layout_has_one_fingerprint(official, tmp_path, samples, faces):
-    header = ["image_id", *celeba.ATTRIBUTES]
+    header = ["image_id", *CelebA.ATTRIBUTES]
     kaggle = {
         # Rows and columns in another order: both are joined by name.
         "list_attr_celeba.csv": "\n".join(
@@ -90,7 +89,7 @@ def test_a_part_is_marked_and_a_list_gives_the_same_part(official, tmp_path, sam
     listed = import_data("celeba", official, partial=True, only=tmp_path / "list.txt").info
     for number in set(range(1, COUNT + 1)) - set(kept):
         (official / f"img_align_celeba/{number:06}.jpg").unlink()
-    with pytest.raises(InputError, match=r"has 8 of CelebA's 20 images.*--partial"):
+    with pytest.raises(InputError, match=r"has 8 of the 20 images of CelebA.*--partial"):
         import_data("celeba", official)
     store = import_data("celeba", official, partial=True)
     assert store.info.partial
@@ -151,7 +150,7 @@ PEOPLE = [(f"First Last{index // 2}", index % 2 + 1) for index in range(12)]
 LFW_ROWS = [
     [person, str(number), *map(str, row)] for (person, number), row in zip(PEOPLE, SCORES, strict=True)
 ]
-LFW_HEADER = ["person", "imagenum", *lfwa.ATTRIBUTES]
+LFW_HEADER = ["person", "imagenum", *LFWA.ATTRIBUTES]
 LFW_TABLE = "# LFW Attribute descriptions v1.2\n" + "\n".join(map("\t".join, [["#", *LFW_HEADER], *LFW_ROWS]))
 
 
