@@ -101,7 +101,7 @@ def leaderboard(
     ] = None,
 ) -> None:
     """Show the shipped results and your own, ranked, with intervals."""
-    from fewdiv.leaderboard.formats.text import render
+    from fewdiv.leaderboard.formats import render
     from fewdiv.leaderboard.reading.sources import gather
     from fewdiv.leaderboard.views.board import build_board, compact_tables
     from fewdiv.runs.plan.arguments import parse_names
@@ -138,7 +138,7 @@ def leaderboard(
 
 def published_tables(results: "Sequence[Result]", is_printed: bool) -> None:
     """Write the DRESS paper's tables: these results, with the reported numbers beside them."""
-    from fewdiv.leaderboard.formats.text import render
+    from fewdiv.leaderboard.formats import render
     from fewdiv.leaderboard.reading.sources import gather
     from fewdiv.leaderboard.views.board import build_board, compact_tables
 
@@ -164,7 +164,7 @@ def compare(
 ) -> None:
     """Test two methods against each other on the same episodes."""
     from fewdiv.leaderboard.compare import compare_sides
-    from fewdiv.leaderboard.formats.text import LEADERBOARD_FORMAT
+    from fewdiv.leaderboard.formats import LEADERBOARD_FORMAT
     from fewdiv.leaderboard.reading.sources import gather
 
     differences, notes = compare_sides(a, b, gather(results or ()), parse_selection(suite, budget, shots))

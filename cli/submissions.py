@@ -163,7 +163,7 @@ def _rerun(
     path: Path, results: "list[Result]", method: str | None, device: str, tolerance: float | None
 ) -> None:
     from fewdiv.grouping import grouped
-    from fewdiv.leaderboard.submitting.rerun import rerun, why_not_rerun
+    from fewdiv.leaderboard.submitting.verify import rerun, why_not_rerun
 
     by_obstacle = grouped(results, lambda result: why_not_rerun(result, method))
     possible = by_obstacle.pop(None, [])

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from fewdiv.errors import InputError
 from fewdiv.progress import note
@@ -35,9 +35,7 @@ def load_results(paths: Paths | None = None) -> Results:
         >>> table = fewdiv.load_results("runs").to_pandas()
         >>> table.groupby(["method", "suite"]).accuracy.mean()
     """
-    if paths is None:
-        return Results(gather(shipped=False).own)
-    return Results(load_given(_as_paths(paths)))
+    return Results(gather(shipped=False).own if paths is None else load_given(_as_paths(paths)))
 
 
 class Differences(list[Difference]):
@@ -95,9 +93,7 @@ def compare(
 
 
 def _as_paths(paths: Paths) -> list[Path]:
-    if isinstance(paths, str | os.PathLike):
-        paths = [paths]
-    return [Path(path).expanduser() for path in paths]
+    return [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def _as_side(side: object) -> Side:
@@ -106,13 +102,10 @@ def _as_side(side: object) -> Side:
     if isinstance(side, os.PathLike):
         # Absolute, so that a folder is never taken for the method of its name.
         return str(Path(side).expanduser().absolute())
-    if isinstance(side, Result):
-        return [side]
-    items = list(side) if isinstance(side, Iterable) else [side]
-    results = [item for item in items if isinstance(item, Result)]
-    if len(results) < len(items):
+    results = list(side) if isinstance(side, Iterable) and not isinstance(side, Result) else [side]
+    if not all(isinstance(each, Result) for each in results):
         raise InputError(
             f"Cannot compare a {type(side).__name__}. Give a method's name, a path to its results, or what "
             "`fewdiv.evaluate` returned."
         )
-    return results
+    return cast(list[Result], results)

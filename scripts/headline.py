@@ -5,8 +5,7 @@ from pathlib import Path
 
 from fewdiv.files import write_atomically
 from fewdiv.leaderboard.reading.sources import Sources, gather
-from fewdiv.leaderboard.rows.entries import Entry, build_entries
-from fewdiv.leaderboard.rows.settings import Setting
+from fewdiv.leaderboard.rows.entries import build_entries
 from fewdiv.leaderboard.views.ranking import accuracy_cell
 from fewdiv.tasks.suites import group_suites
 
@@ -34,16 +33,16 @@ def headline() -> str:
     by_label = {entry.label: entry for entry in entries if entry.first.budget == BUDGET}
     lines = [["method", "`--method`", "learns from", *COLUMNS], [":--"] * 3 + ["--:"] * len(COLUMNS)]
     for method, (name, learns_from) in ROWS.items():
-        cells = [_cell(by_label[method], kinds) for kinds in COLUMNS.values()]
+        cells = []
+        for kinds in COLUMNS.values():
+            suites = {suite.name for suite in group_suites(GROUP) if suite.task_kind in kinds}
+            settings = [
+                each for each in by_label[method].runs if each.suite in suites and each.shots == SHOTS
+            ]
+            cell = accuracy_cell(by_label[method], settings) if len(settings) == len(suites) else None
+            cells.append(cell.figure if cell else "–")
         lines.append([name, f"`{method}`", learns_from, *cells])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
-def _cell(entry: Entry, kinds: tuple[str, ...]) -> str:
-    suites = {suite.name for suite in group_suites(GROUP) if suite.task_kind in kinds}
-    settings: list[Setting] = [each for each in entry.runs if each.suite in suites and each.shots == SHOTS]
-    cell = accuracy_cell(entry, settings) if len(settings) == len(suites) else None
-    return cell.figure if cell else "–"
 
 
 def with_headline(readme: str) -> str:

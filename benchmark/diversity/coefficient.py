@@ -14,11 +14,9 @@ _NORMAL_QUANTILE_95 = 1.96
 
 def task2vec_distance(a: Any, b: Any) -> np.ndarray:
     """The cosine distance of a / (a + b) and b / (a + b), along the last axis."""
-    a = np.asarray(a, np.float64)
-    b = np.asarray(b, np.float64)
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
     total = a + b + _EPSILON
-    share_a = a / total
-    share_b = b / total
+    share_a, share_b = a / total, b / total
     lengths = np.linalg.norm(share_a, axis=-1) * np.linalg.norm(share_b, axis=-1)
     cosine = (share_a * share_b).sum(-1) / np.maximum(lengths, np.finfo(float).tiny)
     return np.clip(1 - cosine, 0, 1)

@@ -64,7 +64,7 @@ def sampled_fisher(
     """Estimate the Fisher information as published, with labels drawn from the model's own softmax."""
     layers = _weighted_layers(probe)
     weights = [layer.weight for layer in layers]
-    total = inputs.new_zeros(_count_filters(layers))
+    total = inputs.new_zeros(sum(len(layer.weight) for layer in layers))
     for _ in range(batches):
         rows = torch.randint(len(inputs), (batch_size,))
         logits = head(probe(inputs[rows]))
@@ -89,7 +89,7 @@ def exact_fisher(probe: nn.Module, head: nn.Module, inputs: Tensor) -> Tensor:
     root_probabilities = (log_probabilities.detach() / 2).exp()
     class_objectives = (root_probabilities * log_probabilities).sum(0)
 
-    total = inputs.new_zeros(_count_filters(layers))
+    total = inputs.new_zeros(sum(len(layer.weight) for layer in layers))
     for objectives in class_objectives.split(CLASSES_AT_ONCE):
         by_class = [torch.autograd.grad(objective, outputs, retain_graph=True) for objective in objectives]
         by_filter = []
@@ -130,10 +130,6 @@ def _squared_gradients(layer: Any, inputs: Tensor, output_gradients: Tensor) -> 
 
 def _weighted_layers(probe: nn.Module) -> list[Any]:
     return [module for module in probe.modules() if isinstance(module, nn.Conv2d | nn.Linear | BatchNorm)]
-
-
-def _count_filters(layers: list[Any]) -> int:
-    return sum(len(layer.weight) for layer in layers)
 
 
 @contextmanager

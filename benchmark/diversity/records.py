@@ -14,7 +14,7 @@ from .. import migrations
 from ..data.labels import Split
 from ..files import safe_name, write_atomically
 from ..home import home
-from ..identity.row import conflict
+from ..identity.row import first_conflict
 from ..results.result import Budget, Result, Sha256, StoredModel, Text
 from ..versioned import Upgrades, load_versioned
 
@@ -59,7 +59,8 @@ class Trainer(StoredModel):
         # A method may gain an option within a revision. The side that lacks it ran with its default.
         if self.overrides.keys() - result.options.keys() or result.overrides.keys() - self.options.keys():
             return False
-        return self.revision in (None, result.revision) and not conflict(self, result)
+        conflict = first_conflict(self.options, result.options) or first_conflict(self.inputs, result.inputs)
+        return self.revision in (None, result.revision) and not conflict
 
 
 class Record(StoredModel):

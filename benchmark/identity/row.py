@@ -9,7 +9,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from ..grouping import grouped
 from ..results.result import Result
@@ -47,16 +47,6 @@ def variant_name(result: Result, name: str = "") -> str:
     return "".join(letter if letter.isprintable() else "\ufffd" for letter in name)
 
 
-class Configured(Protocol):
-    """Anything that was made with some options and input files."""
-
-    @property
-    def options(self) -> Mapping[str, object]: ...
-
-    @property
-    def inputs(self) -> Mapping[str, object]: ...
-
-
 def run_key(result: Result) -> tuple:
     """A key that two results share if one repeats the other's run."""
     data = result.data_fingerprint, result.train_fingerprint, tuple(result.factors)
@@ -76,12 +66,6 @@ def last_used(result: Result) -> datetime:
 def first_conflict(a: Mapping[str, object], b: Mapping[str, object]) -> str | None:
     """The first name that has one value in `a` and another in `b`."""
     return next((name for name in a if name in b and a[name] != b[name]), None)
-
-
-def conflict(a: Configured, b: Configured) -> bool:
-    """Whether an option or an input file keeps the two out of one row."""
-    names = first_conflict(a.options, b.options), first_conflict(a.inputs, b.inputs)
-    return names != (None, None)
 
 
 @dataclass(eq=False)
@@ -139,7 +123,10 @@ def _fill(version: Version, newest_first: list[Result]) -> list[Result]:
     replaced = _replaced_inputs(newest_first)
     others = []
     for result in newest_first:
-        if conflict(version, result) or replaced & result.inputs.items():
+        conflict = first_conflict(version.options, result.options) or first_conflict(
+            version.inputs, result.inputs
+        )
+        if conflict or replaced & result.inputs.items():
             others.append(result)
         else:
             version.results.append(result)

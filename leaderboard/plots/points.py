@@ -35,10 +35,6 @@ Y_LABEL = "Accuracy (%)"
 _MOST_NAMES = 30  # more cannot be read
 _SHORTEST_SECONDS = 0.01
 
-SITE_FONT_SIZE = 12
-# For each screen, the width and height of the frame within the axes, and the most letters of a name.
-_SCREENS = {"wide": ((830, 420), 48), "narrow": ((280, 340), 20)}
-
 
 class Place(NamedTuple):
     """Where a point's name goes."""
@@ -57,7 +53,11 @@ def place_names(
     markers = np.hstack([points - _MARKER_RADIUS, points + _MARKER_RADIUS])
     written = lines = np.empty((0, 4))  # the boxes of names, and of dots along their lines
     places = {}
-    for index in sorted(names, key=lambda index: -_neighbours(points, index)):
+    # A point with many neighbours has few places for its name, so it chooses first.
+    neighbours = {
+        at: (np.linalg.norm(points - points[at], axis=1) < _NEIGHBOURS_WITHIN).sum() for at in names
+    }
+    for index in sorted(names, key=lambda index: -neighbours[index]):
         half = font_size * np.array([_width(names[index]), _LINE_HEIGHT]) / 2
         ends = points[index] + _STEPS
         # A box lies on the far side of its line's end, so that the line meets its near edge.
@@ -78,11 +78,6 @@ def place_names(
         lines = np.vstack([lines, dots[:distance, direction]])
         places[index] = Place(centres[distance, direction], ends[distance, direction] if distance else None)
     return places
-
-
-def _neighbours(points: np.ndarray, index: int) -> int:
-    """A point with many has few places for its name, so it chooses first."""
-    return int((np.linalg.norm(points - points[index], axis=1) < _NEIGHBOURS_WITHIN).sum())
 
 
 def _crosses(dots: np.ndarray, boxes: np.ndarray) -> np.ndarray:
@@ -139,12 +134,12 @@ class Axis(NamedTuple):
         return np.array([tick for tick in ticks if max(self.low, 0) <= tick <= min(self.high, highest)])
 
 
-class Points:
-    """A table's rows as points between two axes."""
+class Layout:
+    """Where a table's points, ticks and names lie in a frame of (width, height), from its top left."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, frame: tuple[float, float], font_size: float, longest_name: int) -> None:
         assert table.scatter
-        self.table = table
+        self.width, self.height = frame
         self.rows = plotted_rows(table)
         pairs = [(row.cells[table.scatter.x], row.cells[table.scatter.y]) for row in self.rows]
         self.values = np.array([(x.value, y.value) for x, y in pairs if x and y], float)
@@ -152,15 +147,17 @@ class Points:
             self.values[:, 0] = np.maximum(self.values[:, 0], _SHORTEST_SECONDS)
         self.x = Axis.around(self.values[:, 0], 0.18, table.scatter.log_x)
         self.y = Axis.around(self.values[:, 1], 0.12)
-
-    def positions(self, frame: tuple[float, float]) -> np.ndarray:
-        """Where the points lie in a frame of (width, height), from its lower left corner."""
-        return np.stack([self.x.share(self.values[:, 0]), self.y.share(self.values[:, 1])], axis=1) * frame
-
-    def names(self, longest: int) -> dict[int, str]:
-        """The names worth writing, by the points' places: the user's own first, then the most accurate."""
+        # The place of each tick, by its value.
+        self.x_ticks = {tick: self.width * self.x.share(tick) for tick in self.x.ticks()}
+        self.y_ticks = {tick: self.height * (1 - self.y.share(tick)) for tick in self.y.ticks(highest=100)}
+        shares = self.x.share(self.values[:, 0]), 1 - self.y.share(self.values[:, 1])
+        self.positions = np.stack(shares, axis=1) * frame
+        # The user's own points are named first, and then the most accurate.
         order = sorted(range(len(self.rows)), key=lambda at: (not self.rows[at].is_own, -self.values[at, 1]))
-        return {at: _shortened(self.table.title_of(self.rows[at]), longest) for at in order[:_MOST_NAMES]}
+        self.names = {
+            at: _shortened(table.title_of(self.rows[at]), longest_name) for at in order[:_MOST_NAMES]
+        }
+        self.places = place_names(self.positions, self.names, frame, font_size)
 
 
 def plotted_rows(table: Table) -> list[Row]:
@@ -171,46 +168,5 @@ def plotted_rows(table: Table) -> list[Row]:
 
 
 def _shortened(name: str, longest: int) -> str:
-    if len(name) <= longest:
-        return name
-    # Variants differ at the end of their names.
-    half = longest // 2
-    return f"{name[:half]}…{name[-half:]}"
-
-
-class Dot(NamedTuple):
-    """A row's point. Like all places here it is in pixels, from the frame's upper left corner."""
-
-    row: Row
-    x: float
-    y: float
-    name: str
-    place: Place | None  # of its name, if there is room
-
-
-class Drawing(NamedTuple):
-    screen: str
-    width: int
-    height: int
-    x_ticks: dict[float, float]  # each value's place
-    y_ticks: dict[float, float]
-    dots: list[Dot]
-
-
-def drawings(table: Table) -> list[Drawing]:
-    points = Points(table)
-    across, up = points.x.ticks(), points.y.ticks(highest=100)
-    found = []
-    for screen, (frame, longest) in _SCREENS.items():
-        width, height = frame
-        positions = points.positions(frame) * (1, -1) + (0, height)
-        names = points.names(longest)
-        places = place_names(positions, names, frame, SITE_FONT_SIZE)
-        dots = [
-            Dot(row, x, y, names.get(index, ""), places.get(index))
-            for index, (row, (x, y)) in enumerate(zip(points.rows, positions, strict=True))
-        ]
-        x_ticks = dict(zip(across, width * points.x.share(across), strict=True))
-        y_ticks = dict(zip(up, height * (1 - points.y.share(up)), strict=True))
-        found.append(Drawing(screen, width, height, x_ticks, y_ticks, dots))
-    return found
+    """Cut the middle out of a long name, since variants differ at the end of theirs."""
+    return name if len(name) <= longest else f"{name[: longest // 2]}…{name[-(longest // 2) :]}"

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fewdiv.errors import InputError
 from fewdiv.files import replacing
 
 from ..views.tables import TRACKS, Table, file_names
-from .points import MARKERS, RING_COLOUR, Y_LABEL, Points, place_names, plotted_rows
+from .points import MARKERS, RING_COLOUR, Y_LABEL, Layout, plotted_rows
 
 STYLE: dict[str, Any] = {
     "text.parse_math": False,  # a $ in a user's text is a $
@@ -27,7 +26,6 @@ STYLE: dict[str, Any] = {
 _FONT_SIZE = 9
 _HINTED_SIZE = 9.5  # letters that are fitted to pixels come out larger
 _LONGEST_NAME = 48
-
 PNG_DPI = 200
 
 
@@ -43,11 +41,11 @@ def plot_style() -> Iterator[None]:
 
 def scatter_figure(table: Table) -> Figure:
     assert table.scatter
-    points = Points(table)
     figure = Figure(figsize=(9, 5.4), dpi=72)  # so that a pixel is a typographic point
-    axes = figure.add_axes((0.07, 0.16, 0.92, 0.82), xscale="log" if points.x.is_log else "linear")
-    axes.set(xlabel=table.scatter.x_label, xlim=points.x[:2], xticks=points.x.ticks())
-    axes.set(ylabel=Y_LABEL, ylim=points.y[:2], yticks=points.y.ticks(highest=100))
+    axes = figure.add_axes((0.07, 0.16, 0.92, 0.82), xscale="log" if table.scatter.log_x else "linear")
+    points = Layout(table, (axes.bbox.width, axes.bbox.height), _HINTED_SIZE, _LONGEST_NAME)
+    axes.set(xlabel=table.scatter.x_label, xlim=points.x[:2], xticks=list(points.x_ticks))
+    axes.set(ylabel=Y_LABEL, ylim=points.y[:2], yticks=list(points.y_ticks))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.minorticks_off()
     for track in dict.fromkeys(row.track for row in points.rows):
@@ -57,24 +55,18 @@ def scatter_figure(table: Table) -> Figure:
     if len(own := points.values[[row.is_own for row in points.rows]]):
         axes.plot(*own.T, "o", markersize=11, markerfacecolor="none", color=RING_COLOUR, label="Yours")
     figure.legend(loc="lower center", ncols=len(MARKERS) + 1, frameon=False)
-    _name_points(axes, points)
-    return figure
-
-
-def _name_points(axes: Axes, points: Points) -> None:
-    frame = axes.bbox.width, axes.bbox.height
-    positions, names = points.positions(frame), points.names(_LONGEST_NAME)
     line = {"arrowstyle": "-", "linewidth": 0.5, "color": "grey", "shrinkA": 0, "shrinkB": 3}
-    for index, place in place_names(positions, names, frame, _HINTED_SIZE).items():
-        axes.annotate(
-            names[index],
+    for index, place in points.places.items():
+        right, down = place.centre - points.positions[index]
+        name = axes.annotate(
+            points.names[index],
             tuple(points.values[index]),
-            tuple(place.centre - positions[index]),
+            (right, -down),
             textcoords="offset points",
-            horizontalalignment="center",
-            verticalalignment="center",
             arrowprops=None if place.line_end is None else line,
         )
+        name.set(horizontalalignment="center", verticalalignment="center")
+    return figure
 
 
 def write_figures(tables: Sequence[Table], folder: Path) -> list[Path]:

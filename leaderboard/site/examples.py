@@ -120,16 +120,12 @@ WORDS: dict[str, dict[str, Words]] = {
 
 def caption(data: str, factors: Sequence[str], combinations: Iterable[Combination]) -> str:
     """Describe a class, which has any of these combinations of the levels of `factors`."""
-    options = [
-        " and ".join(_word(data, factor, level) for factor, level in zip(factors, levels, strict=True))
-        for levels in combinations
-    ]
-    return ", or ".join(options)
 
+    def word(factor: str, level: int) -> str:
+        words = WORDS.get(data, {}).get(factor)
+        return words[level] if words else f"{_plain(factor)} {level + 1}"
 
-def _word(data: str, factor: str, level: int) -> str:
-    words = WORDS.get(data, {}).get(factor)
-    return words[level] if words else f"{_plain(factor)} {level + 1}"
+    return ", or ".join(" and ".join(map(word, factors, levels)) for levels in combinations)
 
 
 class Strip(NamedTuple):

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from fewdiv.files import inert_cell
 
-from ..formats import latex
+from .. import formats
 from ..views.tables import NO_TRACK, TRACKS, Cell, Row, Table, file_names
 
 Download = dict[str, str]  # a part's text, as HTML attributes that name its format
@@ -30,11 +30,11 @@ class Grid:
             titles += [title, f"{title} ±"] if has_interval else [title]
         return {
             "data-csv": self._csv_line("Track", self.table.line("Rank", self.table.subject, titles, "Seeds")),
-            "data-tex": latex.DOCUMENT_OPENING + latex.table_opening(self.table, self.file_name),
+            "data-tex": formats.DOCUMENT_OPENING + formats.table_opening(self.table, self.file_name),
         }
 
     def track(self, track: str) -> Download:
-        return {"data-tex": latex.track_opening(self.table, track)}
+        return {"data-tex": formats.track_opening(self.table, track)}
 
     def row(self, row: Row) -> Download:
         figures = []
@@ -44,7 +44,7 @@ class Grid:
         line = self.table.line(row.rank, self.table.title_of(row) + row.marks, figures, row.seeds)
         return {
             "data-csv": self._csv_line(TRACKS[row.track], line),
-            "data-tex": latex.row_line(self.table, row),
+            "data-tex": formats.row_line(self.table, row),
         }
 
     def legends(self) -> dict[str | None, tuple[str, Download]]:
@@ -58,7 +58,7 @@ class Grid:
             tables |= {track: replace(self.table, rows=rows) for track, rows in self.table.sections.items()}
         legends = {track: " ".join(table.legend()) for track, table in tables.items()}
         return {
-            track: (legend, {"data-tex": latex.table_closing(legend) + latex.DOCUMENT_CLOSING})
+            track: (legend, {"data-tex": formats.table_closing(legend) + formats.DOCUMENT_CLOSING})
             for track, legend in legends.items()
         }
 

@@ -15,7 +15,7 @@ from fewdiv.grouping import grouped
 from fewdiv.methods.submission import ADDRESS_PATTERN
 from fewdiv.tasks.suites import declared_suites
 
-from ..plots.points import MARKERS, RING_COLOUR, SITE_FONT_SIZE, Y_LABEL, drawings, plotted_rows
+from ..plots.points import MARKERS, RING_COLOUR, Y_LABEL, Layout, plotted_rows
 from ..rows.entries import Selection, with_runs_in
 from ..rows.settings import GROUP_TITLES
 from ..views.board import Board
@@ -63,10 +63,10 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    helpers = Grid, drawings, heading_lines, method_parts, page_name, plotted_rows, suite_page
+    helpers = Grid, Layout, heading_lines, method_parts, page_name, plotted_rows, suite_page
     templates.globals |= {helper.__name__: helper for helper in helpers}
     templates.globals |= {"site": site, "mark": MARK, "tracks": TRACKS, "version": __version__}
-    templates.globals |= {"catalog": catalog(), "font_size": SITE_FONT_SIZE, "markers": MARKERS}
+    templates.globals |= {"catalog": catalog(), "markers": MARKERS}
     templates.globals |= {"ring_colour": RING_COLOUR, "y_label": Y_LABEL}
     templates.filters["json"] = lambda value: json.dumps(value, ensure_ascii=False)
     templates.filters["px"] = "{:.1f}".format

@@ -28,8 +28,7 @@ from fewdiv.results.result import Result
 from ..reading.sources import RESULTS, json_files, load_checked, load_given
 from ..rows.entries import Entry, eval_command
 from ..rows.settings import RANKED_SEEDS, STANDARD_SHOTS, Setting, suites_of_group
-from .rerun import judge
-from .verify import unreviewable
+from .verify import judge, unreviewable
 
 REPLACED = "replaced"  # in the user's results: what `fewdiv submit` displaced
 

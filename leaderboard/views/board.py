@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from operator import attrgetter
 from pkgutil import resolve_name
 from typing import NamedTuple
 
@@ -87,9 +86,8 @@ def _side_by_side(tables: list[Table]) -> Table:
     columns = [_with_shots(table.columns[place]) for table, place in origins]
     cells = {(table.title, row.track, row.label): row.cells for table in tables for row in table.rows}
     rows = []
-    for key, (row, *_) in grouped(
-        [row for table in tables for row in table.rows], attrgetter("track", "label")
-    ).items():
+    every_row = [row for table in tables for row in table.rows]
+    for key, (row, *_) in grouped(every_row, lambda row: (row.track, row.label)).items():
         found = [(cells.get((table.title, *key)), place) for table, place in origins]
         rows.append(replace(row, cells=[of_table[place] if of_table else None for of_table, place in found]))
     notes = list(dict.fromkeys(note for table in tables for note in table.notes))

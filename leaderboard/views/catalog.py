@@ -28,7 +28,7 @@ VIEWS = {
     ),
     "diversity": View(
         "Diversity",
-        "diversity:diversity_view",
+        "tradeoffs:diversity_view",
         "Some methods make their own training tasks, by splitting the images into classes in many ways, "
         "called partitions. <dfn>1−IoU</dfn> is 0 if all partitions are the same, and near 1 if they have "
         "nothing in common. <dfn>Random level</dfn> is the 1−IoU of noise. <dfn>Learnability</dfn> is a "

@@ -15,9 +15,8 @@ from fewdiv.grouping import grouped
 from fewdiv.tasks.suites import declared_suites
 
 from ..rows.settings import GROUP_TITLES
-from .diversity import SCORE
 from .tables import Cell, Chosen, Column, Row, Table
-from .tradeoffs import DIVERSITY_PLOT
+from .tradeoffs import DIVERSITY_PLOT, SCORE
 
 WAYS = 2
 ABLATED = "dress"

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from synthetic_results import AWKWARD, make_runs, save_all
 
-from fewdiv.leaderboard.formats import latex
-from fewdiv.leaderboard.formats.text import escape_markdown
+from fewdiv.leaderboard.formats import escape_latex, escape_markdown
 
 printable = (
     st.text(st.sampled_from("ab 1_&%|<>=*`[]()\\$#~^{}!\"'-:/.@é"), min_size=1).map(str.strip).filter(bool)
@@ -60,7 +59,7 @@ def test_csv_is_unrounded_and_holds_no_formula(runs, work):
 
 
 def test_latex_escapes():
-    assert latex.escape("a_b&c%é中") == r"a\_b\&c\%\'{e}{[}U+4E2D{]}"
+    assert escape_latex("a_b&c%é中") == r"a\_b\&c\%\'{e}{[}U+4E2D{]}"
 
 
 @pytest.mark.skipif(

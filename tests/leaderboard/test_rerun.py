@@ -7,8 +7,8 @@ from synthetic_results import edit, elsewhere, make_result, save_all
 from toy import Centroid, make_toy
 
 import fewdiv
-from fewdiv.leaderboard.submitting.rerun import Rerun, judge
-from fewdiv.leaderboard.submitting.rerun import rerun as rerun_results
+from fewdiv.leaderboard.submitting.verify import Rerun, judge
+from fewdiv.leaderboard.submitting.verify import rerun as rerun_results
 from fewdiv.methods.scaffold import scaffold
 from fewdiv.results.result import Diversity
 from fewdiv.tasks.packing import pack

@@ -1,1 +1,0 @@
-"""Tables as text, in each format. Names from users are escaped here and nowhere else."""
