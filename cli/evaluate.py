@@ -59,7 +59,6 @@ def evaluate(
     from fewdiv.runs.plan.planning import make_plan
 
     from . import reports
-    from .dry_run import print_plan
     from .leaderboard import published_tables
 
     if card and not dry_run:
@@ -68,7 +67,7 @@ def evaluate(
         plan = make_plan(method, suite, ahead=dry_run, **flags.run_settings(locals()))
     if dry_run:
         asks_for_gpus = on_slurm and slurm_gpus > 0
-        print_plan(plan, planned_hardware(card, device, asks_for_gpus), as_json)
+        reports.print_plan(plan, planned_hardware(card, device, asks_for_gpus), as_json)
         return
     slurm = SlurmOptions(slurm_partition, slurm_minutes, slurm_gpus, slurm_cpus, slurm_memory, slurm_account)
     with running():

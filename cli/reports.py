@@ -1,14 +1,21 @@
-"""The closing table of `fewdiv eval`."""
+"""What `fewdiv eval` prints: its closing table, or with `--dry-run` its plan."""
 
 import os
 from collections.abc import Sequence
 
+from rich.filesize import decimal
+
+from fewdiv.data.catalog import catalog, how_to_get
+from fewdiv.grouping import grouped
 from fewdiv.progress import duration
 from fewdiv.results.intervals import figure_text
 from fewdiv.results.result import Result, unanswered_text
 from fewdiv.results.statistics import episode_ci95
+from fewdiv.runs.plan.costs import Hardware
+from fewdiv.runs.plan.forecast import Forecast, forecast
+from fewdiv.runs.plan.planning import Plan
 
-from .output import print_table
+from .output import print_json, print_table, running
 
 BUDGET_MEANINGS = {
     "smoke": "a wiring check; these numbers mean nothing",
@@ -16,6 +23,7 @@ BUDGET_MEANINGS = {
     "long": "up to half an hour of training; not comparable with published numbers",
     "paper": "the published settings",
 }
+GB = 10**9
 
 
 def print_results(results: Sequence[Result], skipped: Sequence[dict[str, str]]) -> None:
@@ -62,3 +70,120 @@ def print_skipped(skipped: Sequence[dict[str, str]]) -> None:
         rows.append((what, skip["reason"]))
     print()
     print_table(("suite", "reason"), rows, "Not run:")
+
+
+def print_plan(plan: Plan, hardware: Hardware, as_json: bool) -> None:
+    with running():
+        forecasts = forecast(plan, hardware)
+    if as_json:
+        print_json(
+            {
+                "results": [],
+                "skipped": _skipped_for_data(plan) + plan.skipped,
+                "plan": [_fields(each) for each in forecasts],
+                "rate": {"device": hardware.name, "measured": not any(each.estimated for each in forecasts)},
+                "disk_bytes": _disk_bytes(plan, forecasts),
+            }
+        )
+        return
+    _print_fits(forecasts, hardware)
+    _print_disk(plan, forecasts)
+    print_skipped(plan.skipped)
+
+
+def _fields(forecast: Forecast) -> dict[str, object]:
+    job = forecast.job
+    fields = {name: value for name, value in vars(forecast).items() if name != "job"}
+    return {"method": job.method, "suites": [suite.name for suite in job.suites], "seed": job.seed, **fields}
+
+
+def _skipped_for_data(plan: Plan) -> list[dict[str, str]]:
+    """The planned suites that the same command would skip, since it has no --download."""
+    reasons = {}
+    for job in plan.jobs:
+        for suite in job.suites:
+            absent = [name for name in suite.needs(job.settings.split) if name in plan.absent]
+            if absent and not job.settings.download:
+                reasons[suite.name] = "; ".join(map(how_to_get, absent))
+    return [{"suite": suite, "reason": reason} for suite, reason in reasons.items()]
+
+
+def _print_fits(forecasts: Sequence[Forecast], hardware: Hardware) -> None:
+    headers = (
+        "method",
+        "suites",
+        "fits cached",
+        "results cached",
+        "time left",
+        "GPU memory",
+        "checkpoint",
+        "cache",
+    )
+    by_row = grouped(forecasts, lambda each: (each.job.method, *(suite.name for suite in each.job.suites)))
+    rows = [[method, ", ".join(suites), *_cells(seeds)] for (method, *suites), seeds in by_row.items()]
+    if len(rows) > 1:
+        rows.append(["total", "", *_cells(forecasts)])
+    fits = "1 fit" if len(forecasts) == 1 else f"{len(forecasts)} fits"
+    total = duration(sum(each.seconds for each in forecasts))
+    print_table(headers, rows, f"Plan: {fits}, roughly {total} one after another.")
+
+    print()
+    if any(each.requests is not None for each in forecasts):
+        requests = sum(each.requests or 0 for each in forecasts)
+        images = sum(each.images or 0 for each in forecasts)
+        print(f"Left to ask: {requests:,} requests with {images:,} images.")
+    if any(each.counted for each in forecasts):
+        device = "2 CPU cores" if hardware.kind == "cpu" else f"the {hardware.name}"
+        print(f"At `paper`, a training's time is its steps times a step's time on {device}, from a table.")
+        print("That leaves out clustering and single passes over the images. `--card h100` names a GPU.")
+        print("GPU memory is for the largest step, and partly estimated. Allow 2 GiB more for CUDA itself.")
+    if not all(each.counted for each in forecasts):
+        print("A fit that is not in the table of `paper` steps has the time of its earlier runs, or a guess.")
+    if any(each.estimated for each in forecasts):
+        print(f"A time that is marked as an estimate or a guess was not measured on: {hardware.name}.")
+
+
+def _cells(forecasts: Sequence[Forecast]) -> list[str]:
+    """The figures of some fits together. Of what they need only while they run, the largest counts."""
+    time_left = duration(sum(each.seconds for each in forecasts))
+    if any(each.guessed and each.seconds for each in forecasts):
+        time_left += " (guess)"
+    elif any(each.estimated and each.seconds for each in forecasts):
+        time_left += " (estimate)"
+    gpu_bytes = max(each.gpu_bytes or 0 for each in forecasts)
+    checkpoint_bytes = max(each.checkpoint_bytes for each in forecasts)
+    cache_bytes = sum(each.cache_bytes for each in forecasts)
+    return [
+        f"{sum(each.fit_cached for each in forecasts)} of {len(forecasts)}",
+        f"{sum(each.results_cached for each in forecasts)} of {sum(each.results for each in forecasts)}",
+        time_left,
+        f"{gpu_bytes / 2**30:.1f} GiB" if gpu_bytes else "",
+        decimal(checkpoint_bytes) if checkpoint_bytes else "",
+        decimal(cache_bytes) if cache_bytes else "",
+    ]
+
+
+def _disk_bytes(plan: Plan, forecasts: Sequence[Forecast]) -> dict[str, int]:
+    absent = [catalog()[name] for name in plan.absent]
+    sizes = {
+        "downloads": round(GB * sum(data.download_gb for data in absent)),
+        "stores": round(GB * sum(data.store_gb for data in absent)),
+        "checkpoints": max((each.checkpoint_bytes for each in forecasts), default=0),
+        "cache": sum(each.cache_bytes for each in forecasts),
+    }
+    return sizes | {"total": sum(sizes.values())}
+
+
+def _print_disk(plan: Plan, forecasts: Sequence[Forecast]) -> None:
+    if plan.absent:
+        absent = [data for name, data in catalog().items() if name in plan.absent]
+        rows = [(data.name, f"{data.download_gb:.1f} GB", f"{data.store_gb:.1f} GB") for data in absent]
+        print()
+        print_table(("data", "download", "store"), rows, "Not here yet:")
+        if _skipped_for_data(plan):
+            print("Their suites run only with --download, or after `fewdiv data get`.")
+    sizes = _disk_bytes(plan, forecasts)
+    if total := sizes.pop("total"):
+        parts = ", ".join(f"{name} {decimal(size)}" for name, size in sizes.items() if size)
+        print(f"\nDisk: up to {decimal(total)} ({parts}).")
+        print("Downloads and checkpoints are deleted once used. Each fit that runs at once has a checkpoint.")

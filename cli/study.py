@@ -1,8 +1,6 @@
 """`fewdiv study`: does task diversity decide whether meta-learning helps?"""
 
-import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -14,7 +12,7 @@ from fewdiv.progress import warn
 from fewdiv.results.intervals import DIFFERENCE, FRACTION, PERCENT, interval_text
 
 from . import flags
-from .output import print_json, print_table
+from .output import print_json, print_table, running
 
 if TYPE_CHECKING:
     from fewdiv.studies.report import Report
@@ -41,17 +39,8 @@ CONTRAST_HEADERS = {
     "verdict": "verdict",
 }
 # Decimal places of the measured columns; the others are printed as they are.
-DIGITS = {
-    "usl": 1,
-    "maml": 1,
-    "bayes": 1,
-    "gap": 1,
-    "effect_size": 2,
-    "hellinger": 3,
-    "iou": 3,
-    "task2vec": 3,
-    "floor": 3,
-}
+DIGITS = dict.fromkeys(("usl", "maml", "bayes", "gap"), 1) | {"effect_size": 2}
+DIGITS |= dict.fromkeys(("hellinger", "iou", "task2vec", "floor"), 3)
 # Of the columns with an interval that are no accuracies.
 LIMITS = {"gap": DIFFERENCE, "task2vec": FRACTION, "floor": FRACTION}
 
@@ -73,27 +62,12 @@ def transfer(
     as_json: flags.Json = False,
 ) -> None:
     """USL against MAML on a suite, both trained until their validation scores stop rising."""
-    from fewdiv.runs.plan.arguments import parse_settings
     from fewdiv.studies import images
 
     network_widths = _numbers(widths, int, "--widths 8,16,32")
-    options = parse_settings(settings or [])
     _check_folder(out)
-    with redirect_stdout(sys.stderr):
-        report = images.transfer(
-            suite,
-            network_widths,
-            out,
-            options,
-            jobs,
-            budget=budget,
-            seeds=seeds,
-            shots=shots,
-            ways=ways,
-            episodes=episodes,
-            split=split,
-            device=device,
-        )
+    with running():
+        report = images.transfer(suite, network_widths, jobs, **flags.run_settings(locals()))
     name = f"transfer-{suite}"
     if split != "test":
         name += f"-{split}"
@@ -122,26 +96,14 @@ def diversity(
 ) -> None:
     """MAML minus USL on room, as tasks are drawn from more and more factors."""
     from fewdiv.diversity.task2vec import Task2Vec
-    from fewdiv.runs.plan.arguments import parse_names, parse_settings
+    from fewdiv.runs.plan.arguments import parse_names
     from fewdiv.studies import images
 
     order = parse_names(factors) or images.ORDER
-    options = parse_settings(settings or [])
     task2vec = Task2Vec(weights=weights, preset="paper" if budget == "paper" else "quick", tasks=tasks)
     _check_folder(out)
-    with redirect_stdout(sys.stderr):
-        report = images.diversity(
-            order,
-            task2vec,
-            out,
-            options,
-            jobs,
-            budget=budget,
-            seeds=seeds,
-            shots=shots,
-            episodes=episodes,
-            device=device,
-        )
+    with running():
+        report = images.diversity(order, task2vec, jobs, **flags.run_settings(locals()))
     headers = {"factors": "factors", "iou": "1 - IoU", **TASK2VEC_HEADERS, **CONTRAST_HEADERS}
     _show(report, headers, out, f"diversity-{shots}shot-{budget}", as_json)
 

@@ -3,7 +3,7 @@
 Each gives a row for each of its settings and each number of MAML's adaptation steps.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,20 +36,13 @@ MAML_BY_STEPS = {5: "ConvergedMaml5", 10: "ConvergedMaml10"}
 _SETTINGS = ("suite", "partial", "budget", "split", "ways", "shots", "episodes")
 
 
-def transfer(
-    suite_name: str,
-    widths: Sequence[int],
-    out: Path,
-    options: Mapping[str, Any],
-    jobs: int = 1,
-    **eval_arguments: Any,
-) -> Report:
-    """Compare the learners on one suite at several widths. `eval_arguments` are `fewdiv.evaluate`'s."""
-    if "width" in options:
+def transfer(suite_name: str, widths: Sequence[int], jobs: int = 1, **settings: Any) -> Report:
+    """Compare the learners on one suite at several widths. `settings` are `fewdiv.evaluate`'s."""
+    if "width" in settings["options"]:
         raise InputError("The study sets the option 'width' itself. Use --widths.")
     suite = get_suite(suite_name)
     # Every width is planned first, so that a bad one is refused before any training.
-    plans = [plan_duel(suite, out, {**options, "width": width}, **eval_arguments) for width in sorted(widths)]
+    plans = [plan_duel(suite, {"width": width}, **settings) for width in sorted(widths)]
     rows = []
     for plan in plans:
         for row in run_duel(plan, jobs):
@@ -77,22 +70,13 @@ def _plot_widths(table: pandas.DataFrame, title: str) -> Figure:
     return figure
 
 
-def diversity(
-    order: Sequence[str],
-    task2vec: Task2Vec,
-    out: Path,
-    options: Mapping[str, Any],
-    jobs: int = 1,
-    **eval_arguments: Any,
-) -> Report:
-    """Compare the learners as `room` gains factors. `eval_arguments` are `fewdiv.evaluate`'s.
+def diversity(order: Sequence[str], task2vec: Task2Vec, jobs: int = 1, **settings: Any) -> Report:
+    """Compare the learners as `room` gains factors. `settings` are `fewdiv.evaluate`'s.
 
     Both learners train on the tested factors' labels.
     """
-    if eval_arguments.get("split", "test") != "test":
-        raise InputError("The tasks of val always use all factors, so this study needs the test split.")
     suites = nested_suites(order)
-    plans = [plan_duel(suite, out, {"factors": "oracle", **options}, **eval_arguments) for suite in suites]
+    plans = [plan_duel(suite, {"factors": "oracle"}, **settings) for suite in suites]
     rows = []
     for suite, plan in zip(suites, plans, strict=True):
         measures = _diversity_columns(suite, plan, task2vec)
@@ -161,13 +145,15 @@ def _plot_factors(table: pandas.DataFrame, title: str) -> Figure:
     return figure
 
 
-def plan_duel(suite: Suite, out: Path, options: Mapping[str, Any], **eval_arguments: Any) -> Plan:
-    """Plan USL against MAML, which refuses bad input. `eval_arguments` are `fewdiv.evaluate`'s."""
-    if eval_arguments.get("episodes") == 1:
+def plan_duel(
+    suite: Suite, defaults: dict[str, Any], out: Path, options: dict[str, Any], **settings: Any
+) -> Plan:
+    """Plan USL against MAML, which refuses bad input. `settings` are `fewdiv.evaluate`'s."""
+    if settings.get("episodes") == 1:
         raise InputError("A study's intervals need at least 2 episodes. Raise --episodes.")
     # By file, so that worker processes can load them.
     methods = [f"{converged.__file__}:{name}" for name in (USL, *MAML_BY_STEPS.values())]
-    return make_plan(methods, [suite], options=options, out=out / "results", **eval_arguments)
+    return make_plan(methods, [suite], options=defaults | options, out=out / "results", **settings)
 
 
 def run_duel(plan: Plan, jobs: int = 1) -> list[dict[str, Any]]:
@@ -178,16 +164,16 @@ def run_duel(plan: Plan, jobs: int = 1) -> list[dict[str, Any]]:
     results.sort(key=lambda result: result.seed)
     usl_accuracies = _accuracies(results, USL)
 
-    settings = {name: getattr(results[0], name) for name in _SETTINGS}
-    settings["seeds"] = len(usl_accuracies)
-    settings["width"] = results[0].options["width"]
+    shared = {name: getattr(results[0], name) for name in _SETTINGS}
+    shared["seeds"] = len(usl_accuracies)
+    shared["width"] = results[0].options["width"]
     usl_training = _training_columns(plan, USL, "usl")
     maml_training = _training_columns(plan, MAML_BY_STEPS[5], "maml")
 
     rows = []
     for steps, method in MAML_BY_STEPS.items():
         comparison = contrast(usl_accuracies, _accuracies(results, method))
-        rows.append({**settings, "adaptation_steps": steps, **comparison, **usl_training, **maml_training})
+        rows.append({**shared, "adaptation_steps": steps, **comparison, **usl_training, **maml_training})
     return rows
 
 

@@ -21,11 +21,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 import fewdiv
-from fewdiv.cache.entries import Cache
 from fewdiv.contract.options import plain_options
 from fewdiv.counter import draws
 from fewdiv.methods.registry import find_method
 from fewdiv.runs.fit.fitting import fit_method
+from fewdiv.runs.plan.settings import RunSettings
 from fewdiv.runs.plan.setup import Setup
 from fewdiv.runs.predict.prediction import predict_episodes
 from fewdiv.runs.trials.sample_data import SampleStore, sample_episodes
@@ -102,15 +102,13 @@ def run_trial(name, budget, kind):
     source = replace(find_method(name), set_on_import={"dtype": torch.float64})
     store, episodes = SampleStore(kind), sample_episodes(0, EPISODES)
     store._images = _drawn()
-    how = {"budget": budget, "overrides": {}, "split": "test", "ways": 2, "seed": 0}
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(fewdiv.Run, "loop", short_loop),
         InFloat64(),
     ):
-        setup = Setup(
-            source, store, episodes.suite, **how, device=torch.device("cpu"), cache=Cache(Path(folder))
-        )
+        settings = RunSettings.parse(budget=budget, device="cpu", cache=folder)
+        setup = Setup(source, store, episodes.suite, settings, ways=2, seed=0)
         found = predict_episodes(fit_method(setup), store, episodes, "Trying")
     margins = np.nan_to_num(found.scores[..., 1] - found.scores[..., 0], posinf=1e9, neginf=-1e9)
     assert (found.classes == (margins > 0)).all()

@@ -12,7 +12,7 @@ from fewdiv.errors import InputError, unknown
 from fewdiv.identity.inputs import library_versions
 
 from . import gpu, races, scaling
-from .timing import BenchReport
+from .races import BenchReport
 
 Benchmark = Callable[[torch.device, int], BenchReport]
 

@@ -34,8 +34,7 @@ from fewdiv.progress import note
 from fewdiv.toolkit import Learner, train
 
 from .paper_fits import CELEBA, PAPER_FITS, TrialFit
-from .races import WAYS, noise_episodes
-from .timing import timed
+from .races import WAYS, noise_episodes, timed
 
 # Small networks show a wrong gradient as well as the published ones, which would take the CPU minutes.
 COMPARED_BUDGET = "quick"

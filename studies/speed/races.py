@@ -1,8 +1,14 @@
-"""The benchmarks that set fewdiv beside plain code, and beside the peer libraries that are installed."""
+"""Timing fewdiv beside plain code, and beside the peer libraries that are installed.
 
-from collections.abc import Callable
+The rivals take turns, so that a noisy machine slows them all alike.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,11 +23,11 @@ from fewdiv.devices.precision import has_bfloat16
 from fewdiv.dress import fdae, lsd
 from fewdiv.files import draft_folder
 from fewdiv.methods.backbones import backbone_class
+from fewdiv.progress import track
 from fewdiv.toolkit import AdaptationOptions, Learner, kmeans, mixed_precision
 from fewdiv.toolkit.maml.reference import PlainLearner
 
-from .timing import OURS, BenchReport, race
-
+OURS = "fewdiv"
 WAYS = 2
 IMAGES = 10  # of a task's support, and of its queries
 TASKS = 8
@@ -32,6 +38,62 @@ Episode = tuple[Tensor, Tensor, Tensor, Tensor]
 STORED_SIZE = 128
 SIZE = 112
 PLAIN_BATCH = 32
+
+
+class Seconds(NamedTuple):
+    wall: float
+    cpu: float  # of all threads; other programs on the machine disturb it less
+
+
+@dataclass
+class BenchReport:
+    """What one benchmark found."""
+
+    name: str
+    what: str
+    seconds: dict[str, list[Seconds]] = field(default_factory=dict)  # each rival's time in each round
+    figures: dict[str, float] = field(default_factory=dict)
+
+    def summary(self) -> dict:
+        timings = {rival: self._timing(rival) for rival in self.seconds}
+        return {"name": self.name, "what": self.what, "timings": timings, "figures": self.figures}
+
+    def _timing(self, rival: str) -> dict[str, dict[str, float]]:
+        """Summarise a rival's seconds, and how many times as long as fewdiv it took within each round."""
+        rounds = list(zip(self.seconds[rival], self.seconds[OURS], strict=True))
+        return {
+            "seconds": spread([theirs.wall for theirs, _ in rounds]),
+            "ratio": spread([theirs.wall / ours.wall for theirs, ours in rounds]),
+            "cpu_seconds": spread([theirs.cpu for theirs, _ in rounds]),
+            # Some systems' clocks of CPU time are too coarse to see a short round.
+            "cpu_ratio": spread([theirs.cpu / max(ours.cpu, 1e-6) for theirs, ours in rounds]),
+        }
+
+
+def spread(values: list[float]) -> dict[str, float]:
+    return {"median": median(values), "min": min(values), "max": max(values)}
+
+
+def timed(action: Callable[[], object], device: torch.device) -> Seconds:
+    wall_start = time.perf_counter()
+    cpu_start = time.process_time()
+    action()
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return Seconds(time.perf_counter() - wall_start, time.process_time() - cpu_start)
+
+
+def race(
+    name: str, rivals: Mapping[str, Callable[[], object]], rounds: int, device: torch.device
+) -> dict[str, list[Seconds]]:
+    """Each rival's seconds in each round, after one round of warming up."""
+    seconds: dict[str, list[Seconds]] = {rival: [] for rival in rivals}
+    with track(f"Timing {name}", rounds + 1) as advance:
+        for _ in range(rounds + 1):
+            for rival, action in rivals.items():
+                seconds[rival].append(timed(action, device))
+            advance(1)
+    return {rival: times[1:] for rival, times in seconds.items()}
 
 
 def noise_episodes(

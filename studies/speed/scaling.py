@@ -18,8 +18,7 @@ from fewdiv.methods.registry import find_method
 from fewdiv.tasks.partitions import LabelPartitions
 from fewdiv.toolkit import LearnerOptions, meta_train
 
-from .races import code_like
-from .timing import BenchReport, timed
+from .races import BenchReport, code_like, timed
 
 STATUS = Path("/proc/self/status")
 

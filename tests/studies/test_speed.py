@@ -10,7 +10,7 @@ from helpers import run_cli
 
 from fewdiv import RunError
 from fewdiv.studies.speed import races, scaling
-from fewdiv.studies.speed.timing import BenchReport, Seconds, race
+from fewdiv.studies.speed.races import BenchReport, Seconds, race
 from fewdiv.toolkit import Learner, Training
 
 CPU = torch.device("cpu")

@@ -12,8 +12,7 @@ from torch import Tensor
 from ...contract.options import NEUTRAL, Count, Options, Rate, Steps
 from ...errors import InputError
 from ..episode_method import EpisodeMethod, Reply
-from .parsing import parse_class
-from .prompt import DEFAULT_PROMPT, read_prompt, request_content
+from .prompt import DEFAULT_PROMPT, parse_class, read_prompt, request_content
 from .server import Server, check_url, without_key
 
 MAX_MODEL_NAME = 150

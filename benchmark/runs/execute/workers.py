@@ -73,8 +73,7 @@ def _on_its_gpu(job: Job, slot: int) -> Job:
     asked = job.settings.device
     if asked not in ("auto", "cuda") or choose_device(asked).type != "cuda":
         return job
-    settings = job.settings.model_copy(update={"device": f"cuda:{slot % torch.cuda.device_count()}"})
-    return job.model_copy(update={"settings": settings})
+    return job.with_settings(device=f"cuda:{slot % torch.cuda.device_count()}")
 
 
 def _start(path: Path, threads: int) -> subprocess.Popen:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...cache.entries import Cache, Label
 from ...contract.method import Method
 from ...data.catalog import open_store
 from ...data.labels import Split
@@ -56,7 +55,7 @@ class FitPlan(NamedTuple):
         if suite and (clash := suite.name_clash()):
             raise MissingData(f"The suite {suite.name} cannot be used: {clash}")
         source = reloaded(find_method(method))
-        needs_labels = checked_declarations(source, settings.budget, settings.options)["supervised"]
+        needs_labels = checked_declarations(source, settings)["supervised"]
         if needs_labels and suite is None:
             raise InputError(
                 f"{source.name} trains on labelled images, so it needs a suite's. Name one with --suite; "
@@ -72,40 +71,27 @@ class FitPlan(NamedTuple):
     def fit_on_suite(self, ways: int | None) -> Fit:
         """Take the fit that `fewdiv eval` uses for the suite, and train it if it is not stored."""
         assert self.suite
-        setup = self._setup(open_store(self.suite.train_data), self.suite, ways or self.suite.ways)
-        return _fit(setup, self.suite.train_data)
+        store, (seed,) = open_store(self.suite.train_data), self.settings.seeds
+        return _fit(Setup(self.source, store, self.suite, self.settings, ways or self.suite.ways, seed))
 
     def setup_on_images(self, read: ReadImages, kind: Kind, ways: int) -> Setup:
-        return self._setup(_GivenStore(read, kind), _NO_SUITE, ways)
+        return Setup(
+            self.source, _GivenStore(read, kind), _NO_SUITE, self.settings, ways, *self.settings.seeds
+        )
 
     def fit_on_images(self, read: ReadImages, kind: Kind, ways: int) -> Fit:
         try:
-            return _fit(self.setup_on_images(read, kind, ways), GIVEN)
+            return _fit(self.setup_on_images(read, kind, ways))
         except InputError as error:
             raise InputError(
                 f"{self.source.name} could not be fitted on the {len(read.pixels):,} given images. {error} "
                 "To take a fit on other images, name their suite, as in `--suite room-object`."
             ) from None
 
-    def _setup(self, store: Store, suite: Suite, ways: int) -> Setup:
-        source, settings = self.source, self.settings
-        return Setup(
-            source,
-            store,
-            suite,
-            budget=settings.budget,
-            overrides=settings.options,
-            split="test",
-            ways=ways,
-            seed=settings.seeds[0],
-            device=choose_device(settings.device),
-            cache=Cache(settings.cache, Label(method=source.name, data=suite.train_data)),
-        )
 
-
-def _fit(setup: Setup, data_name: str) -> Fit:
+def _fit(setup: Setup) -> Fit:
     if setup.source.cls.fit is not Method.fit and not is_fitted(setup):
-        note(f"Fitting {setup.source.name} on {data_name} ({setup.budget} budget, {setup.device})")
+        note(f"Fitting {setup.source.name} on {setup.data.name} ({setup.budget} budget, {setup.device})")
     return fit_method(setup)
 
 

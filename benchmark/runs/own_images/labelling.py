@@ -31,7 +31,7 @@ from ...own_data.images import check_description
 from ...progress import note
 from ...results.result import UNANSWERED
 from ...tasks.suites import Suite
-from ..predict.answering import Asked
+from ..predict.journal import Asked
 from .fits import FitPlan
 from .scoring import score_images
 

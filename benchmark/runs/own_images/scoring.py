@@ -11,9 +11,8 @@ from ...methods.feature_method import embeds_once
 from ...own_data.given_images import ReadImages
 from ...progress import note, track, without_repeats
 from ..fit.fitting import Fit
-from ..predict.answering import Asked, answer_episodes
 from ..predict.features import embed
-from ..predict.journal import Journal, answers_key
+from ..predict.journal import Asked, Journal, answer_episodes, answers_key
 from ..predict.prediction import Scorer
 from ..predict.training_mode import predicting_mode
 

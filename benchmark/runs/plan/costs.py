@@ -107,7 +107,7 @@ def earlier_results(job: Job) -> list[Result]:
         for result in results
         if result.method == job.method
         and result.budget == job.settings.budget
-        and set(result.overrides) == set(job.overrides)
+        and set(result.overrides) == set(job.settings.options)
     ]
 
 

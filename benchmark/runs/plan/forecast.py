@@ -16,7 +16,7 @@ from ...methods.registry import reloaded
 from ...methods.source import MethodSource
 from ...results.result import Result
 from ..fit.fitting import is_fitted
-from ..predict.answering import calls_left
+from ..predict.journal import calls_left
 from ..record.result_files import ResultFile
 from .costs import Hardware, earlier_results, earlier_times, training_costs
 from .jobs import Job
@@ -69,7 +69,7 @@ class _Forecaster:
     def of_job(self, job: Job) -> Forecast:
         source = self.source(job.method)
         with isolated(source.set_on_import):
-            method = source.build(source.options(job.settings.budget, job.overrides))
+            method = source.build(source.options(job.settings.budget, job.settings.options))
             data = self.training_data(job, bool(method.supervised))
             if hasattr(method, "require_applicable"):
                 method.require_applicable(data)
@@ -104,7 +104,7 @@ class _Forecaster:
         episodes_left = len(settings.shots) * sum(map(settings.episode_count, job.suites))
         if job.suites[0].train_data in self.plan.absent:
             return episodes_left
-        setup = job.setup(source, CPU)
+        setup = job.with_settings(device="cpu").setup(source)
         found.fit_cached = is_fitted(setup)
         here = [suite for suite in job.suites if suite.data_for(settings.split) not in self.plan.absent]
         files_left = []
@@ -125,7 +125,7 @@ class _Forecaster:
         costs = training_costs(method, data.kind)
         found.counted = True
         # The table is of the presets, so any option but a number of steps may make it wrong.
-        found.guessed = bool(job.overrides.keys() - {cost.steps_option for cost in costs})
+        found.guessed = bool(job.settings.options.keys() - {cost.steps_option for cost in costs})
         found.estimated = found.guessed or any(column not in cost.measured_on for cost in costs)
         found.gpu_bytes = round(2**30 * max(cost.gib for cost in costs))
         if not must_fit:

@@ -3,13 +3,10 @@
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
 from pydantic import BaseModel, Field
 
-from ...cache.entries import Cache, Label
 from ...data.catalog import open_store
 from ...data.store import Store
-from ...devices.choice import choose_device
 from ...errors import RunError
 from ...identity.code import fewdiv_digest
 from ...methods.source import MethodSource
@@ -23,7 +20,6 @@ from .setup import Setup
 class Job(BaseModel, frozen=True):
     method: str
     address: str | None
-    overrides: dict[str, Any]
     seed: int
     ways: int
     suites: list[Suite]
@@ -32,27 +28,17 @@ class Job(BaseModel, frozen=True):
     code_sha256: str
     fewdiv_sha256: str = Field(default_factory=fewdiv_digest)
     data: dict[str, str]
-    scratch: Path | None = None  # of its command, in which all its jobs share the work of undeclared code
 
     @property
     def title(self) -> str:
         return f"{self.method} on {', '.join(suite.name for suite in self.suites)}, seed {self.seed}"
 
-    def setup(self, source: MethodSource, device: torch.device | None = None) -> Setup:
-        suite, settings = self.suites[0], self.settings
-        label = Label(method=self.method, data=suite.train_data, fresh=settings.fresh)
-        return Setup(
-            source,
-            self.open_store(suite.train_data),
-            suite,
-            budget=settings.budget,
-            overrides=self.overrides,
-            split=settings.split,
-            ways=self.ways,
-            seed=self.seed,
-            device=device or choose_device(settings.device),
-            cache=Cache(settings.cache, label, self.scratch),
-        )
+    def setup(self, source: MethodSource) -> Setup:
+        suite = self.suites[0]
+        return Setup(source, self.open_store(suite.train_data), suite, self.settings, self.ways, self.seed)
+
+    def with_settings(self, **values: Any) -> "Job":
+        return self.model_copy(update={"settings": self.settings.model_copy(update=values)})
 
     def episodes(self, suite: Suite, shots: int) -> Episodes:
         return suite_episodes(

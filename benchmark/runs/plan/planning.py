@@ -40,7 +40,7 @@ class Plan:
             for name, source in self.sources.items()
             if source.submission and source.submission.ablation_of in self.sources
         }
-        jobs = [job.model_copy(update={"scratch": scratch}) for job in self.jobs]
+        jobs = [job.with_settings(scratch=scratch) for job in self.jobs]
         first = [job for job in jobs if job.method not in ablations]
         second = [job for job in jobs if job.method in ablations]
         return [wave for wave in (first, second) if wave]
@@ -66,7 +66,7 @@ def make_plan(
     for name, source in plan.sources.items():
         # Only the folder that was loaded last can import its neighbours.
         loaded = reloaded(source) if len(plan.sources) > 1 else source
-        plan.jobs += _jobs(loaded, overrides[name], suites, settings, data)
+        plan.jobs += _jobs(loaded, suites, settings.model_copy(update={"options": overrides[name]}), data)
     return plan
 
 
@@ -83,12 +83,12 @@ def only_job(
     return job, job.setup(reloaded(plan.sources[job.method]))
 
 
-def checked_declarations(source: MethodSource, budget: str, overrides: dict[str, Any]) -> dict[str, Any]:
+def checked_declarations(source: MethodSource, settings: RunSettings) -> dict[str, Any]:
     """Build a method to refuse what is wrong with it before any work, and give what it declares."""
-    if budget == "long" and not source.has_preset("long"):
+    if settings.budget == "long" and not source.has_preset("long"):
         note(f"{source.name} has no `long` preset, so it runs its `quick` one.")
     with isolated(source.set_on_import):
-        method = source.build(source.options(budget, overrides))
+        method = source.build(source.options(settings.budget, settings.options))
         declared = declarations(method, source.name)
     if type(method).predict is Method.predict:
         raise InputError(
@@ -98,13 +98,9 @@ def checked_declarations(source: MethodSource, budget: str, overrides: dict[str,
 
 
 def _jobs(
-    source: MethodSource,
-    overrides: dict[str, Any],
-    suites: list[Suite],
-    settings: RunSettings,
-    data: dict[str, str],
+    source: MethodSource, suites: list[Suite], settings: RunSettings, data: dict[str, str]
 ) -> list[Job]:
-    supervised = checked_declarations(source, settings.budget, overrides)["supervised"]
+    supervised = checked_declarations(source, settings)["supervised"]
     # One fit serves all suites on its training data, unless it learns from the suite's own labels.
     served: dict[tuple[str, int, str], list[Suite]] = defaultdict(list)
     for suite in suites:
@@ -114,7 +110,6 @@ def _jobs(
         Job(
             method=source.name,
             address=source.address,
-            overrides=overrides,
             seed=seed,
             ways=ways,
             suites=group,

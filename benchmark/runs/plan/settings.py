@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from ...data.labels import Split, parse_split
 from ...errors import unknown
@@ -28,14 +28,14 @@ class RunSettings(BaseModel, frozen=True):
     queries: int | None = None
     episodes: int | None = None
     split: Split
-    # Not sent to workers: each job has its own method's share, in plain values.
-    options: dict[str, Any] = Field(default={}, exclude=True)
+    options: dict[str, Any] = {}  # in a job's settings, only those that its method has, as plain values
     device: str
     out: Path
     cache: Path
     download: bool = False
     strict: bool = False
     fresh: str | None  # names this command, if it may reuse only its own work
+    scratch: Path | None = None  # in which this command's jobs share the work of undeclared code
 
     @classmethod
     def parse(cls, **given: Any) -> "RunSettings":

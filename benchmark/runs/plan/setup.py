@@ -1,52 +1,41 @@
 """A method bound to its options, training data and seed. Nothing here trains."""
 
 import copy
-from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-import torch
-
-from ...cache.entries import Cache
+from ...cache.entries import Cache, Label
 from ...cache.process_state import isolated
 from ...cache.seeding import seeded
 from ...contract.method import Method
 from ...contract.options import NEUTRAL, plain_options
 from ...contract.run import Run, work_key
-from ...contract.training_data import TrainingData, training_data
-from ...data.labels import Split
+from ...contract.training_data import training_data
 from ...data.store import Store
+from ...devices.choice import choose_device
 from ...identity.reads import files_named, recording
 from ...methods.heads.options import added_by_head, default_head, head_option_names
 from ...methods.heads.table import loaded_head
 from ...methods.source import MethodSource
 from ...tasks.suites import Suite
+from .settings import RunSettings
 
 
 class Setup:
     """Everything that decides a fit. Of `suite`, a label-free method depends on the training data alone."""
 
     def __init__(
-        self,
-        source: MethodSource,
-        store: Store,
-        suite: Suite,
-        *,
-        budget: str,
-        overrides: Mapping[str, Any],
-        split: Split,
-        ways: int,
-        seed: int,
-        device: torch.device,
-        cache: Cache,
+        self, source: MethodSource, store: Store, suite: Suite, settings: RunSettings, ways: int, seed: int
     ) -> None:
-        self.source, self.store, self.budget = source, store, budget
-        self.ways, self.seed, self.device, self.cache = ways, seed, device, cache
+        self.source, self.store, self.ways, self.seed = source, store, ways, seed
+        self.budget, self.device = settings.budget, choose_device(settings.device)
+        label = Label(method=source.name, data=suite.train_data, fresh=settings.fresh)
+        self.cache = Cache(settings.cache, label, settings.scratch)
         with isolated(source.set_on_import) as set_in_init:
-            self.options = source.options(budget, overrides)
+            self.options = source.options(settings.budget, settings.options)
             with recording() as read_in_init:
                 self.method = self.build()
-            self.data: TrainingData = training_data(store, suite, split, device, bool(self.method.supervised))
+            self.data = training_data(store, suite, settings.split, self.device, bool(self.method.supervised))
 
             of_head = head_option_names(source.cls, self.options)
             neutral = [field.name for field in fields(self.options) if field.metadata == NEUTRAL]
@@ -63,7 +52,7 @@ class Setup:
         self.head_reads = files_named(getattr(self.options, name) for name in of_head)
         if head := loaded_head(self.options):
             self.head_reads |= head.reads
-        self.chose_head = "head" in (*overrides, *source.fixed_options)
+        self.chose_head = "head" in (*settings.options, *source.fixed_options)
 
     @property
     def overrides(self) -> dict[str, Any]:

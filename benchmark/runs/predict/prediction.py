@@ -25,9 +25,8 @@ from ...progress import note, track, without_repeats
 from ...tasks.episodes import Episodes
 from ..fit.fitting import Fit
 from ..plan.setup import Setup
-from .answering import Asked, answer_episodes
 from .features import Lookup, feature_lookup
-from .journal import NOT_ASKED, Answers, Journal
+from .journal import NOT_ASKED, Answers, Asked, Journal, answer_episodes
 from .training_mode import predicting_mode, warning_of_draws
 
 # Bounds on one call of `predict`.

@@ -12,13 +12,13 @@ from pretend_cuda import GPU, CudaFault, pretend_cuda
 from toy import Centroid, make_toy
 
 import fewdiv
-from fewdiv.cache.entries import Cache
 from fewdiv.contract.options import option_names
 from fewdiv.devices.graphs import Graphed
 from fewdiv.methods.heads.table import HEADS
 from fewdiv.methods.registry import find_method
 from fewdiv.methods.submission import submission_folders
 from fewdiv.runs.fit.fitting import fit_method
+from fewdiv.runs.plan.settings import RunSettings
 from fewdiv.runs.plan.setup import Setup
 from fewdiv.runs.predict.prediction import predict_episodes
 from fewdiv.runs.trials.sample_data import SampleStore, sample_episodes
@@ -59,19 +59,8 @@ def smoke_run(method, device, cache, kind="curated", **options):
     """A fit at `smoke` on the sample of `room`, and its scores."""
     source, store, episodes = find_method(method), SampleStore(kind), sample_episodes(0, 2)
     shorter = {name: value for name, value in SHORTER.items() if name in option_names(source.cls.Options)}
-    setup = Setup(
-        source,
-        store,
-        episodes.suite,
-        budget="smoke",
-        overrides=shorter | options,
-        split="test",
-        ways=2,
-        seed=0,
-        device=device,
-        cache=Cache(cache),
-    )
-    fit = fit_method(setup)
+    settings = RunSettings.parse(budget="smoke", options=shorter | options, device=device, cache=cache)
+    fit = fit_method(Setup(source, store, episodes.suite, settings, ways=2, seed=0))
     return fit, predict_episodes(fit, store, episodes, "Trying").scores
 
 

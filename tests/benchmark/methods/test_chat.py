@@ -15,7 +15,7 @@ from helpers import run_cli
 from toy import Centroid, make_toy
 
 import fewdiv
-from fewdiv.methods.chat.parsing import parse_class
+from fewdiv.methods.chat.prompt import parse_class
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import get_suite
 
@@ -167,7 +167,7 @@ def test_a_killed_run_sends_no_answered_request_twice(server, home):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
 def test_ctrl_c_keeps_the_answers_under_way(server, monkeypatch):
     stopping = threading.Event()
-    monkeypatch.setattr("fewdiv.runs.predict.answering.note", lambda message: stopping.set())
+    monkeypatch.setattr("fewdiv.runs.predict.journal.note", lambda message: stopping.set())
 
     def fault(number, request):
         if number == 5:
