@@ -32,18 +32,9 @@ _ROW_FIELDS = "track", "transductive", "rank"
 _CELL_FIELDS = "value", "margin", "margin_episodes", "covers", "seeds", "status", "bold"
 _SETTING_FIELDS = "suite", "suite_version", "budget", "split", "ways", "shots", "partial", "data_fingerprint"
 _CSV_COLUMNS = (
-    *(
-        "view",
-        "table",
-        "method",
-        "column",
-        *_CELL_FIELDS,
-        *_ROW_FIELDS,
-        *_SETTING_FIELDS,
-        "format",
-        "revision",
-    ),
-    *("fitted_elsewhere", "factors", "margin_shown", "uncertain", "unanswered_percent", "low", "high"),
+    *("view", "table", "method", "column", *_CELL_FIELDS, *_ROW_FIELDS, *_SETTING_FIELDS, "format"),
+    *("revision", "fitted_elsewhere", "factors", "margin_shown", "uncertain", "unanswered_percent"),
+    *("low", "high"),
 )
 # All that the paper's numbers share with the measured ones of their column.
 _REPORTED_FACTS = "suite", "split", "ways", "shots"
@@ -87,6 +78,12 @@ _COMBINING = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c
 _ACCENTS = dict(zip(_COMBINING, "`'^~=u.\"rHvdc", strict=True))
 
 
+def render(tables: Sequence[Table], format: str, styled: bool = False) -> str:
+    """Write tables in one of the formats of `fewdiv leaderboard`. Only a `table` can be `styled`."""
+    writers = {"markdown": to_markdown, "latex": to_latex, "csv": to_csv, "json": to_json}
+    return to_terminal(tables, styled) if format == "table" else writers[format](tables)
+
+
 def to_terminal(tables: Sequence[Table], styled: bool = False) -> str:
     """Lay tables out as text. Only `styled` text, for a terminal, is wrapped and has real bold."""
     width = shutil.get_terminal_size().columns if styled else 10_000
@@ -116,10 +113,8 @@ def _grid(table: Table, width: int) -> Grid:
 def _terminal_cell(cell: Cell | None) -> Text:
     if cell is None:
         return Text("–")
-    if cell.bold:
-        # A star as well, since bold is lost in a pipe.
-        return Text(f"{cell.figure}*{cell.marks}", style="bold")
-    return Text(cell.figure + cell.marks)
+    # A star as well, since bold is lost in a pipe.
+    return Text(f"{cell.figure}*{cell.marks}", style="bold") if cell.bold else Text(cell.figure + cell.marks)
 
 
 def escape_markdown(text: str) -> str:
@@ -204,12 +199,6 @@ def to_csv(tables: Sequence[Table]) -> str:
     writer.writeheader()
     writer.writerows({name: inert_cell(value) for name, value in line.items()} for line in lines)
     return text.getvalue()
-
-
-def render(tables: Sequence[Table], format: str, styled: bool = False) -> str:
-    """Write tables in one of the formats of `fewdiv leaderboard`. Only a `table` can be `styled`."""
-    writers = {"markdown": to_markdown, "latex": to_latex, "csv": to_csv, "json": to_json}
-    return to_terminal(tables, styled) if format == "table" else writers[format](tables)
 
 
 def escape_latex(text: str) -> str:

@@ -85,6 +85,9 @@ class Version:
     def is_submitted(self) -> bool:
         return any(result.submission_folder for result in self.results)
 
+    def contradicts(self, result: Result) -> bool:
+        return any((first_conflict(self.options, result.options), first_conflict(self.inputs, result.inputs)))
+
     def shares_code(self, other: "Version") -> bool:
         return bool(self.hashes & other.hashes) or _ANY_CODE in self.hashes | other.hashes
 
@@ -123,10 +126,7 @@ def _fill(version: Version, newest_first: list[Result]) -> list[Result]:
     replaced = _replaced_inputs(newest_first)
     others = []
     for result in newest_first:
-        conflict = first_conflict(version.options, result.options) or first_conflict(
-            version.inputs, result.inputs
-        )
-        if conflict or replaced & result.inputs.items():
+        if version.contradicts(result) or replaced & result.inputs.items():
             others.append(result)
         else:
             version.results.append(result)

@@ -24,7 +24,7 @@ DIVERSITY_RANGES = {"score": 1, "error": 1, "random_level": 1, "learnability": 1
 
 HASHES_FORMAT = 1
 HASHES_PATH = Path(__file__).with_name("episode_hashes.json")
-# Episodes hang on labels alone, so every whole copy of a data set has the same. A part goes by fingerprint.
+# Episodes depend on labels alone, so all whole copies of a data set share them. A part has its fingerprint.
 WHOLE = "whole"
 
 grid_labels = cache(labels_without_images)

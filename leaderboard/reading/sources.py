@@ -54,10 +54,8 @@ def result_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     submissions = submissions_in(path)
-    if not submissions:
-        return json_files(path)
-    folders = dict.fromkeys(folder / RESULTS for folder in [*submissions, path])
-    return json_files(*folders)
+    folders = [folder / RESULTS for folder in [*submissions, path]] if submissions else [path]
+    return json_files(*dict.fromkeys(folders))
 
 
 def load_checked(files: Iterable[Path]) -> list[Result]:
@@ -66,9 +64,8 @@ def load_checked(files: Iterable[Path]) -> list[Result]:
     results = [load_result(file) for file in distinct_files]
     for result in results:
         if problem := result_problem(result):
-            raise InputError(
-                f"{result.path}: {problem}. Restore the file, or delete it and run `fewdiv eval` again."
-            )
+            fix = "Restore the file, or delete it and run `fewdiv eval` again."
+            raise InputError(f"{result.path}: {problem}. {fix}")
     return results
 
 

@@ -47,20 +47,19 @@ def write_folder(reports: list[Report], folder: Path) -> None:
     write_atomically(folder / "report.json", json.dumps(reports_json(reports), indent=1) + "\n")
     with matplotlib.rc_context(_STYLE):
         for report in reports:
+            classes = report.classes
             figures = {
                 "factors": ranking_chart(report, report.by_factor, "factor", "factors"),
                 "pairs": pair_chart(report) if report.by_pair else None,
-                "classes": ranking_chart(report, report.by_class, "class", "classes")
-                if report.classes
-                else None,
-                "confusion": confusion_chart(report, report.classes) if report.classes else None,
+                "classes": ranking_chart(report, report.by_class, "class", "classes") if classes else None,
+                "confusion": confusion_chart(report, classes) if classes else None,
                 "shots": shots_chart(report),
                 "worst": _sheet(report),
             }
             for name, figure in figures.items():
                 path = folder / f"{safe_name(report.runs.setting.suite)}-{name}.png"
                 if figure is None:
-                    # An earlier report's would pass for this one's.
+                    # Otherwise an earlier report's figure would pass for this one's.
                     path.unlink(missing_ok=True)
                 else:
                     with replacing(path) as draft:
@@ -167,10 +166,8 @@ def shots_chart(report: Report) -> Figure:
 
 def _figure(report: Report, subject: str, width: float, height: float, conditions: str = "") -> Figure:
     figure = Figure(figsize=(width, height), layout="constrained")
-    lines = [
-        f"{report.method} on {report.suite}, {subject}",
-        f"{conditions or report.conditions}; 95% intervals",
-    ]
+    conditions = conditions or report.conditions
+    lines = [f"{report.method} on {report.suite}, {subject}", f"{conditions}; 95% intervals"]
     shares = (report.method, report.overall.unanswered), (report.against, report.overall.against_unanswered)
     lines += [f"{method}: {unanswered_text(share)}, counted wrong" for method, share in shares if share]
     figure.suptitle("\n".join(lines))
@@ -293,6 +290,5 @@ def _draw_cells(axes: Axes, store: Store, cells: list[Picture], left: float, top
         axes.text(x + IMAGE / 2, top + IMAGE + 0.06, cell.caption, ha="center", va="top", fontsize=6.5)
         if cell.frame:
             thickness = 3 if cell.frame == WRONG else 1
-            axes.add_patch(
-                Rectangle((x, top), IMAGE, IMAGE, fill=False, color=cell.frame, linewidth=thickness)
-            )
+            frame = Rectangle((x, top), IMAGE, IMAGE, fill=False, color=cell.frame, linewidth=thickness)
+            axes.add_patch(frame)

@@ -37,17 +37,11 @@ from .settings import RANKED_SEEDS, Setting
 
 def eval_command(result: Result, seeds: Iterable[int], suites: str | None = None) -> str:
     """The shell command that runs these seeds in the setting of `result`."""
-    flags: dict[str, object] = {
-        "suite": suites or result.suite,
-        "budget": result.budget,
-        "shots": result.shots,
-    }
-    flags["seeds"] = ",".join(map(str, seeds))
+    words = ["fewdiv", "eval", "--method", result.method, "--suite", suites or result.suite]
+    words += ["--budget", result.budget, "--shots", str(result.shots), "--seeds", ",".join(map(str, seeds))]
     if result.split != "test":
-        flags["split"] = result.split
-    flags.update(Setting.of(result).shape_changes)
-    words = ["fewdiv", "eval", "--method", result.method]
-    for flag, value in flags.items():
+        words += ["--split", result.split]
+    for flag, value in Setting.of(result).shape_changes.items():
         words += [f"--{flag}", str(value)]
     for assignment in assignments(result.overrides):
         words += ["--set", assignment]
@@ -142,10 +136,8 @@ class Entry:
 
 def with_runs_in(entries: Sequence[Entry], keep: Callable[[Setting], bool]) -> list[Entry]:
     """Narrow each entry to the settings to `keep`, and drop those that are left with no run."""
-    kept = {
-        entry: {setting: entry.runs[setting] for setting in entry.runs if keep(setting)} for entry in entries
-    }
-    return [replace(entry, runs=runs) for entry, runs in kept.items() if runs]
+    kept = [replace(each, runs={key: each.runs[key] for key in filter(keep, each.runs)}) for each in entries]
+    return [entry for entry in kept if entry.runs]
 
 
 def paired_seeds(a: Entry, b: Entry, settings: Sequence[Setting]) -> list[int]:
@@ -205,9 +197,8 @@ def build_entries(
             if key.variant not in shipped_variants:
                 entries.append(entry_of(version, True, remark))
                 continue
-            marked = replace(
-                entry_of(version, True, "yours", remark), repeats=set(map(Setting.of, of_shipped))
-            )
+            marked = entry_of(version, True, "yours", remark)
+            marked = replace(marked, repeats=set(map(Setting.of, of_shipped)))
             entries += with_runs_in([marked], lambda setting: not setting.is_custom)
             # On the user's own data there is no shipped row to be mistaken for.
             entries += with_runs_in([entry_of(version, True, remark)], lambda setting: setting.is_custom)
@@ -295,23 +286,17 @@ class Selection:
 
     def apply(self, entries: Sequence[Entry]) -> list[Entry]:
         """Keep what is selected. A row that a later revision has replaced must be asked for."""
-        current = grouped(
-            [each for each in entries if not each.is_other_revision], lambda each: each.first.method
-        )
+        current = [entry for entry in entries if not entry.is_other_revision]
 
         def is_replaced(entry: Entry) -> bool:
             if self.all_revisions or not entry.is_other_revision:
                 return False
             # Only submitted results take the place of submitted ones.
-            successors = current.get(entry.first.method, [])
+            successors = [each for each in current if each.first.method == entry.first.method]
             return any(each.is_submitted or not entry.is_submitted for each in successors)
 
-        named = [
-            entry
-            for entry in entries
-            if entry.names & set(self.methods)
-            or (self.has_method(entry.first.method) and not is_replaced(entry))
-        ]
+        wanted = {each for each in entries if self.has_method(each.first.method) and not is_replaced(each)}
+        named = [each for each in entries if each in wanted or each.names & set(self.methods)]
         return with_runs_in(named, self._has_setting)
 
 

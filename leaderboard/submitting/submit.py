@@ -156,8 +156,11 @@ def _declared_alike(results: list[Result], code: CurrentCode) -> list[Result]:
     for result in before:
         if name := first_conflict(result.options, code.presets[result.budget]):
             raise InputError(refusal.format(f"the option {name} has another value at {result.budget}"))
-        if (repeat := repeats.get(run_key(result))) and judge([(result, repeat)])[0].problem:
-            raise InputError(refusal.format(f"{repeat.path} does not repeat {result.path}"))
+    repeated = [result for result in before if run_key(result) in repeats]
+    for seeds in grouped(repeated, Setting.of).values():
+        for rerun in judge([(result, repeats[run_key(result)]) for result in seeds]):
+            if rerun.problem:
+                raise InputError(refusal.format(f"{rerun.again.path} does not repeat {rerun.stored.path}"))
 
     hashes, declared = {result.version_sha256 for result in before}, {"revision_sha256": code.sha256}
     return [run.model_copy(update=declared) if run.version_sha256 in hashes else run for run in results]

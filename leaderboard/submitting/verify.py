@@ -18,16 +18,7 @@ from fewdiv.methods.address import Address
 from fewdiv.methods.submission import MANIFEST, Submission, read_submission, submission_folders, with_parents
 from fewdiv.results.result import Result, load_result
 
-from ..reading.audit import (
-    DIVERSITY_RANGES,
-    Expected,
-    draw_again,
-    episodes_problem,
-    has_data,
-    result_problem,
-    shipped_expectation,
-    suite_of,
-)
+from ..reading import audit
 from ..reading.sources import RESULTS, result_files, submissions_in
 from ..rows.settings import Setting
 
@@ -62,13 +53,13 @@ def verify(path: Path) -> Verdict:
 
     verdict = Verdict(results, submissions)
     for result in results:
-        problem = result_problem(result)
-        if problem is None and shipped_expectation(result) is None:
+        problem = audit.result_problem(result)
+        if problem is None and audit.shipped_expectation(result) is None:
             try:
-                if (episodes := draw_again(result)) is None:
+                if (episodes := audit.draw_again(result)) is None:
                     verdict.unchecked.append(result)
                 else:
-                    problem = episodes_problem(result, Expected.of(episodes))
+                    problem = audit.episodes_problem(result, audit.Expected.of(episodes))
             except InputError as error:
                 problem = f"no run can have made this file: {str(error).rstrip('.')}"
         if problem:
@@ -176,9 +167,8 @@ def unreviewable(submission: Submission, results: Sequence[Result]) -> Iterator[
         for folder in (each.folder for each in submissions):
             files = [path for path in files_under(folder) if not path.is_relative_to(folder / RESULTS)]
             # A link to a file outside the folder does not travel with it.
-            obtainable |= {
-                file_sha256(path) for path in files if path.resolve().is_relative_to(folder.resolve())
-            }
+            inside = [path for path in files if path.resolve().is_relative_to(folder.resolve())]
+            obtainable |= set(map(file_sha256, inside))
     for result in results:
         if problem := _problem(result, published, obtainable):
             yield f"{result.path}: {problem}"
@@ -257,7 +247,7 @@ class Rerun:
             return stored == again
         return all(
             abs((getattr(stored, name) or 0) - (getattr(again, name) or 0)) <= DIVERSITY_TOLERANCE * highest
-            for name, highest in DIVERSITY_RANGES.items()
+            for name, highest in audit.DIVERSITY_RANGES.items()
         )
 
 
@@ -278,7 +268,7 @@ def why_not_rerun(result: Result, method: str | None = None) -> str | None:
         if revision != result.revision:
             return f"of revision {result.revision} of {result.method}, whose code is at revision {revision}"
     fingerprints = Setting.of(result).fingerprints
-    if not all(has_data(name, fingerprint) for name, fingerprint in fingerprints.items()):
+    if not all(audit.has_data(name, fingerprint) for name, fingerprint in fingerprints.items()):
         return f"on {result.suite}, whose copy of the data is not here"
     return None
 
@@ -306,7 +296,7 @@ def judge(pairs: Sequence[tuple[Result, Result]], tolerance: float | None = None
 
 
 def _same_arithmetic(stored: Result, again: Result) -> bool:
-    """Whether two runs should agree to the last sum, which those on a GPU never do."""
+    """Whether two runs should agree exactly, which those on a GPU never do."""
     same_machine = all(getattr(stored, name) == getattr(again, name) for name in _MACHINE)
     return same_machine and stored.device.startswith("cpu")
 
@@ -314,7 +304,7 @@ def _same_arithmetic(stored: Result, again: Result) -> bool:
 def _run_again(stored: Result, method: str | None, device: str, folder: Path) -> Result:
     (again,) = fewdiv.evaluate(
         method or _submission_folder(stored) or stored.method,
-        suite_of(stored) or stored.suite,
+        audit.suite_of(stored) or stored.suite,
         seeds=stored.seed,
         **{name: getattr(stored, name) for name in _SETTINGS},
         options=stored.overrides,

@@ -15,7 +15,7 @@ from fewdiv.grouping import grouped
 from fewdiv.identity.row import variant_name
 from fewdiv.results.intervals import PERCENT, TOO_UNCERTAIN, Limits, interval_ends, interval_text
 from fewdiv.results.result import unanswered_text
-from fewdiv.results.statistics import SIGNIFICANCE
+from fewdiv.results.statistics import SIGNIFICANCE, Estimate
 
 from ..reading.sources import Sources
 from ..rows.entries import Entry, Selection
@@ -103,6 +103,11 @@ class Cell:
     margin_episodes: float | None = None  # the margin over episodes only
     unanswered: float | None = None  # percent of the queries behind a measured accuracy
     limits: Limits = PERCENT
+
+    @classmethod
+    def of(cls, found: Estimate, **fields: Any) -> "Cell":
+        fields |= {"seeds": found.seeds, "margin_episodes": found.ci95_episodes}
+        return cls(found.mean, found.ci95, found.covers, **fields)
 
     @property
     def margin_shown(self) -> float | None:

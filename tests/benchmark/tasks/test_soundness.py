@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 import pytest
 
-from fewdiv.data.labels import Factor, Labels
 from fewdiv.data.importer import labels_without_images
+from fewdiv.data.labels import Factor, Labels
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import declared_suites, group_suites
 
