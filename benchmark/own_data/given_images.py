@@ -83,10 +83,8 @@ def list_images(images: Any, stack: ExitStack, what: str = "images") -> list[Giv
         path = existing(images)
         if path.is_file() and not is_archive(file_entry(path)):
             return [GivenImage(path.name, file_entry(path))]
-        return [
-            GivenImage(posixpath.relpath(file.path, path.as_posix()), file)
-            for file in _image_files(path, stack)
-        ]
+        files = _image_files(path, stack)
+        return [GivenImage(posixpath.relpath(file.path, path.as_posix()), file) for file in files]
     if not hasattr(images, "__len__") or isinstance(images, Mapping) or len(images) == 0:
         raise InputError(f"The {what} must be a folder, or a list or an array that is not empty.")
     shape = tuple(getattr(images, "shape", ()))
@@ -118,9 +116,7 @@ def class_names(examples: Sequence[GivenImage]) -> list[str]:
     """The classes, in the order of their labels."""
     names = natural_order(image.class_name for image in examples if image.class_name is not None)
     if len(names) < 2:
-        raise InputError(
-            "The examples need two classes or more. Put those of each class in a folder of its own."
-        )
+        raise InputError("The examples need two classes or more. Give each class a folder of its own.")
     return names
 
 

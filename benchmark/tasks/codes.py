@@ -1,10 +1,12 @@
-"""The integers that stand for tasks in a result file.
+"""The integers that stand for tasks in a result file, and their packing into short text.
 
 With factors i and j and their levels a and b, a task's code is
     pair:    one number, the place of (i, j, a, b) among all such tasks; 0 with a single factor
     others:  the task's factors, and then as many combinations of their levels as it has classes
 """
 
+import base64
+import binascii
 import math
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from .kinds import DERIVED_KINDS
-from .packing import pack, unpack
 from .task import PairCodes, Task, TaskKind
 
 # A leaderboard reads hundreds of results of a few suites.
@@ -64,3 +65,33 @@ class TaskCoding(NamedTuple):
         if factors.max() >= len(self.levels) or (levels >= np.array(self.levels)[factors]).any():
             raise ValueError("names a factor or a level that field 'factors' does not have")
         return codes.reshape(episodes, -1)
+
+
+def _width(bound: int) -> int:
+    """The fewest bits that hold any value below `bound`."""
+    return max(1, (bound - 1).bit_length())
+
+
+def pack(values: np.ndarray, bound: int) -> str:
+    """Base64 of values from 0 to `bound` - 1, which keeps a result file to a few kilobytes."""
+    bits = (np.asarray(values, np.int64).reshape(-1, 1) >> np.arange(_width(bound))[::-1]) & 1
+    return base64.b64encode(np.packbits(bits.astype(np.uint8)).tobytes()).decode()
+
+
+def unpack(text: str, count: int, bound: int) -> np.ndarray:
+    """The `count` values that `pack` was given. A ValueError says what is wrong with other text."""
+    bit_count = count * _width(bound)
+    try:
+        packed = base64.b64decode(text, validate=True)
+    except binascii.Error:
+        raise ValueError("is not base64") from None
+    if len(packed) != (bit_count + 7) // 8:
+        raise ValueError(f"does not hold {count:,} values")
+    bits = np.unpackbits(np.frombuffer(packed, np.uint8), count=bit_count)
+    highest, *lower = bits.reshape(count, _width(bound)).T
+    values = highest.astype(np.int64)
+    for bit in lower:  # numpy's product of integer matrices is slow
+        values = 2 * values + bit
+    if values.max() >= bound:
+        raise ValueError(f"holds {values.max()}, but the largest possible value is {bound - 1}")
+    return values

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,46 +28,32 @@ class EpisodeKey:
     task_kind: TaskKind = "pair"
 
     @classmethod
-    def of(
-        cls,
-        suite: str,
-        version: int,
-        train_data: str,
-        split: Split,
-        ways: int,
-        shots: int,
-        queries: int,
-        seed: int,
-        task_kind: TaskKind = "pair",
-    ) -> "EpisodeKey":
-        """A suite's key. Suites of one kind on one training set share `val`."""
+    def of(cls, suite: str, version: int, train_data: str, split: Split, *rest: Any, **named: Any) -> Self:
+        """A suite's key, given the later fields too. Suites of one kind on one training set share `val`."""
         if split == "val":
-            return cls(train_data, VAL_VERSION, split, ways, shots, queries, seed, task_kind)
-        return cls(suite, version, split, ways, shots, queries, seed, task_kind)
+            return cls(train_data, VAL_VERSION, split, *rest, **named)
+        return cls(suite, version, split, *rest, **named)
 
     def stream(self, index: int) -> tuple[str | int, ...]:
         """What the counter is asked for one episode. That of the published kind does not name its kind."""
         fields = (self.name, self.version, self.split, self.ways, self.shots, self.queries, self.seed)
-        if self.task_kind == "pair":
-            return (*fields, index)
-        return (*fields, self.task_kind, index)
+        return (*fields, index) if self.task_kind == "pair" else (*fields, self.task_kind, index)
 
     def query_labels(self, episodes: int) -> np.ndarray:
         """Draw the true labels [episodes, ways * queries]. They need no data, so anyone can rescore."""
-        return _query_labels(self, range(episodes))
+        return np.array([self.labels_of(index) for index in range(episodes)])
 
+    def labels_of(self, index: int) -> np.ndarray:
+        """The true labels of one episode's queries. Only the published kind has equally many of each."""
+        if self.task_kind == "pair":
+            return self.order(index, "query") // self.queries
+        numbers = draws(self.ways * self.queries, *self.stream(index), "query labels")
+        return (numbers % np.uint64(self.ways)).astype(np.int64)
 
-def _query_labels(key: EpisodeKey, indices: Iterable[int]) -> np.ndarray:
-    if key.task_kind == "pair":
-        return np.array([_shuffle(key, index, "query") for index in indices]) // key.queries
-    count = key.ways * key.queries
-    numbers = np.array([draws(count, *key.stream(index), "query labels") for index in indices])
-    return (numbers % np.uint64(key.ways)).astype(np.int64)
-
-
-def _shuffle(key: EpisodeKey, index: int, part: str) -> np.ndarray:
-    images_per_class = key.shots if part == "support" else key.queries
-    return permutation(key.ways * images_per_class, *key.stream(index), part)
+    def order(self, index: int, part: str) -> np.ndarray:
+        """The shuffle of one episode's "support" or "query"."""
+        images_per_class = self.shots if part == "support" else self.queries
+        return permutation(self.ways * images_per_class, *self.stream(index), part)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +67,11 @@ class Draw:
     query: np.ndarray
     query_labels: np.ndarray
 
+    @classmethod
+    def of(cls, episodes: Iterable[tuple]) -> Self:
+        """Stack episodes, each with one row of every field."""
+        return cls(*(np.array(column, np.int64) for column in zip(*episodes, strict=True)))
+
 
 def draw_episodes(partitions: Partitions, key: EpisodeKey, indices: Iterable[int]) -> Draw:
     """Draw for each index a partition, `ways` of its classes in random order, and distinct images.
@@ -89,8 +80,7 @@ def draw_episodes(partitions: Partitions, key: EpisodeKey, indices: Iterable[int
     """
     key = replace(key, task_kind=partitions.task_kind)
     draw = _balanced_episode if key.task_kind == "pair" else _unbalanced_episode
-    episodes = [draw(partitions, key, index) for index in indices]
-    return Draw(*(np.array(column, np.int64) for column in zip(*episodes, strict=True)))
+    return Draw.of(draw(partitions, key, index) for index in indices)
 
 
 def _balanced_episode(partitions: Partitions, key: EpisodeKey, index: int) -> tuple[Any, ...]:
@@ -101,8 +91,7 @@ def _balanced_episode(partitions: Partitions, key: EpisodeKey, index: int) -> tu
     image_numbers = numbers[1 + ways :].reshape(ways, -1).tolist()
     images = np.stack([partitions.sample(partition, classes[k], image_numbers[k]) for k in range(ways)])
 
-    support_order = _shuffle(key, index, "support")
-    query_order = _shuffle(key, index, "query")
+    support_order, query_order = key.order(index, "support"), key.order(index, "query")
     support = images[:, :shots].ravel()[support_order]
     query = images[:, shots:].ravel()[query_order]
     return partition, classes, support, support_order // shots, query, query_order // key.queries
@@ -112,8 +101,8 @@ def _unbalanced_episode(partitions: Partitions, key: EpisodeKey, index: int) -> 
     """Like `_balanced_episode`, but each query's class is drawn by itself."""
     ways, shots, stream = key.ways, key.shots, key.stream(index)
     partition, classes = _choose_classes(partitions, draws(1 + ways, *stream, "task").tolist())
-    (query_labels,) = _query_labels(key, [index])
-    query_order = _shuffle(key, index, "query")
+    query_labels = key.labels_of(index)
+    support_order, query_order = key.order(index, "support"), key.order(index, "query")
 
     support = np.empty((ways, shots), np.int64)
     query = np.empty(len(query_labels), np.int64)
@@ -124,8 +113,6 @@ def _unbalanced_episode(partitions: Partitions, key: EpisodeKey, index: int) -> 
         support[label] = images[:shots]
         # With more than two ways a small class can draw more queries than it has images, which then repeat.
         query[places] = np.resize(images[shots:], len(places))
-
-    support_order = _shuffle(key, index, "support")
     return partition, classes, support.ravel()[support_order], support_order // shots, query, query_labels
 
 

@@ -107,11 +107,7 @@ class Episodes:
             "suite_version": self.suite.version,
             "task_kind": self.suite.task_kind,
             "own_data": self.suite.is_custom,
-            "split": self.key.split,
-            "ways": self.key.ways,
-            "shots": self.key.shots,
-            "queries": self.key.queries,
-            "seed": self.key.seed,
+            **{field: getattr(self.key, field) for field in ("split", "ways", "shots", "queries", "seed")},
             "episodes": len(self),
             "episodes_sha256": self.sha256,
             "factors": self.factor_sizes,
@@ -153,27 +149,30 @@ def suite_episodes(
     if not partitions:
         raise _no_tasks(suite, labels, split, ways, shots, queries)
 
-    key = EpisodeKey.of(
-        suite.name, suite.version, suite.train_data, split, ways, shots, queries, seed, suite.task_kind
-    )
+    shape = ways, shots, queries
+    key = EpisodeKey.of(suite.name, suite.version, suite.train_data, split, *shape, seed, suite.task_kind)
     rows = labels.rows(split)
     groups = groups_to_part(labels, rows)
     if groups is None:
         drawn = draw_episodes(partitions, key, range(count))
-    elif tasks := GroupedTasks(partitions, groups, ways, shots, queries):
-        drawn = tasks.draw(key, count)
+    elif tasks := GroupedTasks(partitions, groups, key):
+        drawn = Draw.of(map(tasks.episode, range(count)))
     else:
         raise InputError(
             f"{suite.name} takes queries from other groups than the support, and its {split} split has no "
             f"{ways}-way task whose classes have enough groups for {shots} shots and {queries} queries. "
             f"Lower --shots or --queries. {SHARING_ADVICE}"
         )
+    if isinstance(partitions, FactorPartitions):
+        codes = np.array(list(map(partitions.code, drawn.partition.tolist(), drawn.classes)))
+    else:  # the published kind with one factor has one task
+        codes = np.zeros_like(drawn.partition)
     return Episodes(
         suite=suite,
         key=key,
         labels=labels,
         factors=_split_factors(suite, labels, split),
-        tasks=_task_codes(partitions, drawn),
+        tasks=codes,
         labels_by_class=drawn.classes.argsort(axis=1),
         support=rows[drawn.support],
         support_labels=drawn.support_labels,
@@ -189,20 +188,15 @@ def suite_partitions(suite: Suite, labels: Labels, split: Split, min_size: int, 
 
 
 def count_tasks(
-    labels: Labels,
-    rows: np.ndarray,
-    factors: Sequence[str],
-    kind: TaskKind = "pair",
-    shots: int = 5,
-    queries: int = 5,
+    labels: Labels, rows: np.ndarray, factors: Sequence[str], kind: TaskKind = "pair", shots: int = 5
 ) -> int:
-    """How many two-way tasks of a kind these rows and factors hold."""
+    """How many two-way tasks of a kind, with 5 queries a class, these rows and factors hold."""
     if len(factors) == 0 or len(rows) == 0:
         return 0
-    partitions = factor_partitions(labels, rows, factors, class_size(kind, shots, queries), kind=kind)
-    groups = groups_to_part(labels, rows)
-    if groups is not None:
-        return GroupedTasks(partitions, groups, 2, shots, queries).count()
+    partitions = factor_partitions(labels, rows, factors, class_size(kind, shots, 5), kind=kind)
+    if (groups := groups_to_part(labels, rows)) is not None:
+        shape = EpisodeKey("counting", 1, "test", ways=2, shots=shots, queries=5, seed=0, task_kind=kind)
+        return GroupedTasks(partitions, groups, shape).count()
     if isinstance(partitions, PairPartitions | AndPartitions):
         return len(partitions)
     return sum(math.comb(partitions.classes(partition), 2) for partition in range(len(partitions)))
@@ -220,13 +214,6 @@ def _split_factors(suite: Suite, labels: Labels, split: Split) -> tuple[Factor, 
     """The factors that a split's tasks are about."""
     named = tuple(labels.factors[column] for column in labels.columns(suite.factors_for(split)))
     return named or labels.factors
-
-
-def _task_codes(partitions: Partitions, drawn: Draw) -> np.ndarray:
-    if not isinstance(partitions, FactorPartitions):  # the published kind with one factor has one task
-        return np.zeros_like(drawn.partition)
-    episodes = zip(drawn.partition.tolist(), drawn.classes, strict=True)
-    return np.array([partitions.code(partition, classes) for partition, classes in episodes])
 
 
 def _no_tasks(suite: Suite, labels: Labels, split: Split, ways: int, shots: int, queries: int) -> InputError:
@@ -248,14 +235,10 @@ def _no_tasks(suite: Suite, labels: Labels, split: Split, ways: int, shots: int,
             f"The {where} has no task: no combination (a, b) of two factors has both near misses, "
             "(a, b′) and (a′, b), among its images."
         )
-    elif ways > 2:
-        problem = f"The {where} has no task with {ways} classes. Lower --ways."
     else:
-        problem = f"The {where} has no task with 2 classes."
+        problem = f"The {where} has no task with {ways} classes.{' Lower --ways.' if ways > 2 else ''}"
 
-    single = suite.base_name + "-single"
-    names = [factor.name for factor in _split_factors(suite, labels, split)]
-    size = class_size("single", shots, queries)
-    if factor_partitions(labels, labels.rows(split), names, size, ways, "single"):
-        problem += f" {single} has tasks of this shape."
+    single = suite.model_copy(update={"task_kind": "single"})
+    if suite_partitions(single, labels, split, class_size("single", shots, queries), ways):
+        problem += f" {suite.base_name}-single has tasks of this shape."
     return InputError(problem)

@@ -6,6 +6,7 @@ recognising the object, whatever the task is about.
 
 import math
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from ..counter import distinct, draws, permutation
 from ..data.labels import Labels
 from ..errors import InputError
-from .drawing import Draw, EpisodeKey
+from .drawing import EpisodeKey
 from .labelings import Partitions
 from .partitions import class_size
 
@@ -34,59 +35,47 @@ def groups_to_part(labels: Labels, rows: np.ndarray) -> np.ndarray | None:
 class GroupedTasks:
     """Those tasks of `partitions` whose classes have enough images in one set of groups and in the rest."""
 
-    def __init__(
-        self, partitions: Partitions, groups: np.ndarray, ways: int, shots: int, queries: int
-    ) -> None:
+    def __init__(self, partitions: Partitions, groups: np.ndarray, key: EpisodeKey) -> None:
         self._partitions = partitions
         self._groups = groups
-        self._ways = ways
-        self._shots = shots
-        self._most_queries = class_size(partitions.task_kind, shots, queries) - shots
-        self._usable: dict[int, list[int]] = {}
+        self._key = key
+        self._most_queries = class_size(key.task_kind, key.shots, key.queries) - key.shots
+        self._usable_classes = cache(self._find_usable_classes)
 
     def __bool__(self) -> bool:
         return any(map(self._has_task, range(len(self._partitions))))
 
     def count(self) -> int:
         usable = map(self._usable_classes, range(len(self._partitions)))
-        return sum(math.comb(len(classes), self._ways) for classes in usable)
+        return sum(math.comb(len(classes), self._key.ways) for classes in usable)
 
-    def draw(self, key: EpisodeKey, count: int) -> Draw:
-        """Like `draw_episodes`, with the same true labels of the queries. There must be a task."""
-        query_labels = key.query_labels(count)
-        episodes = [self._episode(key.stream(index), query_labels[index]) for index in range(count)]
-        return Draw(*(np.array(column, np.int64) for column in zip(*episodes, strict=True)))
-
-    def _episode(self, stream: tuple, query_labels: np.ndarray) -> tuple[Any, ...]:
-        """Draw one row of each field of `Draw`. Classes that share groups may need several tries."""
+    def episode(self, index: int) -> tuple[Any, ...]:
+        """Draw one row of each field of `Draw`. There must be a task, and it may take several tries."""
+        stream, query_labels = self._key.stream(index), self._key.labels_of(index)
         for task_number in range(_TASKS_TRIED):
             partition, classes = self._task((*stream, "grouped task", task_number))
             for attempt in range(_TRIES_A_TASK):
                 image_stream = *stream, "grouped images", task_number, attempt
-                images = self._images(partition, classes, query_labels, image_stream)
-                if images is not None:
-                    support, query = images
-                    order = permutation(len(support), *stream, "support")
-                    return partition, classes, support[order], order // self._shots, query, query_labels
+                if images := self._images(partition, classes, query_labels, image_stream):
+                    (support, query), order = images, self._key.order(index, "support")
+                    return partition, classes, support[order], order // self._key.shots, query, query_labels
         raise InputError(
             "This suite takes queries from other groups than the support, and its groups are too few for "
-            f"{self._ways} classes at once. Lower --ways, --shots or --queries. {SHARING_ADVICE}"
+            f"{self._key.ways} classes at once. Lower --ways, --shots or --queries. {SHARING_ADVICE}"
         )
 
     def _task(self, stream: tuple) -> tuple[int, list[int]]:
         """Draw a partition that has a task, and `ways` of its classes."""
         attempt = 0
         while True:
-            first, *others = draws(1 + self._ways, *stream, attempt).tolist()
+            first, *others = draws(1 + self._key.ways, *stream, attempt).tolist()
             partition = self._partitions.choose(first)
             if self._has_task(partition):
                 usable = self._usable_classes(partition)
                 return partition, [usable[place] for place in distinct(len(usable), others)]
             attempt += 1
 
-    def _images(
-        self, partition: int, classes: list[int], query_labels: np.ndarray, stream: tuple
-    ) -> tuple[np.ndarray, np.ndarray] | None:
+    def _images(self, partition: int, classes: list, query_labels: np.ndarray, stream: tuple) -> tuple | None:
         """Draw the support, class by class, and the queries. None if a class is left without enough."""
         side_of_group: dict[int, int] = {}
         support: list[int] = []
@@ -96,10 +85,10 @@ class GroupedTasks:
             parts = self._partitions.parts(partition, of_partition)
             # Near misses take turns, and chance decides which goes first.
             turns = permutation(len(parts), *stream, label, "turns")
-            turns = np.resize(turns, self._shots + len(places))
+            turns = np.resize(turns, self._key.shots + len(places))
             found: list[int] = []
             for turn, part in enumerate(parts):
-                wanted = [int((side == turn).sum()) for side in np.split(turns, [self._shots])]
+                wanted = [int((side == turn).sum()) for side in np.split(turns, [self._key.shots])]
                 shuffled = part[permutation(len(part), *stream, label, turn)]
                 sides = self._deal(shuffled, wanted, side_of_group)
                 if len(sides[_SUPPORT]) < wanted[_SUPPORT]:
@@ -128,18 +117,16 @@ class GroupedTasks:
         return sides
 
     def _has_task(self, partition: int) -> bool:
-        return len(self._usable_classes(partition)) >= self._ways
+        return len(self._usable_classes(partition)) >= self._key.ways
 
-    def _usable_classes(self, partition: int) -> list[int]:
-        if partition not in self._usable:
-            classes = range(self._partitions.classes(partition))
-            self._usable[partition] = [label for label in classes if self._is_usable(partition, label)]
-        return self._usable[partition]
-
-    def _is_usable(self, partition: int, label: int) -> bool:
-        parts = self._partitions.parts(partition, label)
-        shots, queries = (math.ceil(count / len(parts)) for count in (self._shots, self._most_queries))
-        return all(_can_be_divided(self._groups[part], shots, queries) for part in parts)
+    def _find_usable_classes(self, partition: int) -> list[int]:
+        usable = []
+        for label in range(self._partitions.classes(partition)):
+            parts = self._partitions.parts(partition, label)
+            shots, queries = (math.ceil(each / len(parts)) for each in (self._key.shots, self._most_queries))
+            if all(_can_be_divided(self._groups[part], shots, queries) for part in parts):
+                usable.append(label)
+        return usable
 
 
 def _can_be_divided(groups: np.ndarray, shots: int, queries: int) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..counter import distinct
-from .labelings import Partitions, large_classes
+from .labelings import LabelPartitions, Partitions
 from .task import Combination, PairCodes, Task, factor_pairs
 
 _MAX_CACHED_ROWS = 32_000_000
@@ -49,16 +49,14 @@ class FactorPartitions(Partitions):
 
     def _combinations(self, i: int, j: int) -> tuple[np.ndarray, np.ndarray]:
         """Count the images of each combination of two factors that occurs, as a * n_j + b and ascending."""
-        first = self._columns[i].astype(np.int64)
-        second = self._columns[j]
+        first, second = self._columns[i].astype(np.int64), self._columns[j]
         labelled = (first >= 0) & (second >= 0)
         return np.unique((first * self._levels[j] + second)[labelled], return_counts=True)
 
     def _images_with(self, factors: tuple[int, ...], combination: Combination) -> np.ndarray:
         if (factors, combination) in self._cached:
             return self._cached[factors, combination]
-        i, j = factors
-        a, b = combination
+        (i, j), (a, b) = factors, combination
         rows = np.flatnonzero((self._columns[i] == a) & (self._columns[j] == b)).astype(np.int32)
         if self._cached_rows < _MAX_CACHED_ROWS:
             self._cached[factors, combination] = rows
@@ -117,7 +115,7 @@ class DerivedKind(FactorPartitions):
         """The task that a `code` stands for."""
 
 
-class SinglePartitions(DerivedKind):
+class SinglePartitions(DerivedKind, LabelPartitions):
     """A partition for each factor, whose classes are its levels."""
 
     task_kind = "single"
@@ -128,25 +126,10 @@ class SinglePartitions(DerivedKind):
 
     def __init__(self, factors: np.ndarray, levels: Sequence[int], min_size: int, ways: int) -> None:
         super().__init__(factors, levels, min_size, ways)
-        self._factors: list[int] = []
-        self._members: list[list[np.ndarray]] = []
-        for factor, column in enumerate(self._columns):
-            classes = large_classes(column, min_size)
-            if len(classes) >= ways:
-                self._factors.append(factor)
-                self._members.append(classes)
-
-    def __len__(self) -> int:
-        return len(self._factors)
-
-    def classes(self, partition: int) -> int:
-        return len(self._members[partition])
-
-    def members(self, partition: int, label: int) -> np.ndarray:
-        return self._members[partition][label]
+        LabelPartitions.__init__(self, self._columns, min_size, ways)
 
     def code(self, partition: int, classes: np.ndarray) -> list[int]:
-        factor = self._factors[partition]
+        factor = self._places[partition]
         examples = [self.members(partition, label)[0] for label in sorted(classes)]
         return [factor, *self._columns[factor, examples].tolist()]
 

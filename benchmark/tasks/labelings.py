@@ -60,6 +60,7 @@ class LabelPartitions(Partitions):
 
     def __init__(self, labelings: Iterable[Any], min_size: int = 1, ways: int = 1) -> None:
         self._members: list[list[np.ndarray]] = []
+        self._places: list[int] = []  # of the partitions that are kept, among `labelings`
         self.images = 0
         for index, labeling in enumerate(labelings):
             labels = label_array(labeling)
@@ -69,9 +70,13 @@ class LabelPartitions(Partitions):
                     "Give every image a label, with -1 for those in no class."
                 )
             self.images = len(labels)
-            classes = large_classes(labels, min_size)
+            narrow = np.min_scalar_type(-labels.max(initial=0) - 1)  # which NumPy sorts many times faster
+            order = np.argsort(np.maximum(labels, -1).astype(narrow), kind="stable").astype(np.int32)
+            runs = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+            classes = [run for run in runs if len(run) >= max(min_size, 1) and labels[run[0]] >= 0]
             if len(classes) >= ways:
                 self._members.append(classes)
+                self._places.append(index)
 
     def __len__(self) -> int:
         return len(self._members)
@@ -83,19 +88,9 @@ class LabelPartitions(Partitions):
         return self._members[partition][label]
 
 
-def large_classes(labels: np.ndarray, min_size: int) -> list[np.ndarray]:
-    """The images of each class that has `min_size` or more, in the order of their labels."""
-    order = np.argsort(labels, kind="stable").astype(np.int32)
-    boundaries = np.flatnonzero(np.diff(labels[order])) + 1
-    classes = np.split(order, boundaries)
-    return [members for members in classes if len(members) >= max(min_size, 1) and labels[members[0]] >= 0]
-
-
 def label_array(labeling: Any) -> np.ndarray:
     """One partition, from a list, an array or a tensor on any device."""
-    if hasattr(labeling, "cpu"):
-        labeling = labeling.cpu()
-    labels = np.asarray(labeling)
+    labels = np.asarray(labeling.cpu() if hasattr(labeling, "cpu") else labeling)
     if labels.ndim != 1 or labels.dtype.kind not in "iub":
         raise InputError(
             "A partition is one integer label an image (-1 for none), "

@@ -17,9 +17,7 @@ from .task import TaskKind
 
 def class_size(kind: TaskKind, shots: int, queries: int) -> int:
     """How many images a class needs. Where queries are unbalanced, it may be asked for twice its share."""
-    if kind == "pair":
-        return shots + queries
-    return shots + 2 * queries
+    return shots + queries if kind == "pair" else shots + 2 * queries
 
 
 def attribute_partitions(

@@ -84,9 +84,7 @@ class Suite(BaseModel, frozen=True, extra="forbid"):
 
     def name_clash(self) -> str | None:
         """Why this suite of ours cannot run here, if a user's own set has the name of its data."""
-        if not self.is_custom and is_own(self.data):
-            return name_taken(self.data)
-        return None
+        return name_taken(self.data) if not self.is_custom and is_own(self.data) else None
 
 
 def derived_suite(base: Suite, kind: TaskKind) -> Suite:
