@@ -7,7 +7,17 @@ from pydantic import Field
 from torch import Tensor
 
 from fewdiv import PartitionMethod, Run, TrainingData
-from fewdiv.toolkit import Count, LearnerOptions, capped_clusters, pad_labels, rescaled_partitions
+from fewdiv.toolkit import (
+    DINO_PRESETS,
+    Count,
+    DinoOptions,
+    LearnerOptions,
+    UsesDino,
+    capped_clusters,
+    dino_features,
+    pad_labels,
+    rescaled_partitions,
+)
 
 
 @dataclass(kw_only=True)
@@ -45,3 +55,21 @@ class Cactus(PartitionMethod):
 def cluster_features(run: Run, features: Tensor, partitions: int, clusters: int) -> Tensor:
     """A stage that clusters the features many times over, and gives labels [partitions, images]."""
     return rescaled_partitions(features.to(run.device), partitions, clusters)
+
+
+@dataclass(kw_only=True)
+class CactusDinoOptions(DinoOptions, CactusOptions):
+    """The options of CACTUs, and those that say how DINOv2 encodes the training images."""
+
+
+class CactusDino(Cactus, UsesDino):
+    """CACTUs (Hsu et al., 2019, arXiv:1810.02334) on DINOv2's class token (Oquab et al., 2024).
+
+    k-means partitions the training images' frozen features, and MAML meta-trains on those partitions.
+    """
+
+    Options = CactusDinoOptions
+    presets = DINO_PRESETS
+
+    def features(self, data: TrainingData, run: Run) -> Tensor:
+        return dino_features(data, run, self.options)

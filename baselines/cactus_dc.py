@@ -9,23 +9,8 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewdiv import Run, RunError, TrainingData
-from fewdiv.toolkit import (
-    LONG_LEARNER,
-    MAX_IMAGE_SIZE,
-    Count,
-    Rate,
-    Schedule,
-    Steps,
-    Training,
-    Views,
-    encode_all,
-    kmeans,
-    mixed_precision,
-    pca,
-    to_device,
-    train,
-)
+from fewdiv import Run, RunError, TrainingData, toolkit
+from fewdiv.toolkit import LONG_LEARNER, MAX_IMAGE_SIZE, Count, Rate, Schedule, Steps, Training, train
 
 from .cactus import Cactus, CactusOptions
 from .encoders import BatchSize, Standardise, place, schedule_of
@@ -35,7 +20,7 @@ KMEANS_ITERATIONS = 20
 IMAGES_PER_CLASS = 100
 MAX_CLASSES = 10_000
 PCA_SAMPLE = 50_000
-VIEWS = Views(min_area=0.08)
+VIEWS = toolkit.Views(min_area=0.08)
 
 
 @dataclass(kw_only=True)
@@ -82,7 +67,7 @@ class AlexNet(nn.Module):
         self.layers.train()
 
     def forward(self, images: Tensor) -> Tensor:
-        with mixed_precision(images.device):
+        with toolkit.mixed_precision(images.device):
             return self.layers(self.standardise(images)).float()
 
 
@@ -96,13 +81,15 @@ def whitened_features(network: AlexNet, data: TrainingData, count: int, componen
     """Encode the first `count` images in eval mode, then apply PCA, whitening and unit length."""
     network.eval()
     # The axes come from a sample, so that a million images' full features are never held at once.
-    sample = encode_all(network, data, network.size, limit=min(count, PCA_SAMPLE))
+    sample = toolkit.encode_all(network, data, network.size, limit=min(count, PCA_SAMPLE))
     if not sample.isfinite().all():
         raise RunError("Training DeepCluster diverged: its features hold NaN. Lower encoder_lr with --set.")
-    project = pca(sample, components, data.device)
+    project = toolkit.pca(sample, components, data.device)
     if len(sample) == count:
         return F.normalize(project(sample, whiten=1))
-    return encode_all(lambda x: F.normalize(project(network(x), whiten=1)), data, network.size, limit=count)
+    return toolkit.encode_all(
+        lambda x: F.normalize(project(network(x), whiten=1)), data, network.size, limit=count
+    )
 
 
 def balanced_draw(labels: Tensor) -> Tensor:
@@ -133,7 +120,7 @@ def deep_cluster(
 
     def start_epoch() -> None:
         features = whitened_features(network, data, count, components)
-        labels = kmeans(features, classes, KMEANS_ITERATIONS, run.device).labels
+        labels = toolkit.kmeans(features, classes, KMEANS_ITERATIONS, run.device).labels
         epoch.update(labels=labels.numpy(), order=balanced_draw(labels).numpy())
         _reset(head)
         network.train()
@@ -143,23 +130,18 @@ def deep_cluster(
         if first == 0:
             start_epoch()
         chosen = epoch["order"][first : first + schedule.batch]
-        return VIEWS(data.images(chosen), network.size), to_device(epoch["labels"][chosen], run.device)
+        return VIEWS(data.images(chosen), network.size), toolkit.to_device(
+            epoch["labels"][chosen], run.device
+        )
 
     def loss(views: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(head(network(views).relu()), labels)
 
     # The head starts anew in each epoch, so it has no momentum.
     groups: list[dict] = [{"params": network.parameters(), "momentum": 0.9}, {"params": head.parameters()}]
-    training = Training(
-        name="Training DeepCluster",
-        model=model,
-        optimizer=torch.optim.SGD(groups, weight_decay=1e-5),
-        schedule=schedule,
-        batch=batch,
-        loss=loss,
-        other_parts={"epoch": epoch},
-    )
-    train(run, training)
+    optimizer = torch.optim.SGD(groups, weight_decay=1e-5)
+    parts = {"epoch": epoch}
+    train(run, Training("Training DeepCluster", model, optimizer, schedule, batch, loss, other_parts=parts))
     return whitened_features(network, data, len(data), components).half()
 
 
@@ -172,14 +154,9 @@ class CactusDc(Cactus):
 
     Options = CactusDcOptions
     _small = {"encoder_image_size": 32, "encoder_width": 12, "encoder_hidden": 256, "components": 32}
+    _tiny = {**_small, "encoder_width": 3}
     presets = {
-        "smoke": {
-            **_small,
-            "encoder_width": 3,
-            "encoder_images": 256,
-            "encoder_steps": 4,
-            "encoder_batch": 16,
-        },
+        "smoke": {**_tiny, "encoder_images": 256, "encoder_steps": 4, "encoder_batch": 16},
         "quick": {**_small, "encoder_images": 6400, "encoder_steps": 1500, "encoder_batch": 64},
         "long": LONG_LEARNER,
     }

@@ -8,18 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewdiv import InputError, Method, Options, Run, TrainingData
-from fewdiv.toolkit import (
-    Count,
-    Rate,
-    Schedule,
-    Steps,
-    Training,
-    mixed_precision,
-    one_hot,
-    recomputed,
-    train,
-)
+from fewdiv import InputError, Method, Options, Run, TrainingData, toolkit
+from fewdiv.toolkit import Count, Rate, Schedule, Steps, Training, train
 
 from .encoders import BatchSize, Trained, conv_blocks, frozen, place, schedule_of
 
@@ -74,7 +64,7 @@ class SetEncoder(nn.Module):
         batch = images.flatten(0, 1)
         # At the published size, the decoder needs most of a 16 GB card.
         is_large = images.shape[-1] >= 64
-        features = recomputed(self.body, batch) if self.training and is_large else self.body(batch)
+        features = toolkit.recomputed(self.body, batch) if self.training and is_large else self.body(batch)
         features = features.unflatten(0, images.shape[:2])
         return self.head(features).float().unsqueeze(2).chunk(2, dim=3)
 
@@ -148,7 +138,7 @@ def train_gmvae(
 
     def loss(images: Tensor) -> Tensor:
         """Minus the evidence lower bound of an image."""
-        with mixed_precision(run.device):
+        with toolkit.mixed_precision(run.device):
             mean, log_variance = encode(images.unflatten(0, (episodes, episode_size)))
             noise = torch.randn(episodes, episode_size, samples, width, device=run.device)
             latents = (mean + (log_variance / 2).exp() * noise).flatten(1, 2)
@@ -162,15 +152,7 @@ def train_gmvae(
         return reconstruction_loss + log_posterior.mean() - log_prior.mean()
 
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    training = Training(
-        name="Training Meta-GMVAE",
-        model=model,
-        optimizer=optimizer,
-        schedule=schedule,
-        batch=batch,
-        loss=loss,
-    )
-    train(run, training)
+    train(run, Training("Training Meta-GMVAE", model, optimizer, schedule, batch, loss))
     return frozen(encode, run.device)
 
 
@@ -203,7 +185,7 @@ class MetaGmvae(Method):
         latents = mean + (log_variance / 2).exp() * noise
         support_latents = latents[:, : support.shape[1]].flatten(1, 2)
         query_latents = latents[:, support.shape[1] :].flatten(1, 2)
-        targets = one_hot(labels).repeat_interleave(len(noise), dim=1)
+        targets = toolkit.one_hot(labels).repeat_interleave(len(noise), dim=1)
         means, variances = fit_classes(support_latents, targets, query_latents)
         probabilities = log_densities(query_latents, means, variances).softmax(2)
         return probabilities.unflatten(1, (-1, len(noise))).mean(2)

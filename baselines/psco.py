@@ -9,20 +9,8 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewdiv import FeatureMethod, Options, Run, TrainingData
-from fewdiv.toolkit import (
-    MAX_IMAGE_SIZE,
-    Count,
-    Rate,
-    Schedule,
-    Steps,
-    Training,
-    Views,
-    mixed_precision,
-    one_hot,
-    resize,
-    train,
-)
+from fewdiv import FeatureMethod, Options, Run, TrainingData, toolkit
+from fewdiv.toolkit import MAX_IMAGE_SIZE, Count, Rate, Schedule, Steps, Training, Views, train
 
 from .encoders import BatchSize, Standardise, Trained, conv_blocks, frozen, place, published_size, schedule_of
 
@@ -77,7 +65,7 @@ class PscoNetwork(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Give each image's unit projection and then its unit prediction, [N, 2, length]."""
-        with mixed_precision(images.device):
+        with toolkit.mixed_precision(images.device):
             projections = self.projector(self.standardise(images))
             predictions = self.predictor(projections)
         return F.normalize(torch.stack([projections, predictions], dim=1).float(), dim=2)
@@ -120,7 +108,7 @@ class MomentumEncoder(nn.Module):
         """Move towards `network`. Returns the unit keys of `images`, and the queue before they joined it."""
         for mine, theirs in zip(self.projector.parameters(), network.projector.parameters(), strict=True):
             mine.lerp_(theirs, 1 - MOMENTUM)
-        with mixed_precision(images.device):
+        with toolkit.mixed_precision(images.device):
             keys = self.projector(network.standardise(images))
         keys = F.normalize(keys.float())
         past = self.queue
@@ -148,16 +136,9 @@ def train_psco(
         predictions = network(query_views)[:, 1]
         return psco_loss(predictions, keys, past)
 
-    training = Training(
-        name="Training PsCo",
-        model=network,
-        optimizer=torch.optim.SGD(network.parameters(), momentum=0.9, weight_decay=5e-4),
-        schedule=schedule,
-        batch=two_views,
-        loss=loss,
-        other_parts={"follower": follower},
-    )
-    train(run, training)
+    optimizer = torch.optim.SGD(network.parameters(), momentum=0.9, weight_decay=5e-4)
+    parts = {"follower": follower}
+    train(run, Training("Training PsCo", network, optimizer, schedule, two_views, loss, other_parts=parts))
     return frozen(network, run.device)
 
 
@@ -183,10 +164,10 @@ class Psco(FeatureMethod):
         self.network, self.precision = run.stage(train_psco, data, *shape, schedule)
 
     def embed(self, images: Tensor) -> Tensor:
-        return self.network(resize(images, self.size))
+        return self.network(toolkit.resize(images, self.size))
 
     def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
         support_projections = support[:, :, 0]
         query_predictions = query[:, :, 1]
-        prototypes = F.normalize(one_hot(labels).mT @ support_projections, dim=2)
+        prototypes = F.normalize(toolkit.one_hot(labels).mT @ support_projections, dim=2)
         return query_predictions @ prototypes.mT

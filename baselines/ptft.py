@@ -7,19 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewdiv import FeatureMethod, Options, Run, TrainingData
-from fewdiv.toolkit import (
-    Count,
-    Rate,
-    ResNet,
-    Schedule,
-    Steps,
-    Training,
-    Views,
-    mixed_precision,
-    resize,
-    train,
-)
+from fewdiv import FeatureMethod, Options, Run, TrainingData, toolkit
+from fewdiv.toolkit import Count, Rate, ResNet, Schedule, Steps, Training, Views, train
 
 from .encoders import BatchSize, Trained, frozen, place, published_size, schedule_of
 
@@ -64,20 +53,12 @@ def train_simclr(
         return VIEWS(torch.cat([images, images]), size)
 
     def loss(views: Tensor) -> Tensor:
-        with mixed_precision(run.device):
+        with toolkit.mixed_precision(run.device):
             projections = model(views)
         return contrastive_loss(projections.float())
 
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    training = Training(
-        name="Training SimCLR",
-        model=model,
-        optimizer=optimizer,
-        schedule=schedule,
-        batch=two_views,
-        loss=loss,
-    )
-    train(run, training)
+    train(run, Training("Training SimCLR", model, optimizer, schedule, two_views, loss))
     return frozen(encoder, run.device)
 
 
@@ -117,7 +98,7 @@ class Ptft(FeatureMethod):
         self.network, self.precision = run.stage(train_simclr, data, *shape, schedule)
 
     def embed(self, images: Tensor) -> Tensor:
-        return self.network(resize(images, self.size))
+        return self.network(toolkit.resize(images, self.size))
 
     @torch.enable_grad()
     def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:

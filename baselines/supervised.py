@@ -1,33 +1,45 @@
 """The supervised bounds: MAML on partitions made from the true factors."""
 
 from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
 
 from fewdiv import LabelledData, NotApplicable, PartitionMethod, Run, TrainingData, attribute_partitions
 from fewdiv.toolkit import LONG_LEARNER
 
+Factors = Literal["all", "oracle", "original"]
+
+
+def labels_of(data: TrainingData, factors: Factors) -> tuple[np.ndarray, list[int]]:
+    """The chosen factors' values [images, factors], and their numbers of levels."""
+    assert isinstance(data, LabelledData)
+    choices = {"all": range(len(data.levels)), "oracle": data.test_factors, "original": data.train_factors}
+    columns = list(choices[factors])
+    if not columns and factors == "original":
+        raise NotApplicable("the suite tests every factor, which leaves none to train on.")
+    if not columns:
+        raise NotApplicable("the training images have no labels for the tested factors.")
+    return data.factors[:, columns], [data.levels[column] for column in columns]
+
 
 class Supervised(PartitionMethod):
-    """Meta-learning on the label partitions of the factors that a subclass chooses."""
+    """Meta-learning on the label partitions of the `factors` that a subclass names."""
 
     supervised = True
-
-    def columns(self, data: LabelledData) -> list[int]:
-        """The chosen factors, as columns of `data.factors`."""
-        raise NotImplementedError
+    factors: Factors
 
     def partition(self, data: TrainingData, run: Run) -> Sequence:
         assert isinstance(data, LabelledData)
-        columns = self.columns(data)
+        labels, levels = labels_of(data, self.factors)
         size = self.options.train_shots + self.options.train_queries
-        if data.task_kind == "and" and len(columns) < 2:
+        if data.task_kind == "and" and len(levels) < 2:
             raise NotApplicable("an 'and' task needs two factors, and there is one to train on.")
-        levels = [data.levels[column] for column in columns]
-        factors = data.factors[:, columns]
-        return attribute_partitions(factors, size, ways=run.ways, levels=levels, kind=data.task_kind)
+        return attribute_partitions(labels, size, ways=run.ways, levels=levels, kind=data.task_kind)
 
-    def require_applicable(self, data: LabelledData) -> None:
+    def require_applicable(self, data: TrainingData) -> None:
         """Raise `NotApplicable` if there are no factors to train on, so that `--dry-run` can say so."""
-        self.columns(data)
+        labels_of(data, self.factors)
 
 
 class SupervisedOriginal(Supervised):
@@ -36,10 +48,7 @@ class SupervisedOriginal(Supervised):
     MAML on the labels of the factors that the suite does not test.
     """
 
-    def columns(self, data: LabelledData) -> list[int]:
-        if not data.train_factors:
-            raise NotApplicable("the suite tests every factor, which leaves none to train on.")
-        return data.train_factors
+    factors = "original"
 
 
 class SupervisedAll(Supervised):
@@ -49,9 +58,7 @@ class SupervisedAll(Supervised):
     """
 
     presets = {"long": LONG_LEARNER}
-
-    def columns(self, data: LabelledData) -> list[int]:
-        return list(range(len(data.levels)))
+    factors = "all"
 
 
 class SupervisedOracle(Supervised):
@@ -60,7 +67,4 @@ class SupervisedOracle(Supervised):
     MAML on the labels of the very factors that the suite tests.
     """
 
-    def columns(self, data: LabelledData) -> list[int]:
-        if not data.test_factors:
-            raise NotApplicable("the training images have no labels for the tested factors.")
-        return data.test_factors
+    factors = "oracle"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -10,14 +10,13 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from fewdiv import LabelledData, Method, NotApplicable, Options, Run, TrainingData
+from fewdiv import Method, Options, Run, TrainingData
 from fewdiv.toolkit import MAX_IMAGE_SIZE, Count, Network, Rate, Schedule, Steps, Training, to_device, train
 
 from .encoders import BatchSize, schedule_of
+from .supervised import Factors, labels_of
 
 EPOCHS = 400
-
-Factors = Literal["all", "oracle", "original"]
 
 
 @dataclass(kw_only=True)
@@ -31,16 +30,6 @@ class UslOptions(Options):
     encoder_steps: Steps | None = None  # The steps of training; None is 400 epochs.
     encoder_batch: BatchSize = 128  # The images of a step.
     encoder_lr: Rate = 0.001  # Adam's learning rate.
-
-
-def labels_of(data: TrainingData, factors: Factors) -> tuple[np.ndarray, list[int]]:
-    """The chosen factors' values [images, factors], and their numbers of levels."""
-    assert isinstance(data, LabelledData)
-    choices = {"all": range(len(data.levels)), "oracle": data.test_factors, "original": data.train_factors}
-    columns = list(choices[factors])
-    if not columns:
-        raise NotApplicable(f"the training images have no labels for factors={factors}.")
-    return data.factors[:, columns], [data.levels[column] for column in columns]
 
 
 class UnionClassifier:
@@ -78,21 +67,13 @@ def pretrain(
     schedule: Schedule,
 ) -> Tensor:
     """A stage: train a new `UnionClassifier`, and give its flat parameters."""
-    classifier = UnionClassifier(size, width, levels, schedule.rate, run.device)
+    model = UnionClassifier(size, width, levels, schedule.rate, run.device)
 
     def batch(step: int) -> tuple[Tensor, Tensor]:
-        return classifier.batch(data, data.batch_indices(step, schedule.batch, run.seed), labels)
+        return model.batch(data, data.batch_indices(step, schedule.batch, run.seed), labels)
 
-    training = Training(
-        name="Training USL",
-        model=classifier.flat,
-        optimizer=classifier.optimizer,
-        schedule=schedule,
-        batch=batch,
-        loss=classifier.loss,
-    )
-    train(run, training)
-    return classifier.flat.detach()
+    train(run, Training("Training USL", model.flat, model.optimizer, schedule, batch, model.loss))
+    return model.flat.detach()
 
 
 def logistic_probabilities(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ def bench(
     as_json: flags.Json = False,
 ) -> None:
     """Time the engine beside plain code and peer libraries. Needs no data."""
-    from fewdiv.runs.plan.arguments import parse_names
+    from fewdiv.runs.settings import parse_names
     from fewdiv.studies.speed import bench as speed
 
     report = speed.bench(parse_names(only), rounds, device)

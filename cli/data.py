@@ -22,7 +22,7 @@ def status(as_json: flags.Json = False) -> None:
     """Show which data sets are here, and what the others take to get."""
     from dataclasses import asdict
 
-    from fewdiv.data.inventory import inventory
+    from fewdiv.data.importer import inventory
     from fewdiv.home import data_folder
 
     statuses = inventory()
@@ -202,7 +202,7 @@ def check(
     labels: Annotated[Path | None, typer.Option(metavar="FILE", help="The table with that column.")] = None,
 ) -> None:
     """Check a stored data set for damage. For your own data, also count the queries that share a group."""
-    from fewdiv.data.inventory import check_data
+    from fewdiv.data.importer import check_data
     from fewdiv.own_data.groups import describe_sharing
 
     store = check_data(name)
@@ -221,7 +221,7 @@ def check(
 @app.command()
 def remove(name: Name) -> None:
     """Delete fewdiv's copy of a data set. Your own files, fits and results stay."""
-    from fewdiv.data.inventory import remove_data
+    from fewdiv.data.importer import remove_data
 
     remove_data(name)
     print(f"Removed {name}.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from fewdiv.errors import InputError, unknown
-from fewdiv.results.intervals import FRACTION, figure_text
+from fewdiv.results.statistics import FRACTION, figure_text
 
 from . import flags
 from .output import print_json, print_table
@@ -41,11 +41,11 @@ def diversity(
 ) -> None:
     """Measure how diverse a suite's tasks are, or those that a partition method trains on."""
     from fewdiv.data.labels import parse_split
-    from fewdiv.devices.choice import choose_device
+    from fewdiv.devices import choose_device
     from fewdiv.diversity.task2vec import Task2Vec
     from fewdiv.progress import note
-    from fewdiv.runs.plan.arguments import parse_settings
-    from fewdiv.runs.plan.planning import only_job
+    from fewdiv.runs.planning import only_job
+    from fewdiv.runs.settings import parse_settings
     from fewdiv.runs.task_diversity import MethodTasks, SuiteTasks
     from fewdiv.tasks.suites import get_suite
 

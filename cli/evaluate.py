@@ -53,10 +53,10 @@ def evaluate(
 
     from fewdiv.methods.registry import means_published
     from fewdiv.runs.evaluation import run_plan
-    from fewdiv.runs.execute.slurm import SlurmOptions
-    from fewdiv.runs.plan.arguments import parse_names
-    from fewdiv.runs.plan.costs import planned_hardware
-    from fewdiv.runs.plan.planning import make_plan
+    from fewdiv.runs.forecast import planned_hardware
+    from fewdiv.runs.planning import make_plan
+    from fewdiv.runs.settings import parse_names
+    from fewdiv.runs.slurm import SlurmOptions
 
     from . import reports
     from .leaderboard import published_tables

@@ -38,7 +38,6 @@ SlurmMemory = Annotated[int | None, Option(help="Gigabytes a job.", rich_help_pa
 
 def run_settings(arguments: dict[str, Any]) -> dict[str, Any]:
     """Pick the settings of a run from a command's `arguments`, with `--set` read into `options`."""
-    from fewdiv.runs.plan.arguments import parse_settings
-    from fewdiv.runs.plan.settings import RunSettings
+    from fewdiv.runs.settings import RunSettings, parse_settings
 
     return RunSettings.among(arguments) | {"options": parse_settings(arguments["settings"] or [])}

@@ -16,7 +16,7 @@ from fewdiv.files import write_atomically
 from fewdiv.home import home
 from fewdiv.leaderboard.views.catalog import DEFAULT_VIEWS, VIEWS
 from fewdiv.progress import note
-from fewdiv.results.intervals import DIFFERENCE, figure_text
+from fewdiv.results.statistics import DIFFERENCE, figure_text
 
 from . import flags
 from .output import print_json, print_table
@@ -51,7 +51,7 @@ def parse_selection(suites: str, budgets: str, shots: str, methods: str = "", sp
     from fewdiv.data.labels import parse_split
     from fewdiv.leaderboard.rows.entries import Selection
     from fewdiv.methods.model_folders import result_name
-    from fewdiv.runs.plan.arguments import join_paths, parse_names, parse_numbers
+    from fewdiv.runs.settings import join_paths, parse_names, parse_numbers
 
     return Selection(
         suites=parse_names(suites),
@@ -104,7 +104,7 @@ def leaderboard(
     from fewdiv.leaderboard.formats import render
     from fewdiv.leaderboard.reading.sources import gather
     from fewdiv.leaderboard.views.board import build_board, compact_tables
-    from fewdiv.runs.plan.arguments import parse_names
+    from fewdiv.runs.settings import parse_names
 
     if compact and format == Format.html:
         raise InputError("The site has a control for the shots. Leave out --compact, or use --format latex.")

@@ -67,8 +67,7 @@ def options(
     as_json: flags.Json = False,
 ) -> None:
     """What `--set` can change, with each budget's values and a line of help."""
-    from fewdiv.contract.option_help import option_help
-    from fewdiv.contract.options import plain_options
+    from fewdiv.contract.options import option_help, plain_options
     from fewdiv.methods.registry import find_method
     from fewdiv.results.result import BUDGETS
 

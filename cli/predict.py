@@ -1,7 +1,7 @@
 """`fewdiv predict` and `features`: using a method outside the benchmark."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -35,10 +35,11 @@ def predict(
     ] = "other",
 ) -> None:
     """Label your own images from a few examples of each class."""
-    from fewdiv.runs.own_images import labelling
+    from fewdiv.runs import labelling
 
     with running():
-        given = flags.run_settings(locals()) | {"seed": seed, "image_size": image_size, "kind": kind}
+        given: dict[str, Any] = {"seed": seed, "image_size": image_size, "kind": kind}
+        given |= flags.run_settings(locals())
         table = labelling.predict(method, examples, images, suite=suite, **given)
     if out is None:
         print(labelling.csv_text(table), end="")
@@ -57,9 +58,9 @@ def features(
     device: flags.Device = "auto",
 ) -> None:
     """Write the features and labels of a suite's images. It fits and embeds what is not yet cached."""
-    from fewdiv.runs.plan.arguments import parse_settings
-    from fewdiv.runs.plan.planning import only_job
-    from fewdiv.runs.record.feature_file import write_features
+    from fewdiv.runs.feature_file import write_features
+    from fewdiv.runs.planning import only_job
+    from fewdiv.runs.settings import parse_settings
 
     if out.is_dir() or out.suffix.lower() not in (".parquet", ".pq"):
         raise InputError(f"--out must name a Parquet file, such as features.parquet, and not {out}.")

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from fewdiv.errors import InputError
 from fewdiv.progress import note
-from fewdiv.results.intervals import DIFFERENCE, PERCENT, figure_text, interval_text
+from fewdiv.results.statistics import DIFFERENCE, PERCENT, figure_text, interval_text
 
 from . import flags
 from .leaderboard import Results, parse_selection

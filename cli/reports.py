@@ -8,12 +8,10 @@ from rich.filesize import decimal
 from fewdiv.data.catalog import catalog, how_to_get
 from fewdiv.grouping import grouped
 from fewdiv.progress import duration
-from fewdiv.results.intervals import figure_text
 from fewdiv.results.result import Result, unanswered_text
-from fewdiv.results.statistics import episode_ci95
-from fewdiv.runs.plan.costs import Hardware
-from fewdiv.runs.plan.forecast import Forecast, forecast
-from fewdiv.runs.plan.planning import Plan
+from fewdiv.results.statistics import episode_ci95, figure_text
+from fewdiv.runs.forecast import Forecast, Hardware, forecast
+from fewdiv.runs.planning import Plan
 
 from .output import print_json, print_table, running
 

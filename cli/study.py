@@ -9,7 +9,7 @@ from typer import Option
 
 from fewdiv.errors import InputError
 from fewdiv.progress import warn
-from fewdiv.results.intervals import DIFFERENCE, FRACTION, PERCENT, interval_text
+from fewdiv.results.statistics import DIFFERENCE, FRACTION, PERCENT, interval_text
 
 from . import flags
 from .output import print_json, print_table, running
@@ -96,7 +96,7 @@ def diversity(
 ) -> None:
     """MAML minus USL on room, as tasks are drawn from more and more factors."""
     from fewdiv.diversity.task2vec import Task2Vec
-    from fewdiv.runs.plan.arguments import parse_names
+    from fewdiv.runs.settings import parse_names
     from fewdiv.studies import images
 
     order = parse_names(factors) or images.ORDER

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fewdiv.methods.source import MethodSource
     from fewdiv.methods.submission import OptionNotes
     from fewdiv.results.result import Result
-    from fewdiv.runs.trials.check import Finding
+    from fewdiv.runs.check import Finding
 
 
 def new(
@@ -40,7 +40,7 @@ def check(
     settings: flags.Settings = None,
 ) -> None:
     """Test that a method keeps the contract, on a small data set."""
-    from fewdiv.runs.plan.arguments import parse_settings
+    from fewdiv.runs.settings import parse_settings
 
     if failures := _run_checks(method, method, parse_settings(settings or ()), show_all=True):
         raise RunError(f"{method} failed {len(failures)} check(s).", "".join(each.trace for each in failures))
@@ -49,8 +49,7 @@ def check(
 
 def _run_checks(name: str, method: str | Path, overrides: dict[str, str], show_all: bool) -> "list[Finding]":
     """Print each check as it ends, or only those that fail. Returns the failures."""
-    from fewdiv.runs.trials.check import check_method
-    from fewdiv.runs.trials.sample_data import TRAIN_IMAGES
+    from fewdiv.runs.check import TRAIN_IMAGES, check_method
 
     note(f"Checking {name}: fitting it twice on {TRAIN_IMAGES} rendered images, with its smoke preset")
     failures = []
@@ -109,7 +108,7 @@ def submit(
 
 
 def _option_notes(source: "MethodSource", results: "list[Result]") -> "OptionNotes":
-    from fewdiv.contract.option_help import option_help
+    from fewdiv.contract.options import option_help
     from fewdiv.data.catalog import catalog
     from fewdiv.dress import DressOptions
     from fewdiv.methods.submission import OptionNotes

@@ -67,9 +67,9 @@ def inspect(
 ) -> None:
     """Draw a method's own training tasks and masks. It trains what is not yet cached."""
     from fewdiv.pictures import save_grid
-    from fewdiv.runs.fit.fitting import as_in_fit
-    from fewdiv.runs.plan.arguments import parse_settings
-    from fewdiv.runs.plan.planning import only_job
+    from fewdiv.runs.fitting import as_in_fit
+    from fewdiv.runs.planning import only_job
+    from fewdiv.runs.settings import parse_settings
 
     options = parse_settings(settings or [])
     _, setup = only_job(method, suite, seed, options, budget=budget, ways=ways, split=split, device=device)

@@ -1,10 +1,10 @@
 """`fewdiv tune`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from fewdiv.results.intervals import DIFFERENCE, figure_text
+from fewdiv.results.statistics import DIFFERENCE, figure_text
 
 from . import flags
 from .output import print_json, print_table, running
@@ -38,14 +38,15 @@ def tune(
     from fewdiv.methods.registry import find_method
     from fewdiv.progress import note
     from fewdiv.runs import tuning
-    from fewdiv.runs.execute.slurm import SlurmOptions
+    from fewdiv.runs.slurm import SlurmOptions
 
     slurm = SlurmOptions(slurm_partition, slurm_minutes, slurm_gpus, slurm_cpus, slurm_memory, slurm_account)
     with running():
         source = find_method(method)
         if save is not None:
             tuning.entry_for(source, save)
-        given = flags.run_settings(locals()) | {"executor": "slurm" if on_slurm else "local", "slurm": slurm}
+        given: dict[str, Any] = {"executor": "slurm" if on_slurm else "local", "slurm": slurm}
+        given |= flags.run_settings(locals())
         found = tuning.tune(source, suite, tuning.parse_grid(grid), jobs=jobs, **given)
     if as_json:
         print_json(found.record())

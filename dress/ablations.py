@@ -8,20 +8,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fewdiv import NotApplicable, Run, TrainingData
-from fewdiv.toolkit import (
-    DINO_PRESETS,
-    Count,
-    DinoOptions,
-    UsesDino,
-    capped_clusters,
-    dino_features,
-    pad_labels,
-    pca,
-    rescaled_partitions,
-)
+from fewdiv import NotApplicable, Run, TrainingData, toolkit
+from fewdiv.toolkit import DINO_PRESETS, Count, DinoOptions, UsesDino, capped_clusters, dino_features
 
-from .encoders import OwnEncoder
+from .encoders import fit_and_encode_own
 from .method import Dress, DressLearner, cluster_dimensions, codes
 from .options import DressLearnerOptions, DressOptions, is_own, one_of
 
@@ -51,16 +41,14 @@ class NoDisentangle(DressLearner, UsesDino):
     def inspect_codes(self, data: TrainingData, run: Run) -> Tensor:
         """Give the numbers that are clustered, of all the images or of the first ones."""
         if is_own(self.options.encoder):
-            own = OwnEncoder(self.options, data, run)
-            own.fit()
-            return own.encode()[0].flatten(1)
+            return fit_and_encode_own(data, run, self.options)["codes"].flatten(1)
         return dino_features(data, run, self.options)
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
         features = self.inspect_codes(data, run)
         clusters = capped_clusters(self.options.clusters, len(features), run.ways)
         labels = run.stage(cluster_dimensions, features.unsqueeze(2), clusters)
-        return pad_labels(labels, len(data))
+        return toolkit.pad_labels(labels, len(data))
 
 
 class NoAlign(Dress):
@@ -115,9 +103,5 @@ class JointCluster(Dress):
 
 def cluster_jointly(run: Run, latents: Tensor, components: int, partitions: int, clusters: int) -> Tensor:
     """A stage: CACTUs's partitions of all dimensions' leading principal components."""
-    reduced = []
-    for dimension in latents.unbind(1):
-        project = pca(dimension, components, run.device)
-        reduced.append(project(dimension))
-    joined = torch.cat(reduced, dim=1)
-    return rescaled_partitions(joined.to(run.device), partitions, clusters)
+    reduced = [toolkit.pca(each, components, run.device)(each) for each in latents.unbind(1)]
+    return toolkit.rescaled_partitions(torch.cat(reduced, dim=1).to(run.device), partitions, clusters)

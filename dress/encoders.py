@@ -1,154 +1,72 @@
-"""DRESS's encoders behind one interface: FDAE, LSD, the part encoder, and a user's own."""
+"""Encoding the images by FDAE, LSD, the part encoder or a user's own, and aligning their slots.
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import cached_property
+Slots come in any order. Alignment gives each position the same region in every image.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
 from fewdiv import InputError, Run, TrainingData, build_encoder
-from fewdiv.toolkit import encode_all, memory_advice, mixed_precision, pca, track
+from fewdiv.toolkit import encode_all, kmeans, memory_advice, mixed_precision, pca, track
 
-from .alignment import ALIGNMENT_IMAGES, slot_order, slots_and_order, typical_masks
 from .fdae import FdaeEncoder, FdaeRecipe, train_fdae
-from .lsd import VAE, SlotEncoder, train_lsd
-from .options import DressOptions
-from .parts import PartEncoder, train_parts
+from .lsd import LsdRecipe, SlotEncoder, train_lsd
+from .options import RECIPES, DressOptions, Recipe
+from .parts import PartEncoder, PartsRecipe, train_parts
 
+NETWORKS = {FdaeRecipe: FdaeEncoder, LsdRecipe: SlotEncoder, PartsRecipe: PartEncoder}
 PCA_SAMPLE = 50_000
 ENCODED_AT_ONCE = 256
 OWN_ENCODED_AT_ONCE = 64
 MAX_DIMENSIONS = 2048
+ALIGNMENT_IMAGES = 512
 INSPECTED_IMAGES = 8
 
-# Values [images, dimensions, ...], and the order that aligns them if they are slots.
-Unaligned = tuple[Tensor, Tensor | None]
+Weights = dict[str, Tensor]
+# Every image's `codes` [images, dimensions, length], and the first images' `masks` if the encoder has any.
+# Slots come with the `order` and the `mask_order` that align those.
+Encoded = dict[str, Tensor]
 
 
-class Encoder(ABC):
-    """Learns to describe the images of `data` by latent dimensions. Call `fit` first."""
-
-    def __init__(self, options: Any, data: TrainingData, run: Run) -> None:
-        self.options = options
-        self.data = data
-        self.run = run
-
-    @property
-    def pretrained(self) -> Sequence[str]:
-        """The pretrained models that its training needs."""
-        return ()
-
-    @abstractmethod
-    def fit(self) -> None:
-        """Train the encoder, or load it from the cache."""
-
-    @abstractmethod
-    def encode(self) -> Unaligned:
-        """Give every image's codes, [images, dimensions, length]."""
-
-    @abstractmethod
-    def masks(self) -> Unaligned | None:
-        """Give the first images' masks, [INSPECTED_IMAGES, concepts, H, W], if the encoder has any."""
+def train_encoder(data: TrainingData, run: Run, options: DressOptions) -> tuple[Recipe, Weights]:
+    """Train the one of DRESS's networks that the options choose, or take its weights from the cache."""
+    recipe = options.recipe(data)
+    if isinstance(recipe, FdaeRecipe):
+        return recipe, run.stage(train_fdae, data, recipe)
+    if isinstance(recipe, LsdRecipe):
+        return recipe, run.stage(train_lsd, data, recipe, options.vae if recipe.latent else None)
+    return recipe, run.stage(train_parts, data, recipe)
 
 
-class TrainedNetwork(Encoder):
-    """One of DRESS's own encoders, whose `fit` gives `weights` for a `network` of this `recipe`."""
-
-    network: type[nn.Module]
-    weights: dict[str, Tensor]
-
-    @cached_property
-    def recipe(self) -> Any:
-        return self.options.recipe(self.data)
-
-    def model(self) -> Any:
-        return _loaded(self.network, self.recipe, self.weights, self.run)
-
-
-class FdaeCodes(TrainedNetwork):
-    network = FdaeEncoder
-
-    def fit(self) -> None:
-        self.weights = self.run.stage(train_fdae, self.data, self.recipe)
-
-    def encode(self) -> Unaligned:
-        reduction = self.options.components, self.options.pool_concepts
-        return self.run.stage(encode_concepts, self.data, self.recipe, self.weights, *reduction), None
-
-    def masks(self) -> Unaligned:
-        model = self.model()
-        return model.masks(model(self.data.images(slice(INSPECTED_IMAGES), self.recipe.image_size))), None
-
-
-class Slots(TrainedNetwork):
-    """An encoder whose network gives slots in any order, and a mask for each."""
-
-    def encode(self) -> Unaligned:
-        return self.run.stage(encode_slots, self.data, self.network, self.recipe, self.weights)
-
-    def masks(self) -> Unaligned:
-        batches = self.data.images(slice(ALIGNMENT_IMAGES), self.recipe.image_size).split(INSPECTED_IMAGES)
-        all_masks = torch.cat([masks for _, masks in map(self.model(), batches)])
-        masks = all_masks[:INSPECTED_IMAGES]
-        return masks, slot_order(masks, typical_masks(all_masks))
-
-
-class LsdSlots(Slots):
-    network = SlotEncoder
-
-    @property
-    def pretrained(self) -> Sequence[str]:
-        return [f"{VAE} (frozen; gives LSD's denoising targets)"] if self.recipe.latent else ()
-
-    def fit(self) -> None:
-        vae_folder = self.options.vae if self.recipe.latent else None
-        self.weights = self.run.stage(train_lsd, self.data, self.recipe, vae_folder)
-
-
-class PartSlots(Slots):
-    network = PartEncoder
-
-    def fit(self) -> None:
-        self.weights = self.run.stage(train_parts, self.data, self.recipe)
-
-
-class OwnEncoder(Encoder):
-    """A user's encoder, which the option `encoder` names as FILE.py:NAME."""
-
-    def fit(self) -> None:
-        # One stage both fits and encodes, since a user's fitted encoder may not be storable.
-        own = build_encoder(self.options.encoder, self.options.encoder_budget, self.run.device)
-        self.encoded = self.run.stage(encode, self.data, own)
-
-    def encode(self) -> Unaligned:
-        return self.encoded["codes"], self.encoded.get("order")
-
-    def masks(self) -> Unaligned | None:
-        if "masks" not in self.encoded:
-            return None
-        return self.encoded["masks"][:INSPECTED_IMAGES], self.encoded["order"][:INSPECTED_IMAGES]
-
-
-NETWORKS: dict[str, type[TrainedNetwork]] = {"fdae": FdaeCodes, "lsd": LsdSlots, "parts": PartSlots}
-
-
-def choose_encoder(data: TrainingData, run: Run, options: DressOptions) -> Encoder:
-    return NETWORKS.get(options.encoder_name(data), OwnEncoder)(options, data, run)
-
-
-def _loaded(network: type[nn.Module], recipe: Any, weights: dict[str, Tensor], run: Run) -> nn.Module:
-    model = network(recipe)
+def load_encoder(run: Run, recipe: Recipe, weights: Weights) -> Any:
+    model = NETWORKS[type(recipe)](recipe)
     model.load_state_dict(weights)
     return model.to(run.device).eval().requires_grad_(False)
 
 
+def train_and_encode(data: TrainingData, run: Run, options: DressOptions) -> Encoded:
+    if options.encoder_name(data) not in RECIPES:
+        return fit_and_encode_own(data, run, options)
+    recipe, weights = train_encoder(data, run, options)
+    if isinstance(recipe, FdaeRecipe):
+        return run.stage(encode_concepts, data, recipe, weights, options.components, options.pool_concepts)
+    return run.stage(encode_slots, data, recipe, weights)
+
+
+def fit_and_encode_own(data: TrainingData, run: Run, options: Any) -> Encoded:
+    return run.stage(encode, data, build_encoder(options.encoder, options.encoder_budget, run.device))
+
+
 def encode_concepts(
-    run: Run, data: TrainingData, recipe: FdaeRecipe, weights: dict[str, Tensor], components: int, pool: bool
-) -> Tensor:
+    run: Run, data: TrainingData, recipe: FdaeRecipe, weights: Weights, components: int, pool: bool
+) -> Encoded:
     """A stage: every image's codes, each reduced to its leading principal components."""
-    model = _loaded(FdaeEncoder, recipe, weights, run)
+    model = load_encoder(run, recipe, weights)
     pooled = recipe.concepts if pool else 1
 
     def encode(images: Tensor) -> Tensor:
@@ -174,23 +92,19 @@ def encode_concepts(
             images = data.images(slice(start, start + ENCODED_AT_ONCE), recipe.image_size)
             reduced[start : start + len(images)] = reduce(encode(images))
             advance(len(images))
-    return reduced
+    masks = model.masks(model(data.images(slice(INSPECTED_IMAGES), recipe.image_size)))
+    return {"codes": reduced, "masks": masks}
 
 
-def encode_slots(
-    run: Run, data: TrainingData, network: type[nn.Module], recipe: Any, weights: dict[str, Tensor]
-) -> tuple[Tensor, Tensor]:
+def encode_slots(run: Run, data: TrainingData, recipe: Recipe, weights: Weights) -> Encoded:
     """A stage: the slots as they come, and the order that aligns them."""
-    model = _loaded(network, recipe, weights, run)
+    model = load_encoder(run, recipe, weights)
     with memory_advice("encoder_batch"):
         return slots_and_order(model, data, recipe.image_size, recipe.schedule.batch, torch.float16)
 
 
-def encode(run: Run, data: TrainingData, encoder: Any) -> dict[str, Tensor]:
-    """A stage that fits a user's encoder, and gives every image's `codes`.
-
-    Slots come with the `order` that aligns them, and with the `masks` of the first images.
-    """
+def encode(run: Run, data: TrainingData, encoder: Any) -> Encoded:
+    """A stage that both fits a user's encoder and encodes, since the fitted encoder may not be storable."""
     encoder.fit(data, run)
     for attribute in vars(encoder).values():
         if isinstance(attribute, nn.Module):
@@ -208,11 +122,9 @@ def encode(run: Run, data: TrainingData, encoder: Any) -> dict[str, Tensor]:
             raise InputError(f"The encoder's masks must be [images, slots, H, W], not {list(masks.shape)}.")
         return slots, masks
 
-    if not hasattr(type(encoder), "slots"):
-        return {"codes": encode_all(codes_of, data, size, batch_size=OWN_ENCODED_AT_ONCE)}
-    slots, order = slots_and_order(slots_of, data, size, OWN_ENCODED_AT_ONCE)
-    masks = encode_all(lambda images: slots_of(images)[1], data, size, limit=OWN_ENCODED_AT_ONCE)
-    return {"codes": slots, "order": order, "masks": masks}
+    if hasattr(type(encoder), "slots"):
+        return slots_and_order(slots_of, data, size, OWN_ENCODED_AT_ONCE, torch.float32)
+    return {"codes": encode_all(codes_of, data, size, batch_size=OWN_ENCODED_AT_ONCE)}
 
 
 def _checked(features: Any, images: int) -> Tensor:
@@ -231,3 +143,48 @@ def _checked(features: Any, images: int) -> Tensor:
     if not codes.isfinite().all():
         raise InputError("The encoder gave codes that are NaN or infinite. Check it for a division by zero.")
     return codes.reshape(images, codes.shape[1], -1)
+
+
+def slots_and_order(
+    model: Callable, data: TrainingData, size: int | None, batch_size: int, dtype: torch.dtype
+) -> Encoded:
+    """Encode by a `model` that gives slots and masks. Every image's masks would be too large to keep."""
+    masks = encode_all(lambda x: model(x)[1], data, size, batch_size=batch_size, limit=ALIGNMENT_IMAGES)
+    centres = typical_masks(masks.to(data.device))
+    orders = []
+
+    def slots_of(images: Tensor) -> Tensor:
+        slots, their_masks = model(images)
+        orders.append(slot_order(their_masks, centres).cpu())
+        return slots
+
+    slots = encode_all(slots_of, data, size, batch_size=batch_size, dtype=dtype)
+    masks = masks[:INSPECTED_IMAGES].clone()
+    mask_order = slot_order(masks, centres.cpu())
+    return {"codes": slots, "order": torch.cat(orders), "masks": masks, "mask_order": mask_order}
+
+
+def _normalised(masks: Tensor) -> Tensor:
+    flat = masks.flatten(2).float()
+    return flat / flat.sum(-1, keepdim=True).clamp_min(1e-12)
+
+
+def typical_masks(masks: Tensor) -> Tensor:
+    """The k-means centres, as many as slots, of masks [B, slots, H, W] scaled to sum 1."""
+    return kmeans(_normalised(masks).flatten(0, 1), clusters=masks.shape[1]).centres
+
+
+def slot_order(masks: Tensor, centres: Tensor) -> Tensor:
+    """Give each centre a slot, [B, slots], by the one-to-one assignment of least squared distance."""
+    # Every assignment has the same sum of squared norms, so the products alone decide.
+    products = centres @ _normalised(masks).mT
+    orders = [linear_sum_assignment(each, maximize=True)[1] for each in products.cpu().numpy()]
+    return torch.from_numpy(np.stack(orders)).to(masks.device)
+
+
+def reorder(values: Tensor, order: Tensor | None) -> Tensor:
+    """Put each image's slots in `values` [B, slots, ...] into `order`. Codes that are no slots have none."""
+    if order is None:
+        return values
+    images = torch.arange(len(values), device=values.device)
+    return values[images[:, None], order]

@@ -9,8 +9,7 @@ from torch.nn import functional as F
 from fewdiv import Run, TrainingData
 from fewdiv.toolkit import ResNet, Schedule, Training, mixed_precision, train
 
-from .layers import conv, start_at_zero
-from .unet import UNet, UNetShape
+from .unet import UNet, UNetShape, conv, start_at_zero
 
 DATA_VARIANCE = 0.25
 LOG_SIGMA_DEVIATION = 1.2
@@ -161,12 +160,8 @@ class Fdae(nn.Module):
         error = self.denoise(noisy, sigma, codes, masks) - clean
         diffusion = ((1 / sigma**2 + 1 / DATA_VARIANCE) * error**2).mean()
         correlation = content_correlation(codes[:, : recipe.concepts].to(images.dtype))
-        return (
-            diffusion
-            + code_penalty
-            + CORRELATION_WEIGHT * correlation
-            + recipe.entropy_weight * mask_entropy(masks)
-        )
+        loss = diffusion + code_penalty + CORRELATION_WEIGHT * correlation
+        return loss + recipe.entropy_weight * mask_entropy(masks)
 
 
 def content_correlation(contents: Tensor) -> Tensor:
@@ -203,14 +198,6 @@ def train_fdae(run: Run, data: TrainingData, recipe: FdaeRecipe) -> dict[str, Te
         with mixed_precision(run.device):
             return model.loss(images)
 
-    training = Training(
-        name="Training FDAE",
-        model=model,
-        optimizer=make_optimizer(model),
-        schedule=recipe.schedule,
-        batch=batch,
-        loss=loss,
-        divergence_advice="Try a larger encoder_batch.",
-    )
-    train(run, training)
+    training = Training("Training FDAE", model, make_optimizer(model), recipe.schedule, batch, loss)
+    train(run, replace(training, divergence_advice="Try a larger encoder_batch."))
     return model.encoder.state_dict()

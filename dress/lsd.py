@@ -11,8 +11,7 @@ from torch.nn import functional as F
 from fewdiv import InputError, Run, TrainingData
 from fewdiv.toolkit import Schedule, Training, encode_all, mixed_precision, to_device, train
 
-from .layers import SlotAttention, conv, to_tokens
-from .unet import UNet, UNetShape
+from .unet import Position, UNet, UNetShape, conv, to_tokens
 
 DIFFUSION_STEPS = 1000
 # At its published size, LSD denoises the latents of this frozen VAE of Stable Diffusion.
@@ -22,6 +21,7 @@ LATENT_CHANNELS = 4
 LATENT_SCALE = 0.18215
 DOWNSCALE = 8
 IMAGES_AT_ONCE = 32
+STEP_BYTES = 8 * 2**30  # the GPU memory that one micro-batch is allowed
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,46 @@ SMALL = LsdRecipe(
 )
 TINY = replace(SMALL, image_size=16, map_size=8, schedule=Schedule(steps=4, batch=16, rate=2e-3))
 RECIPES: dict[str, LsdRecipe] = {"tiny": TINY, "small": SMALL, "published": PUBLISHED}
+
+
+def _mlp(width: int) -> nn.Sequential:
+    return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
+
+
+class SlotAttention(nn.Module):
+    """Slots compete for the positions of a feature map (Locatello et al., 2020)."""
+
+    def __init__(self, width: int, iterations: int) -> None:
+        super().__init__()
+        self.iterations = iterations
+        self.prepare = nn.Sequential(Position(width), _mlp(width), nn.LayerNorm(width))
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
+        self.query = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width, bias=False))
+        self.mean = nn.Parameter(torch.zeros(width))
+        self.log_deviation = nn.Parameter(torch.zeros(width))
+        self.update = nn.GRUCell(width, width)
+        self.refine = _mlp(width)
+        self.output = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
+
+    def forward(self, tokens: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Group tokens [B, positions, width] into slots [B, slots, width] by masks [B, slots, positions].
+
+        The slots start from `noise`, which is standard normal and has their shape.
+        """
+        tokens = self.prepare(tokens)
+        keys = self.key(tokens) / tokens.shape[-1] ** 0.5
+        values = self.value(tokens)
+        slots = self.mean + self.log_deviation.exp() * noise
+        for _ in range(self.iterations):
+            logits = self.query(slots) @ keys.mT
+            masks = logits.softmax(1, dtype=slots.dtype)
+            weights = masks + 1e-6
+            weights = weights / weights.sum(-1, keepdim=True)
+            gathered = (weights @ values).to(slots)
+            slots = self.update(gathered.flatten(0, 1), slots.flatten(0, 1)).view(slots.shape).to(slots)
+            slots = slots + self.refine(slots)
+        return self.output(slots), masks
 
 
 class SlotEncoder(nn.Module):
@@ -202,16 +242,9 @@ def train_lsd(run: Run, data: TrainingData, recipe: LsdRecipe, vae_folder: Path 
         with mixed_precision(run.device):
             return model.loss(*tensors)
 
-    training = Training(
-        name="Training LSD",
-        model=model,
-        optimizer=torch.optim.AdamW(model.parameters(), weight_decay=0.01, fused=True),
-        schedule=recipe.schedule,
-        batch=batch,
-        loss=loss,
-        micro_batch_bytes=8 * 2**30,
-        clip=1.0,
-        divergence_advice="Try a larger encoder_batch.",
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.01, fused=True)
+    training = Training("Training LSD", model, optimizer, recipe.schedule, batch, loss, clip=1.0)
+    train(
+        run, replace(training, micro_batch_bytes=STEP_BYTES, divergence_advice="Try a larger encoder_batch.")
     )
-    train(run, training)
     return model.encoder.state_dict()

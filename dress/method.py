@@ -14,9 +14,9 @@ from torch.nn import functional as F
 from fewdiv import InputError, PartitionMethod, Run, TrainingData
 from fewdiv.toolkit import LONG_LEARNER, LearnerOptions, capped_clusters, kmeans, track
 
-from .alignment import reorder
-from .encoders import INSPECTED_IMAGES, TrainedNetwork, choose_encoder
-from .options import DressLearnerOptions, DressOptions
+from .encoders import INSPECTED_IMAGES, load_encoder, reorder, train_and_encode, train_encoder
+from .lsd import VAE
+from .options import RECIPES, DressLearnerOptions, DressOptions
 
 # How much of a pixel's brightness `inspect` adds as grey, so that a mask shows over black too.
 GREY = 0.2
@@ -35,11 +35,9 @@ def encoder(data: TrainingData, run: Run, options: DressOptions) -> nn.Module:
         ...     model = fewdiv.dress.encoder(data, run, DressOptions(encoder_size="small"))
         ...     latents = model(data.images(slice(8), model.recipe.image_size))
     """
-    chosen = choose_encoder(data, run, options)
-    if not isinstance(chosen, TrainedNetwork):
+    if options.encoder_name(data) not in RECIPES:
         raise InputError(f"{options.encoder} is not one of DRESS's networks. Use `fewdiv.build_encoder`.")
-    chosen.fit()
-    return chosen.model()
+    return load_encoder(run, *train_encoder(data, run, options))
 
 
 def codes(data: TrainingData, run: Run, options: DressOptions, aligned: bool = True) -> Tensor:
@@ -58,10 +56,8 @@ def codes(data: TrainingData, run: Run, options: DressOptions, aligned: bool = T
         ...     first_components = fewdiv.dress.codes(data, run, self.options)[..., 0]
         ...     return first_components.T > 0
     """
-    chosen = choose_encoder(data, run, options)
-    chosen.fit()
-    latents, order = chosen.encode()
-    return reorder(latents, order) if aligned else latents
+    encoded = train_and_encode(data, run, options)
+    return reorder(encoded["codes"], encoded.get("order") if aligned else None)
 
 
 def partitions(data: TrainingData, run: Run, options: DressOptions, aligned: bool = True) -> Tensor:
@@ -153,7 +149,8 @@ class Dress(DressLearner):
 
     def fit(self, data: TrainingData, run: Run) -> None:
         super().fit(data, run)  # meta-trains on `partition`
-        self.encoder_data = choose_encoder(data, run, self.options).pretrained or self.encoder_data
+        if self.options.encoder_name(data) == "lsd" and self.options.recipe(data).latent:
+            self.encoder_data = [f"{VAE} (frozen; gives LSD's denoising targets)"]
 
     @property
     def external_data(self) -> Sequence[str]:  # type: ignore[override]
@@ -166,14 +163,10 @@ class Dress(DressLearner):
     def inspect(self, data: TrainingData, run: Run) -> dict[str, Tensor]:
         """Draw the training tasks, and one image a row beside what each concept's mask lets through."""
         pictures = super().inspect(data, run)
-        chosen = choose_encoder(data, run, self.options)
-        chosen.fit()
-        found = chosen.masks()
-        if found is None:
+        encoded = train_and_encode(data, run, self.options)
+        if "masks" not in encoded:
             return pictures
-        masks, order = found
-        if self.aligned:
-            masks = reorder(masks, order)
+        masks = reorder(encoded["masks"], encoded.get("mask_order") if self.aligned else None)
         images = data.images(slice(INSPECTED_IMAGES)).unsqueeze(1)
         masks = F.interpolate(masks.to(run.device), data.image_size, mode="bilinear")
         # Scaled to each image's strongest mask, so that soft masks can be seen.

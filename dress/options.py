@@ -101,9 +101,7 @@ class DressOptions(DressLearnerOptions):
             return self.encoder
         if data.kind != "faces":
             return "fdae"
-        if self.encoder_size == "published":
-            return "lsd"
-        return "parts"
+        return "lsd" if self.encoder_size == "published" else "parts"
 
     def resolved(self, data: TrainingData) -> dict[str, object]:
         """Give the values that the options which default to auto or None take on `data`."""

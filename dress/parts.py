@@ -207,14 +207,7 @@ def train_parts(run: Run, data: TrainingData, recipe: PartsRecipe) -> dict[str, 
     def batch(step: int) -> Tensor:
         return features[torch.randint(len(features), (recipe.schedule.batch,), device=features.device)]
 
-    training = Training(
-        name="Training the part encoder",
-        model=model,
-        optimizer=torch.optim.Adam(model.parameters(), fused=True),
-        schedule=recipe.schedule,
-        batch=batch,
-        loss=model.loss,
-        divergence_advice="Try a larger encoder_batch.",
-    )
-    train(run, training)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    training = Training("Training the part encoder", model, optimizer, recipe.schedule, batch, model.loss)
+    train(run, replace(training, divergence_advice="Try a larger encoder_batch."))
     return model.state_dict()

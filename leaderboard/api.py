@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, cast
 from fewdiv.errors import InputError
 from fewdiv.progress import note
 from fewdiv.results.result import Result
-from fewdiv.runs.plan.arguments import parse_names, parse_numbers
-from fewdiv.runs.record.collection import Results
+from fewdiv.runs.collection import Results
+from fewdiv.runs.settings import parse_names, parse_numbers
 
 from .compare import Difference, Side, compare_sides
 from .reading.sources import gather, load_given

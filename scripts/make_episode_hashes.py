@@ -12,8 +12,8 @@ from pathlib import Path
 
 from fewdiv.data import room
 from fewdiv.data.catalog import catalog, grids, is_available, open_store
+from fewdiv.data.importer import labels_without_images
 from fewdiv.data.labels import Labels
-from fewdiv.data.official_labels import labels_without_images
 from fewdiv.data.store import is_own
 from fewdiv.files import write_atomically
 from fewdiv.leaderboard.reading.audit import (

@@ -18,8 +18,7 @@ from fewdiv.baselines.encoders import BatchSize
 from fewdiv.baselines.usl import Factors, UnionClassifier, labels_of, transfer_scores
 from fewdiv.contract.options import MAX_IMAGE_SIZE
 from fewdiv.counter import permutation
-from fewdiv.devices.graphs import Graphed
-from fewdiv.devices.transfer import to_device
+from fewdiv.devices import Graphed, to_device
 from fewdiv.errors import Diverged
 from fewdiv.tasks.episodes import EpisodeKey, draw_episodes
 from fewdiv.tasks.partitions import Partitions

@@ -21,8 +21,8 @@ import numpy as np
 import typer
 
 from fewdiv.data import room
-from fewdiv.data.parallel import cores
-from fewdiv.data.readers import mpi3d, shapes3d
+from fewdiv.data.blocks import cores
+from fewdiv.data.readers import MPI3D, Shapes3D
 from fewdiv.data.store import Store
 from fewdiv.errors import RunError
 from fewdiv.files import draft_folder
@@ -51,7 +51,7 @@ def _read_stamps(images: np.ndarray) -> np.ndarray:
 
 def write_shapes3d(folder: Path) -> Path:
     path = folder / "3dshapes.h5"
-    labels = shapes3d.whole_labels().values
+    labels = Shapes3D.whole_labels().values
     block = _backdrops(min(CHUNK_IMAGES, len(labels)))
 
     def compressed_chunk(top: int, left: int, channel: int) -> bytes:
@@ -79,7 +79,7 @@ def write_shapes3d(folder: Path) -> Path:
 
 def write_mpi3d(folder: Path) -> Path:
     path = folder / "mpi3d_toy.npz"
-    levels = [len(factor.levels) for factor in mpi3d.GRID]
+    levels = [len(factor.levels) for factor in MPI3D.GRID]
     count = math.prod(levels)
     block = _backdrops(math.prod(levels[-2:]))
     header = {"descr": "|u1", "fortran_order": False, "shape": (count, SIZE, SIZE, 3)}

@@ -17,9 +17,8 @@ from torch.nn import functional as F
 from fewdiv import InputError
 from fewdiv.baselines.usl import logistic_probabilities
 from fewdiv.cache.seeding import seeded
-from fewdiv.diversity.coefficient import coefficient
 from fewdiv.diversity.fisher import embed_task
-from fewdiv.diversity.task2vec import TASKS_PER_REDRAW
+from fewdiv.diversity.task2vec import TASKS_PER_REDRAW, coefficient
 from fewdiv.errors import unknown
 from fewdiv.progress import note, track
 from fewdiv.tasks.episodes import check_shape

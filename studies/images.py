@@ -13,13 +13,13 @@ from matplotlib.figure import Figure
 
 from fewdiv import InputError, Result
 from fewdiv.data import room
-from fewdiv.devices.choice import choose_device
+from fewdiv.devices import choose_device
 from fewdiv.diversity.task2vec import Task2Vec
 from fewdiv.errors import unknown
 from fewdiv.progress import warn
 from fewdiv.runs.evaluation import run_plan
-from fewdiv.runs.fit.fitting import fit_method
-from fewdiv.runs.plan.planning import Plan, make_plan
+from fewdiv.runs.fitting import fit_method
+from fewdiv.runs.planning import Plan, make_plan
 from fewdiv.runs.task_diversity import SuiteTasks
 from fewdiv.tasks.suites import Suite, get_suite
 from fewdiv.toolkit.maml.network import Network

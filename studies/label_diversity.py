@@ -3,7 +3,7 @@
 import numpy as np
 
 from fewdiv import attribute_partitions, iou_diversity
-from fewdiv.data.official_labels import labels_without_images
+from fewdiv.data.importer import labels_without_images
 from fewdiv.tasks.suites import get_suite
 
 PAIRS = 2000

@@ -46,5 +46,5 @@ def room(home, rendered_room):
 @pytest.fixture
 def light_task2vec(monkeypatch):
     """A probe of one block and a short fit of its head, for tests of everything around the embedding."""
-    monkeypatch.setattr("fewdiv.diversity.probe.DEPTHS", {"resnet18": (1,)})
+    monkeypatch.setattr("fewdiv.diversity.fisher.DEPTHS", {"resnet18": (1,)})
     monkeypatch.setattr("fewdiv.diversity.fisher.HEAD_STEPS", 20)

@@ -24,11 +24,10 @@ import fewdiv
 from fewdiv.contract.options import plain_options
 from fewdiv.counter import draws
 from fewdiv.methods.registry import find_method
-from fewdiv.runs.fit.fitting import fit_method
-from fewdiv.runs.plan.settings import RunSettings
-from fewdiv.runs.plan.setup import Setup
-from fewdiv.runs.predict.prediction import predict_episodes
-from fewdiv.runs.trials.sample_data import SampleStore, sample_episodes
+from fewdiv.runs.check import SampleStore, sample_episodes
+from fewdiv.runs.fitting import Setup, fit_method
+from fewdiv.runs.prediction import predict_episodes
+from fewdiv.runs.settings import RunSettings
 
 RECORDS = Path(__file__).parent / "submissions" / "revisions"
 EPISODES, LOOP_STEPS, SIDE = 6, 3, 64

@@ -40,7 +40,7 @@ class Label(BaseModel, frozen=True):
 class Receipt(BaseModel):
     format: int = RECEIPT_FORMAT
     reads: Reads
-    made: str  # names the file, or the answers
+    output: str  # names the file, or the answers
 
 
 @dataclass
@@ -69,10 +69,10 @@ class Cache:
         """Where work that read these things is kept."""
         return self.scratch if UNDECLARED in reads else self.folder
 
-    def remember(self, key: str, reads: Reads, made: str) -> None:
+    def remember(self, key: str, reads: Reads, output: str) -> None:
         if folder := self.folder_for(reads):
             path = folder / "reads" / key[:32] / f"{digest(sorted(reads.items()))[:32]}.receipt"
-            write_atomically(path, Receipt(reads=reads, made=made).model_dump_json())
+            write_atomically(path, Receipt(reads=reads, output=output).model_dump_json())
 
     def recall(self, key: str, ways: int | None = None) -> Iterator[Receipt]:
         """The receipts of this key whose reads are unchanged, the newest first."""

@@ -14,7 +14,7 @@ from ..cache.entries import Cache, Entry
 from ..cache.process_state import keeping_numerics, numerics
 from ..cache.seeding import seeded
 from ..cache.state_files import Unstorable, load_state, moved, save_state
-from ..devices.choice import describe_device
+from ..devices import describe_device
 from ..home import fits_folder
 from ..identity.code import digest, fewdiv_digest, is_fewdivs, module_file, versions_of
 from ..identity.fingerprint import Fingerprint
@@ -141,7 +141,7 @@ class Run:
         key = work_key(call.key(without=Method), sorted(kwargs), list(named_files.values()), seed)
         if call.unhashable:
             key = uuid.uuid4().hex  # so that it finds no checkpoint either
-        # A module that the fit has imported by a computed name is not opened a second time.
+        # The stage may use a module that the fit imported earlier, which Python does not open again.
         imported = {path: value for path, value in reads_so_far().items() if path.endswith(".py")}
         child = Run(seed, self.device, self._ways, self._cache)
 
@@ -155,10 +155,10 @@ class Run:
                 note_reads({UNDECLARED: call.undeclared})
             return step(child, *args, **kwargs)
 
-        def objection() -> str:
+        def why_not_store() -> str:
             return call.unhashable or Fingerprint(step, *arguments).change_since(call)
 
-        record = cached(child, name, key, compute, objection)
+        record = cached(child, name, key, compute, why_not_store)
         self._stage_seconds |= record.seconds
         self._correction -= time.monotonic() - started
         if record.why_not_stored:
@@ -184,13 +184,13 @@ def cached(
     name: str,
     key: str,
     compute: Callable[[], Any],
-    objection: Callable[[], str] = lambda: "",
+    why_not_store: Callable[[], str] = lambda: "",
     mapped: bool = False,
 ) -> Computed:
     """Give the value that is stored under `key`, or else store that of `compute()`, which uses the new `run`.
 
-    Work that ran undeclared code is stored only until the command ends. No work is stored if `objection()`
-    gives a reason once it has run. The tensors of a `mapped` value stay in their file.
+    Work that ran undeclared code is stored only until the command ends. No work is stored if
+    `why_not_store()` gives a reason once it has run. The tensors of a `mapped` value stay in their file.
     """
     entry = run._cache.entry(name, key)
     # Before the lock, which a read-only folder would refuse.
@@ -206,7 +206,7 @@ def cached(
                 f"That took {duration(record.seconds[key])}, and is not kept. To keep it for later commands, "
                 f"set `reusable = True` on {reads[UNDECLARED]}, if it reads only its files, options and data."
             )
-        path, reason = entry.value_path(reads), objection()
+        path, reason = entry.value_path(reads), why_not_store()
         try:
             if not reason:
                 save_state(path, record._asdict())

@@ -12,7 +12,7 @@ import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
@@ -21,8 +21,9 @@ from ..counter import permutation
 from ..errors import InputError, MissingData, NewerFormat, RunError
 from ..files import write_atomically
 from ..home import cache_home, data_folder
+from ..migrations import STORE
 from ..progress import note
-from ..versioned import Upgrades, load_versioned
+from ..versioned import load_versioned
 from .labels import Factor, Labels, Split
 from .pixels import CHECKSUM_TYPE, DamagedStore, Pixels, damaged_store, file_checksums, repair
 
@@ -32,15 +33,6 @@ TRAIN_FILE, TEST_FILE = "train.pixels", "test.pixels"
 
 # What the protocol tells every method about the images.
 Kind = Literal["curated", "faces", "other"]
-
-
-def _with_val_factors(fields: dict[str, Any]) -> dict[str, Any]:
-    """Format 3 names the factors that `val` asks about. An empty list stands for all."""
-    return fields | {"val_factors": fields.get("test_factors") if fields.get("val_is_tested") else []}
-
-
-# Of `store.json` and of an export's `fewdiv.json`, which changed alike. Format 2 only added optional fields.
-UPGRADES: Upgrades = {1: dict, 2: _with_val_factors}
 
 
 class StoreInfo(BaseModel, frozen=True):
@@ -105,7 +97,7 @@ def read_info(name: str) -> StoreInfo:
         raise MissingData(f"The data set '{name}' is not here. `fewdiv data status` lists those that are.")
     kind, fix = "store's description", repair(name)
     try:
-        return load_versioned(path, StoreInfo, newest=STORE_FORMAT, kind=kind, fix=fix, upgrades=UPGRADES)
+        return load_versioned(path, StoreInfo, newest=STORE_FORMAT, kind=kind, fix=fix, upgrades=STORE)
     except NewerFormat:
         raise
     except InputError as error:

@@ -14,7 +14,7 @@ from ..files import inert_cell, replacing, safe_name, write_atomically
 from ..pictures import save_grid
 from ..progress import note, track, warn
 from .found import FoundFactors
-from .measure import ImageSource
+from .iou import ImageSource
 
 SHEET_CLASSES, SHEET_IMAGES, SHEET_IMAGE_SIZE = 16, 12, 64
 

@@ -14,7 +14,10 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
+from types import FunctionType
 from typing import Any
+
+from ..grouping import grouped
 
 _LIBRARY_FOLDERS = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
 # The shipped submissions that have code of fewdiv's own. Any other submission's code is its author's.
@@ -109,7 +112,9 @@ def is_reusable(code: Any) -> bool:
     That of fewdiv's own code may. A user's code has to say so, with `reusable = True`.
     """
     declared = getattr(code, "reusable", None)
-    return is_fewdivs(module_file(code)) if declared is None else declared is True
+    # `functools.wraps` gives a function another's module, so its code is asked where it is from.
+    file = code.__code__.co_filename if isinstance(code, FunctionType) else module_file(code)
+    return is_fewdivs(file) if declared is None else declared is True
 
 
 def with_imports(files: Iterable[str], own_package: Path | None = None) -> tuple[list[str], set[str]]:
@@ -199,7 +204,9 @@ def versions_of(packages: Iterable[str]) -> dict[str, str]:
     """The version of each library behind these names of imports, under the name that pip has for it."""
     paths = filter(None, map(package_path, sorted(packages)))
     found = (each for path in paths for each in _installed_in(path.parent).get(path.name, ()))
-    return dict(map(_name_and_version, found))
+    # `pip install --upgrade --target` leaves the earlier version's record beside the new one.
+    by_name = grouped(sorted(set(map(_name_and_version, found))), lambda library: library[0])
+    return {name: " or ".join(version for _, version in each) for name, each in by_name.items()}
 
 
 @cache

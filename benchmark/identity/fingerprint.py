@@ -27,6 +27,7 @@ import torch
 from torch.nn.parameter import is_lazy
 from xxhash import xxh3_128
 
+from .. import _started
 from . import code
 
 _HEAP_TYPE = 1 << 9  # the flag of a class that is not built into compiled code
@@ -71,7 +72,18 @@ class Fingerprint:
             names = self._scopes.get(file, {}).items()
             left_out = [name for name, each in names if isinstance(each, type) and issubclass(each, without)]
             sources.append((Path(file).name, code.source_digest(file, left_out)))
-        return code.digest(self.values, self.bytecode, sorted(sources), code.versions_of(self.libraries))
+        versions = code.versions_of(self.libraries)
+        return code.digest(self.values, self.bytecode, sorted(sources), versions, self._session())
+
+    def _session(self) -> float | None:
+        """Name this process if it may run an older version of a file, so that no other reuses its work.
+
+        Python keeps a module as it was first imported. fewdiv's own loader imports files anew.
+        """
+        if any(scope.get("__name__", "").startswith("fewdiv.") for scope in self._scopes.values()):
+            return None
+        unseen = [file for file in self.files if file not in self._scopes]
+        return _started if any(os.path.getmtime(file) > _started for file in unseen) else None
 
     def instances(self, kind: Any) -> list[Any]:
         """The objects of this kind that it met, such as torch modules."""

@@ -30,6 +30,7 @@ Reads = dict[str, str]
 WAYS = "<ways>"  # `run.ways`
 LIBRARY = "<library>"  # followed by the name that it is imported by
 NAMED = "<named>"  # followed by a `Path` among the code's values, which native code may open unseen
+GLOBALS = "<globals>"  # followed by the address of loaded code. Keys compare its value, and receipts do not
 UNDECLARED = "<undeclared>"  # a user's code that has not asked for reuse, whose name is in place of a digest
 
 ABSENT = "absent"
@@ -42,7 +43,7 @@ HUB_SNAPSHOT = re.compile(
 _BOOKKEEPING = re.compile(
     r"(importlib\._bootstrap(_external)?|importlib\.metadata|zipimport|linecache|warnings|traceback|logging"
     r"|netrc|filelock|huggingface_hub\.(file_download|_snapshot_download|utils\._auth)"
-    r"|fewdiv\.(cache|data|files|identity|methods\.(registry|submission)|results|runs\.predict\.journal|tasks"
+    r"|fewdiv\.(cache|data|files|identity|methods\.(registry|submission)|results|runs\.journal|tasks"
     r"|versioned))(\.|$)"
 )
 # Nor are the system's files, and the kernels that torch.compile keeps.
@@ -123,7 +124,8 @@ def files_among(reads: Reads) -> Reads:
 def are_unchanged(reads: Reads, ways: int | None = None) -> bool:
     """Whether reading again would give the same, in a run with this many `ways`."""
     libraries = libraries_named(name.removeprefix(LIBRARY) for name in reads if name.startswith(LIBRARY))
-    known = libraries | {WAYS: str(ways), UNDECLARED: reads.get(UNDECLARED)}
+    of_code = {name: value for name, value in reads.items() if name.startswith((GLOBALS, UNDECLARED))}
+    known = libraries | of_code | {WAYS: str(ways)}
     return all(reads[name] == (known.get(name) or path_digest(name.removeprefix(NAMED))) for name in reads)
 
 

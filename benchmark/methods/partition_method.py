@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ..contract.method import Method
 from ..contract.training_data import TrainingData
-from ..devices.precision import available_precision
-from ..diversity.measure import measure
+from ..devices import available_precision
+from ..diversity.iou import measure
 from ..errors import InputError
 from ..results.result import Diversity
 from ..tasks.episodes import EpisodeKey, draw_episodes

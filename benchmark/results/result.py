@@ -12,10 +12,9 @@ from ..data.labels import Factor, Split
 from ..data.store import info_path, read_info
 from ..errors import InputError
 from ..files import write_atomically
-from ..tasks.codes import TaskCoding
+from ..tasks.codes import TaskCoding, pack, unpack
 from ..tasks.episodes import EpisodeKey, check_shape
 from ..tasks.kinds import KINDS
-from ..tasks.packing import pack, unpack
 from ..tasks.suites import Suite, custom_suite, custom_suite_names, declared_suites, derived_suite
 from ..tasks.task import Task, TaskKind
 from ..versioned import load_versioned

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..cache.entries import Cache
 from ..contract.method import Method
-from ..devices.choice import choose_device
+from ..devices import choose_device
 from ..errors import InputError, RunError, unknown
 from ..grouping import grouped
 from ..identity.row import first_conflict
@@ -16,14 +16,13 @@ from ..methods.handed_in import is_object, object_source
 from ..progress import warn
 from ..results.result import load_result
 from ..tasks.suites import Suite
-from .execute.job_runner import run_job
-from .execute.slurm import SlurmOptions, run_on_slurm
-from .execute.workers import run_locally
-from .plan.arguments import parse_names
-from .plan.jobs import Job, Outcome
-from .plan.planning import Plan, make_plan
-from .plan.settings import RunSettings
-from .record.collection import Results
+from .collection import Results
+from .job_runner import run_job
+from .jobs import Job, Outcome
+from .planning import Plan, make_plan
+from .settings import RunSettings, parse_names
+from .slurm import SlurmOptions, run_on_slurm
+from .workers import run_locally
 
 
 def evaluate(

@@ -26,10 +26,9 @@ from ..own_data.sources import is_path
 from ..progress import note
 from ..tasks.partitions import label_array
 from ..tasks.suites import Suite
-from .fit.fitting import as_in_fit
-from .own_images.fits import FitPlan
-from .plan.planning import only_job
-from .plan.setup import Setup
+from .fitting import Setup, as_in_fit
+from .own_fits import FitPlan
+from .planning import only_job
 from .task_diversity import record_fields, trainer
 
 MAX_PARTITIONS = 500

@@ -7,15 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..contract.images import to_images
 from ..contract.options import plain_options
 from ..contract.run import Run
+from ..contract.training_data import to_images
 from ..data.catalog import open_store
 from ..data.labels import Split
 from ..data.store import Store
-from ..devices.choice import prepare
-from ..devices.transfer import to_device
-from ..diversity.measure import PAIRS, measure
+from ..devices import prepare, to_device
+from ..diversity.iou import PAIRS, measure
 from ..diversity.records import Measurement, Trainer
 from ..diversity.task2vec import Task2Vec
 from ..errors import InputError
@@ -25,8 +24,7 @@ from ..methods.partition_method import PartitionMethod
 from ..tasks.episodes import EpisodeKey, check_shape, suite_episodes, suite_partitions
 from ..tasks.partitions import Partitions, class_size
 from ..tasks.suites import Suite
-from .fit.fitting import as_in_fit
-from .plan.setup import Setup
+from .fitting import Setup, as_in_fit
 
 SHOTS = 5  # of the episodes that learnability is measured on
 

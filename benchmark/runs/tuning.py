@@ -24,9 +24,9 @@ from ..methods.submission import MANIFEST, SUBMISSION_FORMAT, TUNING_FILE, TUNIN
 from ..results.result import Result
 from ..results.statistics import Estimate, estimate
 from .evaluation import run_plan
-from .execute.slurm import SlurmOptions
-from .plan.arguments import parse_settings
-from .plan.planning import Plan, make_plan
+from .planning import Plan, make_plan
+from .settings import parse_settings
+from .slurm import SlurmOptions
 
 MAX_TRIALS = 500
 

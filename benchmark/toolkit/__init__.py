@@ -2,17 +2,15 @@
 
 from ..cache.state_files import moved
 from ..contract.faults import memory_advice
-from ..contract.images import resize
 from ..contract.options import MAX_IMAGE_SIZE, Count, Rate, Steps
-from ..devices.precision import encoder_precision, mixed_precision
-from ..devices.transfer import to_device
+from ..contract.training_data import resize
+from ..devices import encoder_precision, mixed_precision, to_device
 from ..progress import track
 from . import local_maps
 from .augment import Views
 from .choose import choose_scores
 from .clustering import Clustering, Projection, capped_clusters, kmeans, pca, rescaled_partitions
 from .dino import DINO_PRESETS, Dino, DinoOptions, DinoSize, UsesDino, dino_features, pad_labels
-from .discovery.descriptions import describe_images, learn_descriptions
 from .discovery.discover import Discovery, discover
 from .discovery.factors import Factors, coincidence_scores
 from .encoding import encode_all
@@ -23,14 +21,15 @@ from .heads import (
     logistic_scores,
     one_hot,
     ridge_scores,
+    sparse_scores,
     standardised_scores,
+    tim_scores,
 )
+from .local_maps import describe_images, learn_descriptions
 from .maml.learners import AdaptationOptions, Learner
 from .maml.network import Network
 from .maml.training import LONG_LEARNER, LearnerOptions, meta_train
 from .resnet import ResNet
-from .sparse import sparse_scores
-from .tim import tim_scores
 from .training import Schedule, Training, recomputed, train
 
 __all__ = [

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from ..contract.faults import memory_advice
 from ..contract.method import Method
 from ..contract.options import MAX_IMAGE_SIZE, Count
-from ..devices.precision import mixed_precision
+from ..devices import mixed_precision
 from ..errors import InputError
 from .encoding import encode_all
 from .pretrained import ModelAddress, load_config, load_model

@@ -5,12 +5,14 @@ Each takes support [E, S, D], one-hot targets [E, S, ways] and query [E, Q, D], 
 """
 
 import math
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..contract.options import Rate
+from ..contract.options import Rate, Steps
 
 MAX_LOGISTIC_STEPS = 2000
 # Added to each feature's spread, as a share of their mean, since a feature may not vary in the support.
@@ -142,3 +144,94 @@ def adapted_linear_scores(
 def mean_diagonal(gram: Tensor) -> Tensor:
     """[E, 1], and never 0."""
     return gram.diagonal(dim1=1, dim2=2).mean(1, keepdim=True).clamp_min(1e-12)
+
+
+MAX_STEPS = 2000
+
+
+def sparse_scores(
+    support: Tensor,
+    targets: Tensor,
+    query: Tensor,
+    penalty: Rate = 0.1,
+    sparsity: Annotated[float, Field(ge=0, lt=1)] = 0.1,
+) -> Tensor:
+    """Least squares with the group lasso of Lachapelle et al. (2023, arXiv:2211.14666) and ridge's penalty.
+
+    A group is one feature's weights for all classes. `sparsity` is the lasso's strength, as a share of the
+    strength that drops every feature; 0 gives `ridge_scores`.
+    """
+    centre = support.mean(1, keepdim=True)
+    prior = targets.mean(1, keepdim=True)
+    support = support - centre
+    targets = (targets - prior).mT  # [E, ways, S]
+    gram = support @ support.mT
+    ridge = penalty * mean_diagonal(gram)[..., None]
+    threshold = sparsity * _lengths(targets @ support).amax(-1, keepdim=True)
+
+    def weights_for(residuals: Tensor) -> Tensor:
+        """[E, ways, D]: each feature's correlations with the residuals, shortened by the threshold."""
+        correlations = residuals @ support
+        kept = (1 - threshold / _lengths(correlations)).relu()
+        return correlations * (kept / ridge)
+
+    # Nesterov's method on the dual, whose variables are the residuals. The dual is most curved when every
+    # feature is kept, so ridge's own system makes a safe step, and the steps do not grow with the features.
+    identity = torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device)
+    step = torch.linalg.inv_ex(identity + gram / ridge).inverse
+    root_condition = math.sqrt(1 + gram.shape[1] / penalty)
+    momentum = (root_condition - 1) / (root_condition + 1)
+    residuals = previous = targets @ step
+    for _ in range(min(math.ceil(6 * root_condition), MAX_STEPS)):
+        ahead = residuals + momentum * (residuals - previous)
+        gradient = weights_for(ahead) @ support.mT + ahead - targets
+        previous = residuals
+        residuals = ahead - gradient @ step
+    return (query - centre) @ weights_for(residuals).mT + prior
+
+
+def _lengths(weights: Tensor) -> Tensor:
+    """[E, 1, D], of each feature's group, and never 0."""
+    return weights.square().sum(1, keepdim=True).clamp_min(1e-30).sqrt()
+
+
+def tim_scores(
+    support: Tensor,
+    targets: Tensor,
+    query: Tensor,
+    temperature: Rate = 15.0,
+    support_weight: Rate = 0.1,
+    confidence_weight: Rate = 0.1,
+    steps: Steps = 150,
+) -> Tensor:
+    """The logits of TIM-ADM (Boudiaf et al., 2020, arXiv:2008.11297), with its authors' defaults.
+
+    It minimises `support_weight` × the support's cross-entropy, plus `confidence_weight` × the entropy of
+    each query's label, minus the entropy of the queries' mean label.
+    """
+    sizes = support.shape[1], query.shape[1]
+    features = F.normalize(torch.cat([support, query], dim=1), dim=-1)
+    # The centres never leave the span of the episode's features, so its few coordinates are enough.
+    features = torch.linalg.qr(features.mT, mode="r").R.mT
+    support, query = features.split(sizes, dim=1)
+
+    def logits_of(points: Tensor, centres: Tensor) -> Tensor:
+        """[E, ways, points]: minus half the squared distance, less what is the same for all classes."""
+        return temperature * (centres @ points.mT - centres.square().sum(-1, keepdim=True) / 2)
+
+    support_share = support.new_full([sizes[0]], support_weight / (1 + confidence_weight) / sizes[0])
+    shares = torch.cat([support_share, query.new_full([sizes[1]], 1 / sizes[1])])
+    centres = class_means(support, targets)
+    for _ in range(steps):
+        log_predicted = logits_of(features, centres).log_softmax(1)
+        # The queries' soft labels: sharpened, and then pushed towards classes of equal size.
+        sharpened = (1 + confidence_weight) * log_predicted[..., sizes[0] :]
+        balanced = sharpened - sharpened.logsumexp(-1, keepdim=True) / 2
+        labels = shares * torch.cat([targets.mT, balanced.softmax(1)], dim=-1)
+        predicted = shares * log_predicted.exp()
+        pull = (labels - predicted) @ features - (labels - predicted).sum(-1, keepdim=True) * centres
+        centres = centres + pull / labels.sum(-1, keepdim=True)
+    return logits_of(query, centres).mT
+
+
+tim_scores.transductive = True  # type: ignore[attr-defined]

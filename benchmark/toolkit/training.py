@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..contract.faults import memory_advice
-from ..devices.transfer import free_gpu_bytes
+from ..devices import free_gpu_bytes
 from ..errors import Diverged
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Schedule:
         return rate
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Training:
     """One network's training: what a step does. `train` runs it.
 
@@ -91,6 +91,7 @@ class Training:
     schedule: Schedule
     batch: Callable[[int], Tensor | tuple[Tensor, ...]]
     loss: Callable[..., Tensor]
+    _: KW_ONLY
     micro_batch_bytes: int | None = None
     clip: float | None = None
     other_parts: dict[str, Any] = field(default_factory=dict)

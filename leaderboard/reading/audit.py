@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewdiv.data.catalog import catalog, grids
-from fewdiv.data.official_labels import labels_without_images
-from fewdiv.data.rendered import RENDERED
+from fewdiv.data.catalog import RENDERED, catalog, grids
+from fewdiv.data.importer import labels_without_images
 from fewdiv.data.store import Store, info_path, read_info
 from fewdiv.results.result import UNANSWERED, Result, episode_accuracies
 from fewdiv.results.statistics import mean_and_ci95

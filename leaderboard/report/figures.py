@@ -17,8 +17,8 @@ from fewdiv.data.store import Store
 from fewdiv.errors import InputError
 from fewdiv.files import replacing, safe_name, write_atomically
 from fewdiv.progress import note
-from fewdiv.results.intervals import DIFFERENCE, PERCENT, Limits, interval_ends, interval_text
 from fewdiv.results.result import UNANSWERED, unanswered_text
+from fewdiv.results.statistics import DIFFERENCE, PERCENT, Limits, interval_ends, interval_text
 from fewdiv.tasks.episodes import Episodes
 from fewdiv.tasks.task import terms
 

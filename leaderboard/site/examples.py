@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from fewdiv.data.catalog import catalog
-from fewdiv.data.rendered import RENDERED
+from fewdiv.data.catalog import RENDERED, catalog
 from fewdiv.data.store import Store, info_path
 from fewdiv.tasks.episodes import Episodes, suite_episodes
 from fewdiv.tasks.suites import Suite

@@ -9,8 +9,7 @@ from inspect import getfile
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, urlencode
 
-from fewdiv.data.catalog import catalog
-from fewdiv.data.rendered import RENDERED
+from fewdiv.data.catalog import RENDERED, catalog
 from fewdiv.tasks.kinds import DERIVED_KINDS
 from fewdiv.tasks.suites import declared_suites
 

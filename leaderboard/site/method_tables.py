@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fewdiv import __version__
-from fewdiv.data.catalog import catalog
-from fewdiv.data.rendered import RENDERED
+from fewdiv.data.catalog import RENDERED, catalog
 from fewdiv.grouping import grouped
 from fewdiv.methods.address import Address
 from fewdiv.results.result import Result

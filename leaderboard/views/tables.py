@@ -13,9 +13,16 @@ import numpy as np
 
 from fewdiv.grouping import grouped
 from fewdiv.identity.row import variant_name
-from fewdiv.results.intervals import PERCENT, TOO_UNCERTAIN, Limits, interval_ends, interval_text
 from fewdiv.results.result import unanswered_text
-from fewdiv.results.statistics import SIGNIFICANCE, Estimate
+from fewdiv.results.statistics import (
+    PERCENT,
+    SIGNIFICANCE,
+    TOO_UNCERTAIN,
+    Estimate,
+    Limits,
+    interval_ends,
+    interval_text,
+)
 
 from ..reading.sources import Sources
 from ..rows.entries import Entry, Selection

@@ -9,8 +9,8 @@ import numpy as np
 
 from fewdiv.diversity.records import MISSED_BELOW, Measurement, Record, Recovery, missed_factors
 from fewdiv.grouping import grouped
-from fewdiv.results.intervals import FRACTION
 from fewdiv.results.result import Result
+from fewdiv.results.statistics import FRACTION
 
 from ..rows.entries import Entry
 from ..rows.settings import Setting

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from fewdiv.cache.seeding import seeded
-from fewdiv.devices.choice import choose_device, describe_device, prepare
+from fewdiv.devices import choose_device, describe_device, prepare
 from fewdiv.errors import InputError, unknown
 from fewdiv.identity.inputs import library_versions
 

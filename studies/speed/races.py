@@ -17,9 +17,8 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from fewdiv import InputError, Run, RunError, TrainingData, partition_distance
-from fewdiv.contract.images import to_images
-from fewdiv.devices.graphs import Graphed
-from fewdiv.devices.precision import has_bfloat16
+from fewdiv.contract.training_data import to_images
+from fewdiv.devices import Graphed, has_bfloat16
 from fewdiv.dress import fdae, lsd
 from fewdiv.files import draft_folder
 from fewdiv.methods.backbones import backbone_class

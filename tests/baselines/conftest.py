@@ -4,7 +4,7 @@ import torch
 from fewdiv import Run
 from fewdiv.contract.run import uncached
 from fewdiv.methods.registry import find_method
-from fewdiv.runs.trials.sample_data import sample_data
+from fewdiv.runs.check import sample_data
 
 
 @pytest.fixture(autouse=True)

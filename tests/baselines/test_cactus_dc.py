@@ -8,7 +8,7 @@ from sklearn.preprocessing import normalize
 
 from fewdiv.baselines import cactus_dc
 from fewdiv.baselines.cactus_dc import AlexNet, balanced_draw, whitened_features
-from fewdiv.runs.trials.sample_data import sample_data
+from fewdiv.runs.check import sample_data
 
 
 def test_the_published_network_has_alexnets_shape():

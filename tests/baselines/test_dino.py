@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from fewdiv import InputError
-from fewdiv.runs.trials.check import check_method
+from fewdiv.runs.check import check_method
 from fewdiv.toolkit import Dino
 
 transformers = pytest.importorskip("transformers")

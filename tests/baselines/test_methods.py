@@ -8,7 +8,7 @@ import torch
 
 import fewdiv
 from fewdiv.methods.registry import find_method
-from fewdiv.runs.trials.sample_data import sample_batch, sample_data
+from fewdiv.runs.check import sample_batch, sample_data
 
 ENCODERS = ["ptft", "psco", "meta-gmvae", "cactus-dc"]
 # Whether each is transductive, and whether it has external data.

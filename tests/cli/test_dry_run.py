@@ -9,9 +9,8 @@ from toy import make_toy
 
 import fewdiv
 from fewdiv.data.catalog import catalog
-from fewdiv.runs.plan.costs import Hardware
-from fewdiv.runs.plan.forecast import forecast
-from fewdiv.runs.plan.planning import make_plan
+from fewdiv.runs.forecast import Hardware, forecast
+from fewdiv.runs.planning import make_plan
 from fewdiv.tasks.suites import get_suite
 
 
@@ -76,9 +75,9 @@ def test_a_time_that_was_not_measured_is_marked(flags, mark):
 
 
 def test_a_gpu_of_this_machine_is_found_in_the_table(monkeypatch):
-    monkeypatch.setattr("fewdiv.runs.plan.costs.choose_device", lambda device: torch.device("cuda"))
+    monkeypatch.setattr("fewdiv.runs.forecast.choose_device", lambda device: torch.device("cuda"))
     for name, card in (("NVIDIA GeForce RTX 4090", "RTX4090"), ("NVIDIA L40S", "A100")):
-        monkeypatch.setattr("fewdiv.runs.plan.costs.describe_device", lambda device, name=name: name)
+        monkeypatch.setattr("fewdiv.runs.forecast.describe_device", lambda device, name=name: name)
         assert planned("-m", "fsda", "-s", "shapes3d")["rate"] == {"device": card, "measured": False}
 
 

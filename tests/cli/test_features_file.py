@@ -24,8 +24,8 @@ def store(tmp_path, monkeypatch):
 
 
 def test_the_file_holds_each_test_images_features_and_labels(store, monkeypatch):
-    monkeypatch.setattr("fewdiv.runs.record.feature_file.IMAGES_AT_ONCE", 7)
-    monkeypatch.setattr("fewdiv.runs.predict.features.IMAGES_IN_SHARD", 15)
+    monkeypatch.setattr("fewdiv.runs.feature_file.IMAGES_AT_ONCE", 7)
+    monkeypatch.setattr("fewdiv.runs.features.IMAGES_IN_SHARD", 15)
     assert run_cli("features", "pixel-ridge", *FLAGS, "--out", "new/f.parquet").code == 0
     table, rows = pd.read_parquet("new/f.parquet"), store.labels.test
     assert table.image.tolist() == rows.tolist()

@@ -13,8 +13,8 @@ from fewdiv.data.importer import reader_of
 from fewdiv.data.labels import Labels
 from fewdiv.data.writer import write_store
 from fewdiv.leaderboard.views.reported import published
-from fewdiv.methods import published as group
-from fewdiv.runs.plan.planning import make_plan
+from fewdiv.methods import registry as group
+from fewdiv.runs.planning import make_plan
 
 TRAIN, TEST, SIZE = 1200, 1200, 16
 
@@ -41,7 +41,7 @@ def test_a_users_submission_keeps_the_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "published").mkdir()
     (tmp_path / "published" / "submission.toml").touch()
-    assert group.with_published(["published"]) == ["published"]
+    assert not group.means_published("published")
 
 
 def test_it_ends_in_tables_with_the_reported_numbers(home, monkeypatch):

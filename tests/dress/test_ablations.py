@@ -7,7 +7,7 @@ from toy import make_toy
 import fewdiv
 from fewdiv.dress import ablations
 from fewdiv.methods.registry import find_method
-from fewdiv.runs.trials.sample_data import sample_data
+from fewdiv.runs.check import sample_data
 
 
 def partition(name, cache, **options):

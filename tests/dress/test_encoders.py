@@ -12,14 +12,13 @@ from toy import make_toy
 
 import fewdiv
 from fewdiv.dress import Dress, DressOptions, codes, encoders, fdae, lsd, partitions
-from fewdiv.dress.alignment import reorder, slot_order, typical_masks
-from fewdiv.dress.layers import SlotAttention
-from fewdiv.dress.lsd import encode_moments, load_vae, sample_latents
+from fewdiv.dress.encoders import reorder, slot_order, typical_masks
+from fewdiv.dress.lsd import SlotAttention, encode_moments, load_vae, sample_latents
 from fewdiv.dress.method import cluster_dimensions
 from fewdiv.dress.options import count_concepts, intrinsic_dimension
 from fewdiv.dress.unet import UNet
-from fewdiv.runs.trials.sample_data import sample_data
-from fewdiv.studies.speed.paper_fits import first_training
+from fewdiv.runs.check import sample_data
+from fewdiv.studies.speed.gpu import first_training
 from fewdiv.toolkit import Schedule, pca
 
 
@@ -279,7 +278,7 @@ def test_images_beyond_the_pca_sample_get_its_axes(monkeypatch):
     data = sample_data("curated", labelled=False)
     recipe = DressOptions(encoder_size="tiny").recipe(data)
     model = fdae.FdaeEncoder(recipe).eval().requires_grad_(False)
-    found = encoders.encode_concepts(fewdiv.Run(), data, recipe, model.state_dict(), 2, pool=False)
+    found = encoders.encode_concepts(fewdiv.Run(), data, recipe, model.state_dict(), 2, pool=False)["codes"]
     full = model(data.images(slice(None), recipe.image_size))
     expected = torch.stack([pca(codes[:100], 2)(codes) for codes in full.unbind(1)], 1)
     torch.testing.assert_close(found.float(), expected, rtol=0, atol=2e-3 * float(expected.abs().max()))

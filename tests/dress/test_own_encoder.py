@@ -68,8 +68,8 @@ NUMBER = 3
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fewdiv.diversity.measure.LEARNABILITY_EPISODES", 25)
-    monkeypatch.setattr("fewdiv.diversity.similarity.TASKS", 10)
+    monkeypatch.setattr("fewdiv.diversity.iou.LEARNABILITY_EPISODES", 25)
+    monkeypatch.setattr("fewdiv.diversity.found.TASKS", 10)
     monkeypatch.setattr("fewdiv.diversity.disentanglement.TREES", 1)
     make_toy()
     Path("mine.py").write_text(ENCODERS)

@@ -1,7 +1,7 @@
 import pytest
 from helpers import REPOSITORY
 
-from fewdiv.data.official_labels import labels_without_images
+from fewdiv.data.importer import labels_without_images
 from fewdiv.leaderboard.reading.audit import (
     WHOLE,
     Expected,

@@ -11,7 +11,7 @@ from synthetic_results import make_result, save_all
 from toy import Centroid, make_toy
 
 import fewdiv
-from fewdiv.data.inventory import remove_data
+from fewdiv.data.importer import remove_data
 from fewdiv.data.labels import Factor, Labels
 from fewdiv.data.writer import write_store
 from fewdiv.leaderboard.reading.sources import gather

@@ -11,7 +11,7 @@ from fewdiv.leaderboard.submitting.verify import Rerun, judge
 from fewdiv.leaderboard.submitting.verify import rerun as rerun_results
 from fewdiv.methods.scaffold import scaffold
 from fewdiv.results.result import Diversity
-from fewdiv.tasks.packing import pack
+from fewdiv.tasks.codes import pack
 
 
 @pytest.fixture

@@ -22,8 +22,7 @@ from synthetic_results import (
 
 import fewdiv
 from fewdiv.data.catalog import catalog
-from fewdiv.data.importer import reader_of
-from fewdiv.data.official_labels import labels_without_images
+from fewdiv.data.importer import labels_without_images, reader_of
 from fewdiv.leaderboard.reading.audit import shipped_hashes
 from fewdiv.leaderboard.site.examples import WORDS
 from fewdiv.leaderboard.site.links import page_name
@@ -178,7 +177,7 @@ def test_a_methods_page_opens_with_its_rank_and_explains_its_options(results, wo
 
 
 def test_the_page_says_what_dress_took_for_the_options_left_to_it(results, work, monkeypatch):
-    monkeypatch.setattr("fewdiv.runs.trials.check.check_method", lambda method, overrides: [])
+    monkeypatch.setattr("fewdiv.runs.check.check_method", lambda method, overrides: [])
     write_submission(work / "a", entry="fewdiv.dress.method:Dress")
     save_all([make_result("a", options={"encoder": "auto", "encoder_steps": None})], results)
     assert run_cli("submit", "a").code == 0

@@ -6,8 +6,7 @@ from scipy import stats
 
 from fewdiv.leaderboard.views.ranking import leaders
 from fewdiv.leaderboard.views.tables import Cell, correlate
-from fewdiv.results.intervals import DIFFERENCE, figure_text
-from fewdiv.results.statistics import effect_size, estimate, mean_and_ci95
+from fewdiv.results.statistics import DIFFERENCE, effect_size, estimate, figure_text, mean_and_ci95
 
 TRIALS, EPISODES, TRUTH = 2000, 1000, 75
 

@@ -13,7 +13,7 @@ from fewdiv.results.result import load_result
 @pytest.fixture
 def idea(work, results, monkeypatch):
     """A submission that is taken to pass `check`, which would fit it twice at each `submit`."""
-    monkeypatch.setattr("fewdiv.runs.trials.check.check_method", lambda method, overrides: [])
+    monkeypatch.setattr("fewdiv.runs.check.check_method", lambda method, overrides: [])
     return work / scaffold("idea")
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 from tiny_models import BLOCKS, FAMILIES, Family, save_family
 
 from fewdiv.data.catalog import Download, catalog
-from fewdiv.data.readers import sprites
+from fewdiv.data.readers import Sprites
 from fewdiv.tasks.suites import GROUPS
 
 
@@ -24,12 +24,12 @@ def downloads(tmp_path, work, monkeypatch):
     """Stand-ins: blank sprites on a local server, a tiny model, and one suite for each group."""
     Image.new("RGBA", (832, 1344)).save(sheet := io.BytesIO(), "PNG")
     with zipfile.ZipFile(tmp_path / "sprites.zip", "w") as archive:
-        for layer in (*sprites.LAYERS, "shoes"):
-            for style in range(sprites.STYLES):
+        for layer in (*Sprites.LAYERS, "shoes"):
+            for style in range(Sprites.STYLES):
                 archive.writestr(f"Sprites/{layer}/{style}.png", sheet.getvalue())
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    served = Download(name="sprites.zip", sources=(f"http://127.0.0.1:{server.server_port}/sprites.zip",))
+    served = Download(name="sprites.zip", sources=(f"http://127.0.0.1:{server.server_port}/Sprites.zip",))
     stand_in = catalog()["sprites"].model_copy(update={"files": (served,), "fingerprint": None})
     monkeypatch.setitem(catalog(), "sprites", stand_in)
     monkeypatch.setenv("no_proxy", "*")

@@ -7,12 +7,11 @@ import torch
 from helpers import run_cli
 from pretend_cuda import GPU, pretend_cuda
 
-from fewdiv import RunError
+from fewdiv import RunError, devices
 from fewdiv.contract import checkpoints
 from fewdiv.contract.stand_in import NoisePixels, StandIn
-from fewdiv.devices import graphs
 from fewdiv.studies.speed import gpu, races
-from fewdiv.studies.speed.paper_fits import TrialFit
+from fewdiv.studies.speed.gpu import TrialFit
 from fewdiv.toolkit import Training
 
 FACES = StandIn("celeba", "faces", concepts=4, images=640, image_size=16)
@@ -49,7 +48,7 @@ def test_a_failure_is_reported_and_the_other_checks_go_on(small, monkeypatch):
     def refuse(*_):
         raise RuntimeError("operation not permitted when stream is capturing")
 
-    monkeypatch.setattr(graphs, "_capture", refuse)
+    monkeypatch.setattr(devices, "_capture", refuse)
     monkeypatch.setattr(gpu, "COMPARED", [])
     monkeypatch.setattr(gpu, "RESUMED", [])
     with pretend_cuda():

@@ -4,7 +4,7 @@ import torch
 import fewdiv
 from fewdiv.methods.registry import find_method
 from fewdiv.results.result import BUDGETS
-from fewdiv.runs.trials.sample_data import sample_data
+from fewdiv.runs.check import sample_data
 
 
 def built(name, budget):

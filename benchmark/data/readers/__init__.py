@@ -8,4 +8,3 @@ from .faces import LFWA, CelebA
 
 READERS: list[type[Reader]] = [Cards, Blood, Sprites, Cars3D, SmallNORB, Shapes3D, Causal3D, MPI3D]
 READERS += [CelebA, LFWA, Omniglot, MiniImageNet, CifarFS]
-mpi3d, shapes3d, sprites = MPI3D, Shapes3D, Sprites

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...contract.faults import is_out_of_memory
-from ...contract.images import resize
+from ...contract.training_data import resize
 from ...errors import InputError
 from ...progress import note
 from ...toolkit.pretrained import WRITE_YOUR_OWN, ModelAddress

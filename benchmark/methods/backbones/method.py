@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from ...contract.options import MAX_IMAGE_SIZE, Count
 from ...contract.run import Run
 from ...contract.training_data import TrainingData
-from ...devices.precision import available_precision
+from ...devices import available_precision
 from ...errors import InputError
 from ...progress import track
 from ...toolkit.choose import choose_scores

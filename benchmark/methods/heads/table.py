@@ -11,18 +11,8 @@ from torch import Tensor
 from ...contract.faults import blaming
 from ...errors import InputError, RunError, unknown
 from ...identity.reads import Reads, recording
+from ...toolkit import heads
 from ...toolkit.choose import choose_by_shape
-from ...toolkit.heads import (
-    centroid_scores,
-    cosine_scores,
-    knn_scores,
-    logistic_scores,
-    one_hot,
-    ridge_scores,
-    standardised_scores,
-)
-from ...toolkit.sparse import sparse_scores
-from ...toolkit.tim import tim_scores
 from ..loaded import load_code
 
 # The type of the option `head`. Its default may also name a head that the class's own `classify` computes.
@@ -33,15 +23,15 @@ PENALTY = "penalty"
 _PLAIN = type(None), bool, int, float, str, tuple, Path
 # To add one, write its function as `docs/heads.md` says, and list it here.
 HEADS: dict[str, Callable[..., Tensor]] = {
-    "ridge": ridge_scores,
-    "logistic": logistic_scores,
-    "centroid": centroid_scores,
-    "cosine": cosine_scores,
-    "knn": knn_scores,
-    "standardised": standardised_scores,
-    "sparse": sparse_scores,
+    "ridge": heads.ridge_scores,
+    "logistic": heads.logistic_scores,
+    "centroid": heads.centroid_scores,
+    "cosine": heads.cosine_scores,
+    "knn": heads.knn_scores,
+    "standardised": heads.standardised_scores,
+    "sparse": heads.sparse_scores,
     "choose": choose_by_shape,
-    "tim": tim_scores,
+    "tim": heads.tim_scores,
 }
 
 
@@ -73,7 +63,7 @@ class Head:
         for parameter in self.parameters:
             if parameter.name in self.options:
                 settings[parameter.name] = getattr(options, self.options[parameter.name], parameter.default)
-        targets = one_hot(labels)
+        targets = heads.one_hot(labels)
         with blaming(f"The head {self.name}", "scoring"):
             scores = self.function(support.float(), targets, query.float(), **settings)
         wanted = [*query.shape[:2], targets.shape[2]]

@@ -24,7 +24,17 @@ from ...cache.seeding import seeded
 from ...contract.faults import blaming
 from ...errors import InputError, unknown
 from ...identity.code import is_library, is_reusable, with_imports
-from ...identity.reads import UNDECLARED, Reads, files_named, libraries_named, note_reads, recording
+from ...identity.fingerprint import Fingerprint
+from ...identity.reads import (
+    GLOBALS,
+    UNDECLARED,
+    Reads,
+    files_named,
+    libraries_named,
+    note_paths,
+    note_reads,
+    recording,
+)
 from ..address import Address
 
 
@@ -66,9 +76,14 @@ def load_code(address: str) -> Any:
     # From another working folder, the same address means other files.
     note_reads(files_named(Path(each if path.is_absolute() else os.path.relpath(each)) for each in files))
     note_reads(libraries_named(libraries))
-    if not is_reusable(getattr(module, name)):
+    code = getattr(module, name)
+    if is_reusable(code):
+        found = Fingerprint(code)
+        note_reads({GLOBALS + address: found.values})
+        note_paths(found.instances(Path))
+    else:
         note_reads({UNDECLARED: name})
-    return getattr(module, name)
+    return code
 
 
 @contextmanager

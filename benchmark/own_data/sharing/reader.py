@@ -19,8 +19,9 @@ from ...data.blocks import FILES_A_BLOCK, Block, checksums, parallel_map
 from ...data.entries import explain_damage, file_entry
 from ...data.labels import Factor, Labels
 from ...data.pictures import as_rgb, open_picture, resized
-from ...data.store import UPGRADES, Kind
+from ...data.store import Kind
 from ...errors import InputError, RunError
+from ...migrations import STORE
 from ...versioned import load_versioned
 from ..folders import Folder
 
@@ -153,7 +154,7 @@ def find_export(source: Any, stack: ExitStack, required: bool) -> Export | None:
     if folder is None:
         return None
     path, kind, fix = folder / MANIFEST_FILE, "export's manifest", "Get the export again."
-    manifest = load_versioned(path, Manifest, newest=EXPORT_FORMAT, kind=kind, fix=fix, upgrades=UPGRADES)
+    manifest = load_versioned(path, Manifest, newest=EXPORT_FORMAT, kind=kind, fix=fix, upgrades=STORE)
     return Export(folder, manifest)
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...contract.images import resize
+from ...contract.training_data import resize
 
 # Each view, and the changes that it ignores.
 VIEWS = {

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ...contract.options import MAX_IMAGE_SIZE, Count, Options, Rate, Steps
-from ...devices.precision import Precision
+from ...devices import Precision
 from ..heads import adapted_linear_scores, centroid_scores, one_hot, ridge_scores
 from .blocks import Parameters, Patches
 from .network import BODY, Body, Classifier, Network

@@ -10,9 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ...contract.options import Count, Rate, Steps
-from ...devices.graphs import Graphed
-from ...devices.precision import Precision, available_precision
-from ...devices.transfer import to_device
+from ...devices import Graphed, Precision, available_precision, to_device
 from ...tasks.episodes import EpisodeKey, draw_episodes
 from ...tasks.partitions import Partitions
 from ..training import Schedule, Training, train

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...counter import permutation
-from ...devices.transfer import to_device
+from ...devices import to_device
 from ...tasks.partitions import Partitions
 from ..training import Schedule, Training, train
 from .network import Network

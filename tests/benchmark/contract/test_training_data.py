@@ -16,7 +16,7 @@ import fewdiv
 from fewdiv.contract import training_data as module
 from fewdiv.data.labels import Labels
 from fewdiv.data.store import Store
-from fewdiv.devices.transfer import keeps_images
+from fewdiv.devices import keeps_images
 from fewdiv.tasks.suites import get_suite
 
 

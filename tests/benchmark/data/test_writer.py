@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fewdiv.data.blocks import array_blocks, parallel_map
-from fewdiv.data.inventory import inventory, remove_data
+from fewdiv.data.importer import inventory, remove_data
 from fewdiv.data.labels import Factor, equal_width_bins, grid_labels
 from fewdiv.data.store import Store
 from fewdiv.data.writer import write_store

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fewdiv.devices import choice
+from fewdiv import devices
 
 EPYC = "processor\t: 0\ncpu family\t: 25\nmodel\t\t: {}\nmodel name\t: AMD EPYC\n\n"
 
@@ -17,12 +17,12 @@ EPYC = "processor\t: 0\ncpu family\t: 25\nmodel\t\t: {}\nmodel name\t: AMD EPYC\
     ],
 )
 def test_processors_of_one_name_are_told_apart(info, instructions, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(choice, "_CPU_INFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr(devices, "_CPU_INFO", tmp_path / "cpuinfo")
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "Some ARM"}, raising=False)
     if info:
         (tmp_path / "cpuinfo").write_text(info)
-    assert choice.describe_device(torch.device("cpu")) == expected
+    assert devices.describe_device(torch.device("cpu")) == expected
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_the_gpu_is_the_one_named_or_else_the_callers(asked, index, monkeypatch)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 2)
     monkeypatch.setattr(torch.cuda, "set_device", made_current.append)
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
-    choice.prepare(choice.choose_device(asked))
+    devices.prepare(devices.choose_device(asked))
     assert made_current == [torch.device("cuda", index)]
 
 
@@ -50,4 +50,4 @@ def test_the_gpu_is_the_one_named_or_else_the_callers(asked, index, monkeypatch)
 def test_a_card_that_rounds_to_tf32_is_recorded_as_such(capability, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "card")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    assert choice.describe_device(torch.device("cuda", 0)) == expected
+    assert devices.describe_device(torch.device("cuda", 0)) == expected

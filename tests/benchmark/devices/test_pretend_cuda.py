@@ -13,15 +13,14 @@ from toy import Centroid, make_toy
 
 import fewdiv
 from fewdiv.contract.options import option_names
-from fewdiv.devices.graphs import Graphed
+from fewdiv.devices import Graphed
 from fewdiv.methods.heads.table import HEADS
 from fewdiv.methods.registry import find_method
 from fewdiv.methods.submission import submission_folders
-from fewdiv.runs.fit.fitting import fit_method
-from fewdiv.runs.plan.settings import RunSettings
-from fewdiv.runs.plan.setup import Setup
-from fewdiv.runs.predict.prediction import predict_episodes
-from fewdiv.runs.trials.sample_data import SampleStore, sample_episodes
+from fewdiv.runs.check import SampleStore, sample_episodes
+from fewdiv.runs.fitting import Setup, fit_method
+from fewdiv.runs.prediction import predict_episodes
+from fewdiv.runs.settings import RunSettings
 from fewdiv.toolkit import AdaptationOptions, Training
 
 CPU = torch.device("cpu")
@@ -33,7 +32,7 @@ METHODS = [name for name in submission_folders() if name not in BACKBONES]
 
 @pytest.fixture(autouse=True)
 def short_probe(monkeypatch):
-    monkeypatch.setattr("fewdiv.diversity.measure.LEARNABILITY_EPISODES", 25)
+    monkeypatch.setattr("fewdiv.diversity.iou.LEARNABILITY_EPISODES", 25)
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,7 @@ from scipy.stats import entropy
 
 from fewdiv import attribute_partitions
 from fewdiv.diversity.disentanglement import concentration, dci, mig
-from fewdiv.diversity.found import ami_table
-from fewdiv.diversity.similarity import solved_share
+from fewdiv.diversity.found import ami_table, solved_share
 
 RANDOM = np.random.default_rng(0)
 # Every combination of two factors of four levels, equally often.

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from toy import make_toy
 
 import fewdiv
-from fewdiv.diversity.measure import measure
+from fewdiv.diversity.iou import measure
 from fewdiv.tasks.episodes import EpisodeKey
 from fewdiv.tasks.partitions import LabelPartitions
 

@@ -16,11 +16,16 @@ from torch.nn import functional as F
 from toy import make_toy
 
 import fewdiv
-from fewdiv.diversity.coefficient import mean_distance, task2vec_distance
-from fewdiv.diversity.fisher import embed_task, exact_fisher, fit_head, sampled_fisher
-from fewdiv.diversity.probe import load_probe, weights_file
+from fewdiv.diversity.fisher import (
+    embed_task,
+    exact_fisher,
+    fit_head,
+    load_probe,
+    sampled_fisher,
+    weights_file,
+)
 from fewdiv.diversity.records import Measurement
-from fewdiv.diversity.task2vec import draw_task
+from fewdiv.diversity.task2vec import draw_task, mean_distance, task2vec_distance
 from fewdiv.home import home
 
 CHEAP = "--metric", "task2vec", "--weights", "random", "--tasks", 5, "--images", 3

@@ -13,6 +13,7 @@ from toy import make_toy
 
 import fewdiv
 from fewdiv.contract import run as run_module
+from fewdiv.identity.code import versions_of
 
 # Red is tested in the toy suite and blue is not, so the score says which channel was used.
 RED, BLUE = 0, 2
@@ -139,7 +140,7 @@ def test_a_library_counts_by_its_version_wherever_it_was_installed(tmp_path):
 
 
 def test_a_subclass_of_a_shipped_method_is_a_users_code_but_shares_its_stages(home, capsys):
-    from fewdiv.baselines.random_partitions import RandomPartitions
+    from fewdiv.baselines.controls import RandomPartitions
 
     class Mine(RandomPartitions):
         def partition(self, data, run):
@@ -190,3 +191,74 @@ def test_a_long_fit_that_is_not_kept_says_how_to_keep_it(declaration, hints, mon
 def test_a_new_method_shows_the_declaration_in_a_comment(kind):
     assert run_cli("new", "mine", "--kind", kind).code == 0
     assert "    # reusable = True\n" in Path("submissions/mine/method.py").read_text()
+
+
+def test_fresh_outdates_the_results_of_the_fit_that_it_replaces(monkeypatch):
+    write('os.environ["C"]', "reusable = True")
+    monkeypatch.setenv("C", str(BLUE))
+    (before,) = evaluate(shots=3)
+    monkeypatch.setenv("C", str(RED))
+    evaluate(fresh=True)
+    (after,) = evaluate(shots=3)
+    assert before.accuracy < 70 and after.accuracy > 90
+    assert logged() == ["fit", "fit"]
+
+
+HEAD = """
+import functools, os, fewdiv
+SIGN = int(os.environ["SIGN"])
+
+{decorator}
+def head(support, targets, query):
+    return SIGN * fewdiv.toolkit.ridge_scores(support, targets, query)
+{declaration}
+"""
+
+
+@pytest.mark.parametrize(
+    ("decorator", "declaration"),
+    [("", "head.reusable = True"), ("@functools.wraps(fewdiv.toolkit.centroid_scores)", "")],
+)
+def test_a_head_is_not_reused_when_its_global_has_changed(decorator, declaration, monkeypatch):
+    Path("h.py").write_text(HEAD.format(decorator=decorator, declaration=declaration))
+    accuracies = []
+    for sign in ("1", "-1"):
+        monkeypatch.setenv("SIGN", sign)
+        accuracies.append(evaluate("pixel-ridge", options={"head": "h.py:head"})[0].accuracy)
+    assert accuracies[0] > 60 and sum(accuracies) == pytest.approx(100)
+
+
+SESSION = """
+import pathlib, sys, fewdiv, helper
+
+class M(fewdiv.FeatureMethod):
+    reusable = True
+
+    def embed(self, images):
+        import helper
+        return images[:, helper.CHANNEL].mean((1, 2))[:, None]
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        pathlib.Path("helper.py").write_text(sys.argv[1])
+    print(fewdiv.evaluate(M, "toy", episodes=20)[0].accuracy)
+"""
+
+
+def test_a_session_that_runs_an_outdated_module_does_not_serve_later_ones():
+    Path("session.py").write_text(SESSION)
+    Path("helper.py").write_text(f"CHANNEL = {BLUE}")
+    command = [sys.executable, "-B", "session.py"]
+    assert float(subprocess.check_output([*command, f"CHANNEL = {RED}"])) < 70
+    assert float(subprocess.check_output(command)) > 90
+
+
+def test_both_records_of_an_upgraded_library_count(tmp_path, monkeypatch):
+    for version in ("1.0", "2.0"):
+        record = tmp_path / "libs" / f"mine-{version}.dist-info"
+        record.mkdir(parents=True)
+        (record / "METADATA").write_text(f"Name: mine\nVersion: {version}\n")
+        (record / "RECORD").write_text("mine.py,,\n")
+    (tmp_path / "libs" / "mine.py").touch()
+    monkeypatch.syspath_prepend(tmp_path / "libs")
+    assert versions_of(["mine"]) == {"mine": "1.0 or 2.0"}

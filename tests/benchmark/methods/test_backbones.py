@@ -19,8 +19,8 @@ from fewdiv.methods.backbones import backbone_class
 from fewdiv.methods.backbones.method import principal_axes, project
 from fewdiv.methods.model_folders import result_name
 from fewdiv.methods.registry import find_method
-from fewdiv.runs.plan.arguments import parse_names
-from fewdiv.runs.trials.check import check_method
+from fewdiv.runs.check import check_method
+from fewdiv.runs.settings import parse_names
 from fewdiv.runs.tuning import save_tuning, tune
 
 
@@ -55,7 +55,7 @@ def test_bfloat16_is_near_float32_and_taken_only_where_it_is_native(folder, monk
     assert rounded.dtype == torch.float32
     assert 0 < (exact - rounded).abs().max() < 0.1
     for is_native, expected in ((True, "bfloat16"), (False, "float32")):
-        monkeypatch.setattr("fewdiv.devices.precision.has_bfloat16", lambda _, answer=is_native: answer)
+        monkeypatch.setattr("fewdiv.devices.has_bfloat16", lambda _, answer=is_native: answer)
         assert backbone(folder, precision="auto").precision == expected
     assert backbone_class(f"hf:{folder}").presets["smoke"]["precision"] == "float32"
 
@@ -156,7 +156,7 @@ def test_all_heads_and_seeds_share_one_pass_and_new_weights_get_another(folder, 
         return fewdiv.evaluate(f"hf:{folder}", "toy", budget="smoke", seeds="0-1", options=options)[0]
 
     monkeypatch.setattr(transformers.Dinov2WithRegistersModel, "forward", counted)
-    monkeypatch.setattr("fewdiv.runs.predict.features.IMAGES_IN_SHARD", 100)
+    monkeypatch.setattr("fewdiv.runs.features.IMAGES_IN_SHARD", 100)
     plain = evaluated()
     chosen = evaluated(head="choose", sharpness=2, penalty=1)
     one_pass = len(toy.labels.test) + plain.options["axis_images"]

@@ -167,7 +167,7 @@ def test_a_killed_run_sends_no_answered_request_twice(server, home):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
 def test_ctrl_c_keeps_the_answers_under_way(server, monkeypatch):
     stopping = threading.Event()
-    monkeypatch.setattr("fewdiv.runs.predict.journal.note", lambda message: stopping.set())
+    monkeypatch.setattr("fewdiv.runs.journal.note", lambda message: stopping.set())
 
     def fault(number, request):
         if number == 5:

@@ -8,8 +8,8 @@ from scipy import stats
 from toy import Centroid, make_toy
 
 import fewdiv
+from fewdiv.tasks.codes import pack, unpack
 from fewdiv.tasks.episodes import suite_episodes
-from fewdiv.tasks.packing import pack, unpack
 from fewdiv.tasks.suites import get_suite
 
 

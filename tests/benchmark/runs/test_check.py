@@ -9,7 +9,7 @@ from helpers import run_cli
 import fewdiv
 from fewdiv.methods.registry import find_method
 from fewdiv.methods.submission import MANIFEST, shipped_folder
-from fewdiv.runs.trials.check import check_method
+from fewdiv.runs.check import check_method
 
 
 class Sound(fewdiv.Method):

@@ -5,10 +5,10 @@ import importlib
 import pytest
 import torch
 
-from fewdiv.devices.transfer import STEP_BYTES
+from fewdiv.devices import STEP_BYTES
 from fewdiv.methods.registry import find_method
-from fewdiv.runs.plan.costs import CARDS, cost_table, training_costs
-from fewdiv.studies.speed.paper_fits import PAPER_FITS
+from fewdiv.runs.forecast import CARDS, cost_table, training_costs
+from fewdiv.studies.speed.gpu import PAPER_FITS
 
 # FDAE is largest on Causal3D, which the table is of.
 FITS = [fit for fit in PAPER_FITS if fit.method != "dress" or fit.stand_in.name in ("causal3d", "celeba")]

@@ -32,7 +32,7 @@ class Channels(fewdiv.PartitionMethod):
 @pytest.fixture(autouse=True)
 def toy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fewdiv.diversity.similarity.TASKS", 200)
+    monkeypatch.setattr("fewdiv.diversity.found.TASKS", 200)
     Path("mine.py").write_text(METHOD)
     return make_toy()
 
@@ -66,7 +66,7 @@ def test_on_val_its_images_are_held_out_and_every_factor_is_tested(toy):
 
 
 def test_from_the_command_line_to_the_leaderboard(home, monkeypatch):
-    monkeypatch.setattr("fewdiv.diversity.measure.LEARNABILITY_EPISODES", 25)
+    monkeypatch.setattr("fewdiv.diversity.iou.LEARNABILITY_EPISODES", 25)
     Path("out").mkdir()
     Path("out/Channels-toy-partition-007.png").touch()
     asked = "factors", "mine.py:Channels", "--suite", "toy", "--budget", "smoke"

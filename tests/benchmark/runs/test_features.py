@@ -12,7 +12,7 @@ from toy import make_toy, rows_of
 
 import fewdiv
 from fewdiv.methods.heads.table import HEADS
-from fewdiv.runs.predict import features
+from fewdiv.runs import features
 
 
 @pytest.fixture(autouse=True)

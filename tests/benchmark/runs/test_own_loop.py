@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from toy import STEP, Centroid, make_toy, rows_of
 
 import fewdiv
-from fewdiv.runs.own_loop.given_predictions import given_classes
+from fewdiv.runs.given_predictions import given_classes
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from toy import Centroid, make_toy
 import fewdiv
 from fewdiv.data.store import Store
 from fewdiv.home import fits_folder
-from fewdiv.runs.own_images import scoring
+from fewdiv.runs import scoring
 from fewdiv.tasks.episodes import suite_episodes
 from fewdiv.tasks.suites import get_suite
 

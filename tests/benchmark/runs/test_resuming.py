@@ -16,7 +16,7 @@ from toy import Centroid, make_toy
 import fewdiv
 from fewdiv.cache.state_files import load_state
 from fewdiv.contract import checkpoints
-from fewdiv.runs.fit.fitting import fit_method
+from fewdiv.runs.fitting import fit_method
 
 OPTIONS = {"encoder_steps": 25, "meta_steps": 25, "width": 8}
 
@@ -123,7 +123,7 @@ def test_a_second_process_waits_for_the_fit(home, monkeypatch):
         process.wait(timeout=120)
         return fit
 
-    monkeypatch.setattr("fewdiv.runs.execute.job_runner.fit_method", fit_and_let_the_first_finish)
+    monkeypatch.setattr("fewdiv.runs.job_runner.fit_method", fit_and_let_the_first_finish)
     process = start("-m", "dress", *FLAGS)
     wait_for(checkpoint_of(home, "train_fdae"), process)
     second = run_cli("eval", "-m", "dress", *FLAGS)

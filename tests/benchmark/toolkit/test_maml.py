@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fewdiv.devices import graphs
+from fewdiv import devices
 from fewdiv.toolkit import AdaptationOptions, Learner
 from fewdiv.toolkit.maml import learners
 from fewdiv.toolkit.maml.reference import PlainLearner
@@ -119,8 +119,8 @@ def test_a_failed_graph_capture_warns_once_and_goes_on(monkeypatch):
     def refuse(*_):
         raise RuntimeError("operation not permitted when stream is capturing")
 
-    monkeypatch.setattr(graphs, "_capture", refuse)
-    double = graphs.Graphed(lambda x: 2 * x)
+    monkeypatch.setattr(devices, "_capture", refuse)
+    double = devices.Graphed(lambda x: 2 * x)
     with pytest.warns(UserWarning, match="capture failed") as caught:
         assert [double(torch.tensor(value)).item() for value in (1, 2)] == [2, 4]
     assert len(caught) == 1

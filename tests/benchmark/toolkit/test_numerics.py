@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import adjusted_rand_score
 
 from fewdiv import toolkit
-from fewdiv.contract.images import to_images
+from fewdiv.contract.training_data import to_images
 
 
 @pytest.fixture(autouse=True)

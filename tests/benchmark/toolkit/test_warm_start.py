@@ -4,8 +4,8 @@ import torch
 from toy import make_toy
 
 import fewdiv
-from fewdiv.devices import precision
-from fewdiv.studies.speed.paper_fits import first_training
+from fewdiv import devices
+from fewdiv.studies.speed.gpu import first_training
 from fewdiv.tasks.partitions import LabelPartitions
 from fewdiv.toolkit import LearnerOptions, Network, meta_train
 from fewdiv.toolkit.maml import warm_start
@@ -59,7 +59,7 @@ def test_the_precision_recorded_is_the_one_used(monkeypatch, tmp_path, has_bfloa
         )
         return method.state_dict()
 
-    monkeypatch.setattr(precision, "has_bfloat16", lambda device: has_bfloat16)
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: has_bfloat16)
     asked, plain = (fit(fewdiv.Run(cache=tmp_path), each) for each in ("bfloat16", "float32"))
     assert (asked["precision"], plain["precision"]) == (used, "float32")
     assert torch.equal(asked["weights"], plain["weights"]) == (used == "float32")

@@ -11,8 +11,7 @@ from scipy.io import savemat
 from toy import make_toy
 
 from fewdiv.data.catalog import catalog, open_store
-from fewdiv.data.importer import import_data, labels_without_images
-from fewdiv.data.inventory import inventory
+from fewdiv.data.importer import import_data, inventory, labels_without_images
 from fewdiv.data.pixels import DamagedStore
 from fewdiv.data.readers import Cards, Cars3D, Sprites
 from fewdiv.data.store import Store, info_path

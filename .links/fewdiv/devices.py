@@ -1,0 +1,1 @@
+../../benchmark/devices.py

@@ -1,1 +1,0 @@
-from .importer import labels_without_images as labels_without_images

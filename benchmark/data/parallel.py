@@ -1,1 +1,0 @@
-from .blocks import cores as cores

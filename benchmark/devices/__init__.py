@@ -1,1 +1,0 @@
-"""The few things that differ between the CPU and CUDA."""

@@ -1,0 +1,210 @@
+"""Binding a method to its options, data and seed, and then fitting it or taking its fit from the cache."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from ..cache.entries import Cache, Label
+from ..cache.process_state import isolated
+from ..cache.seeding import seeded
+from ..cache.state_files import moved
+from ..contract.faults import blaming
+from ..contract.method import Method
+from ..contract.options import NEUTRAL, plain_options
+from ..contract.run import Computed, Run, cached, is_cached, uncached, work_key
+from ..contract.training_data import TrainingData, to_images, training_data
+from ..data.store import Store
+from ..devices import choose_device, prepare, to_device
+from ..identity.fingerprint import Fingerprint
+from ..identity.reads import (
+    UNDECLARED,
+    WAYS,
+    Reads,
+    files_among,
+    files_named,
+    note_paths,
+    note_reads,
+    recording,
+)
+from ..methods.heads.options import added_by_head, default_head, head_option_names, without_head
+from ..methods.heads.table import loaded_head
+from ..methods.source import MethodSource
+from ..progress import note
+from ..tasks.suites import Suite
+from .settings import RunSettings
+
+
+class Setup:
+    """Everything that decides a fit. Of `suite`, a label-free method depends on the training data alone."""
+
+    def __init__(
+        self, source: MethodSource, store: Store, suite: Suite, settings: RunSettings, ways: int, seed: int
+    ) -> None:
+        self.source, self.store, self.ways, self.seed = source, store, ways, seed
+        self.budget, self.device = settings.budget, choose_device(settings.device)
+        label = Label(method=source.name, data=suite.train_data, fresh=settings.fresh)
+        self.cache = Cache(settings.cache, label, settings.scratch)
+        with isolated(source.set_on_import) as set_in_init:
+            self.options = source.options(settings.budget, settings.options)
+            with recording() as read_in_init:
+                self.method = self.build()
+            self.data = training_data(store, suite, settings.split, self.device, bool(self.method.supervised))
+
+            of_head = head_option_names(source.cls, self.options)
+            neutral = [field.name for field in fields(self.options) if field.metadata == NEUTRAL]
+            own = _attributes(self.options, *of_head, *neutral)
+            self.reads = source.reads | files_named(own.values()) | read_in_init
+            # `__init__` sees the head's options too, so the attributes that it sets are part of the key.
+            built = _attributes(self.method, "options", *neutral)
+            # What a fit and its features depend on, whatever the data.
+            self.method_key = work_key(source.code_key, own, built, list(self.reads.values()))
+            self.fit_key = work_key(self.method_key, self.data, ways, seed)
+        # The method runs only inside `isolated(process_state)`.
+        self.process_state = source.set_on_import | set_in_init
+
+        self.head_reads = files_named(getattr(self.options, name) for name in of_head)
+        if head := loaded_head(self.options):
+            self.head_reads |= head.reads
+        self.chose_head = "head" in (*settings.options, *source.fixed_options)
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """The options that differ from the budget's preset."""
+        preset = plain_options(self.source.options(self.budget))
+        preset.setdefault("head", default_head(self.source.cls))
+        options = plain_options(self.options)
+        if options.get("head", preset["head"]) != preset["head"]:  # another head has other defaults
+            with_head = self.source.options(self.budget, {"head": options["head"]})
+            added = set(added_by_head(type(with_head))) - {"head"}
+            preset |= {name: value for name, value in plain_options(with_head).items() if name in added}
+        return {name: value for name, value in options.items() if value != preset[name]}
+
+    def build(self) -> Method:
+        with seeded(self.device, self.seed, "init"):
+            return self.source.build(copy.copy(self.options), self.device)
+
+    def run(self, seed: int) -> Run:
+        """A new one, for a piece of the method's work."""
+        return Run(seed, self.device, self.ways, self.cache)
+
+
+def _attributes(holder: object, *left_out: str) -> dict[str, Any]:
+    return {name: value for name, value in vars(holder).items() if name not in left_out}
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A fitted method. Use it inside `running()`."""
+
+    setup: Setup
+    method: Method
+    record: Computed
+    reads: Reads  # all that importing, building, fitting and loading it have read
+    # Names what `predict` depends on. Seeds with the same fit, as of a frozen encoder, share it.
+    state_key: str
+
+    @contextmanager
+    def running(self) -> Iterator[Reads]:
+        """A block with the method's own torch settings. It yields all that the method has read by its end."""
+        with isolated(self.setup.process_state), recording() as reads:
+            prepare(self.setup.device)
+            note_reads(self.reads)
+            yield reads
+
+    def inputs(self, pixels: np.ndarray) -> torch.Tensor:
+        """Stored pixels as the images that the method is given."""
+        return to_images(
+            to_device(pixels, self.setup.device), getattr(self.setup.options, "image_size", None)
+        )
+
+    @property
+    def modules(self) -> list[torch.nn.Module]:
+        """The torch modules that the method keeps, or that are among its code's globals."""
+        kept = [module for _, module in _modules(vars(self.method))]
+        return [*kept, *self.setup.source.code.instances(torch.nn.Module)]
+
+
+def fit_method(setup: Setup) -> Fit:
+    """Train the method, unless its fit is stored."""
+    source, method, run = setup.source, setup.method, setup.run(setup.seed)
+
+    def compute() -> dict[str, Any]:
+        note_reads(setup.reads)
+        note_paths([*source.code.instances(Path), *Fingerprint(None, vars(method)).instances(Path)])
+        with blaming(source.name, "fit"), without_head(method):
+            method.fit(setup.data, run)
+        with blaming(source.name, "state_dict"):
+            # Weights alone do not say that `fit` left a module in eval mode.
+            in_eval_mode = [path for path, module in _modules(vars(method)) if not module.training]
+            return {"state": method.state_dict(), "in_eval_mode": in_eval_mode}
+
+    with isolated(setup.process_state), recording() as reads:
+        prepare(setup.device)
+        before = Fingerprint(source.cls)
+        record = cached(
+            run, "fit", setup.fit_key, compute, lambda: Fingerprint(source.cls).change_since(before)
+        )
+        if record.why_not_stored:
+            if UNDECLARED not in reads:
+                note(f"The fit of {source.name} is not cached: {record.why_not_stored}.")
+            if setup.device.type != "cpu":  # its stages' values came back on the CPU
+                _restore(method, source.name, record.value)
+            content = setup.fit_key
+        else:
+            # Always from the stored state, so that a fresh fit and a cached one cannot differ.
+            method = setup.build()
+            _restore(method, source.name, record.value)
+            content = record.value
+    reads.pop(WAYS, None)  # a result's own key has the ways, and features do not depend on them
+    # With the files that it read, whose content a method may hold on to outside its state.
+    state_key = work_key(setup.method_key, content, list(files_among(reads).values()))
+    return Fit(setup, method, record, reads, state_key)
+
+
+def is_fitted(setup: Setup) -> bool:
+    """Whether `fit_method` would find the fit stored."""
+    return is_cached(setup.run(setup.seed), "fit", setup.fit_key)
+
+
+def as_in_fit(setup: Setup, doing: str, action: Callable[[Any, TrainingData, Run], T]) -> tuple[T, Reads]:
+    """`action(method, data, run)` with the random state and the stages that `fit` has, and what it read."""
+    run = setup.run(setup.seed)
+    with blaming(setup.source.name, doing), isolated(setup.process_state), recording() as reads:
+        prepare(setup.device)
+        with without_head(setup.method):
+            record = uncached(run, "fit", setup.fit_key, lambda: action(setup.method, setup.data, run))
+    return record.value, setup.reads | reads
+
+
+def _restore(method: Method, name: str, stored: dict[str, Any]) -> None:
+    with blaming(name, "load_state_dict"), without_head(method):
+        method.load_state_dict(moved(stored["state"], method.device))
+    for path, module in _modules(vars(method)):
+        if path in stored["in_eval_mode"]:
+            module.training = False
+
+
+def _modules(holder: Any, path: str = "", depth: int = 4) -> Iterator[tuple[str, torch.nn.Module]]:
+    """The torch modules in `holder`, each under a path that is the same after loading."""
+    if isinstance(holder, torch.nn.Module):
+        yield from holder.named_modules(prefix=path)
+    elif depth > 0:
+        for name, value in _members(holder):
+            yield from _modules(value, f"{path}/{name}", depth - 1)
+
+
+def _members(holder: Any) -> list[tuple[Any, Any]]:
+    if isinstance(holder, dict):
+        return list(holder.items())
+    if isinstance(holder, list | tuple):
+        return list(enumerate(holder))
+    return list(getattr(holder, "__dict__", {}).items())

@@ -1,0 +1,270 @@
+"""What a plan has left to do, and the time, GPU memory and disk that it needs."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import product
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import torch
+from pydantic import BaseModel
+
+from ..cache.process_state import isolated
+from ..contract.method import Method
+from ..contract.stand_in import StandIn
+from ..contract.training_data import TrainingData, training_data
+from ..devices import choose_device, describe_device
+from ..errors import InputError, NotApplicable, unknown
+from ..methods.episode_method import EpisodeMethod
+from ..methods.registry import reloaded
+from ..methods.source import MethodSource
+from ..methods.submission import shipped_folder
+from ..results.result import Result, load_result
+from .fitting import is_fitted
+from .jobs import Job
+from .journal import calls_left
+from .planning import Plan
+from .result_files import ResultFile, method_folder
+
+CARDS = ("t4", "v100", "rtx3090", "rtx4090", "a100", "h100")
+DEFAULT_CARD = "a100"  # stands for a GPU that the table lacks, or that a login node cannot see
+# Orders of magnitude, as (a fit, 1,000 episodes), for a method with no earlier result.
+GUESSED_SECONDS = {
+    "cpu": {"smoke": (5, 1), "quick": (180, 20), "long": (1_500, 40), "paper": (100_000, 120)},
+    "cuda": {"smoke": (5, 1), "quick": (60, 5), "long": (300, 5), "paper": (10_000, 20)},
+}
+
+
+class Hardware(NamedTuple):
+    """The device that a plan is made for."""
+
+    name: str
+    column: str  # of the table: "cpu", or one of `CARDS`
+
+    @property
+    def kind(self) -> str:
+        return "cpu" if self.column == "cpu" else "cuda"
+
+
+def planned_hardware(card: str | None, device: str, asks_for_gpus: bool) -> Hardware:
+    """Choose the named card, or else the table's column for this machine's device."""
+    if card is None and not asks_for_gpus:
+        chosen = choose_device(device)
+        name = describe_device(chosen)
+        if chosen.type == "cpu":
+            return Hardware(name, "cpu")
+        card = next((each for each in CARDS if each in name.lower().replace(" ", "")), None)
+    column = (card or DEFAULT_CARD).lower().replace(" ", "")
+    if column not in CARDS:
+        raise unknown("card", card or column, CARDS)
+    return Hardware(column.upper(), column)
+
+
+class TrainingCost(BaseModel, frozen=True, extra="forbid"):
+    """One row of costs.toml."""
+
+    name: str
+    method: str  # the class whose fit runs it; its subclasses do too
+    faces: bool | None = None  # whether it is for faces or for other images; None is for both
+    steps_option: str = "encoder_steps"
+    # Where that option is None, it takes this many steps, or else this many passes over the images.
+    steps: int = 0
+    epochs: int = 0
+    milliseconds: dict[str, float]  # of one step, on each device
+    measured_on: list[str] = []  # on all other devices, its time is an estimate
+    gib: float  # the GPU memory that a step needs, without the CUDA context
+    checkpoint_bytes: int
+    # What the fit leaves in the cache.
+    stored_bytes: int = 0
+    stored_bytes_per_image: int = 0
+
+    def step_count(self, options: Any, images: int) -> int:
+        steps = getattr(options, self.steps_option)
+        if steps is not None:
+            return steps
+        return self.steps or self.epochs * max(1, images // options.encoder_batch)
+
+
+@cache
+def cost_table() -> list[TrainingCost]:
+    rows = tomllib.loads(Path(__file__).with_name("costs.toml").read_text(encoding="utf-8"))["training"]
+    return [TrainingCost(**row) for row in rows]
+
+
+def training_costs(method: Method, kind: str) -> list[TrainingCost]:
+    """Find the rows of the trainings that `method` runs at `paper`, on images of this kind."""
+    classes = {cls.__name__ for cls in type(method).__mro__ if cls.__module__.startswith("fewdiv.")}
+    return [row for row in cost_table() if row.method in classes and row.faces in (None, kind == "faces")]
+
+
+class Times(NamedTuple):
+    fit_seconds: float
+    episode_seconds: float
+    guessed: bool
+
+
+def earlier_results(job: Job) -> list[Result]:
+    """Find the results of the job's method, budget and options, whether shipped or the user's."""
+    results = []
+    for folder in {method_folder(job.settings, job.method), shipped_folder() / job.method}:
+        for path in folder.rglob("*.json"):
+            try:
+                results.append(load_result(path))
+            except InputError:
+                continue  # only an estimate depends on it
+    return [
+        result
+        for result in results
+        if result.method == job.method
+        and result.budget == job.settings.budget
+        and set(result.overrides) == set(job.settings.options)
+    ]
+
+
+def earlier_times(job: Job, earlier: list[Result], device_kind: str) -> Times:
+    """Take the medians of `earlier` on this kind of device, and on the job's data if there are any."""
+    # A CPU's times are an upper bound for a GPU that the method has never run on.
+    on_cpu = [result for result in earlier if result.fit_device.startswith("cpu")]
+    usable = [result for result in earlier if result.fit_device.startswith(device_kind)] or on_cpu
+    alike = [result for result in usable if result.train_data == job.suites[0].train_data] or usable
+    if not alike:
+        fit_seconds, test_seconds = GUESSED_SECONDS[device_kind][job.settings.budget]
+        return Times(fit_seconds, test_seconds / 1000, guessed=True)
+    episode_seconds = median(result.test_seconds / result.episodes for result in alike)
+    return Times(median(result.fit_seconds for result in alike), episode_seconds, guessed=False)
+
+
+CPU = torch.device("cpu")
+
+
+@dataclass
+class Forecast:
+    """One job's part in `--dry-run`."""
+
+    job: Job
+    results: int
+    fit_cached: bool = False
+    results_cached: int = 0
+    seconds: float = 0.0
+    counted: bool = False  # the fit's time comes from the table of steps, not from earlier runs
+    estimated: bool = False  # it was not measured on the kind of device that the plan is for
+    guessed: bool = False  # nothing is known about a fit with these options
+    gpu_bytes: int | None = None  # for its largest training step, if the table has any
+    checkpoint_bytes: int = 0  # freed when the fit ends
+    cache_bytes: int = 0
+    # The calls that an `EpisodeMethod` has left to answer, and the images in them. None for other methods.
+    requests: int | None = None
+    images: int | None = None
+
+
+def forecast(plan: Plan, hardware: Hardware) -> list[Forecast]:
+    """Forecast each job, in the order of running. Those that do not apply go to `plan.skipped` instead."""
+    forecaster = _Forecaster(plan, hardware)
+    forecasts = []
+    for job in (job for wave in plan.waves() for job in wave):
+        try:
+            forecasts.append(forecaster.of_job(job))
+        except NotApplicable as error:
+            plan.skipped += [skip for skip in job.skips(str(error)) if skip not in plan.skipped]
+    return forecasts
+
+
+class _Forecaster:
+    def __init__(self, plan: Plan, hardware: Hardware) -> None:
+        self.plan = plan
+        self.hardware = hardware
+        self.earlier: dict[str, list[Result]] = {}
+        self.trained: set[tuple] = set()  # the encoders of the jobs so far
+        # Only the folder that was loaded last can import its neighbours.
+        self.source = lru_cache(maxsize=1)(lambda method: reloaded(plan.sources[method]))
+
+    def of_job(self, job: Job) -> Forecast:
+        source = self.source(job.method)
+        with isolated(source.set_on_import):
+            method = source.build(source.options(job.settings.budget, job.settings.options))
+            data = self.training_data(job, bool(method.supervised))
+            if hasattr(method, "require_applicable"):
+                method.require_applicable(data)
+
+        found = Forecast(job, results=len(job.suites) * len(job.settings.shots))
+        episodes_left = self.find_cached(found, source)
+        must_fit = episodes_left > 0 and not found.fit_cached
+        if job.method not in self.earlier:
+            self.earlier[job.method] = earlier_results(job)
+        earlier = earlier_times(job, self.earlier[job.method], self.hardware.kind)
+        found.seconds = episodes_left * earlier.episode_seconds
+
+        if job.settings.budget == "paper" and training_costs(method, data.kind):
+            self.add_trainings(found, method, data, must_fit)
+        else:
+            found.seconds += must_fit * earlier.fit_seconds
+            found.guessed = earlier.guessed
+            # Earlier runs may have been on another card, or on a CPU.
+            found.estimated = earlier.guessed or self.hardware.kind == "cuda"
+        return found
+
+    def training_data(self, job: Job, labelled: bool) -> TrainingData:
+        """Open the job's training data. Noise stands in for a data set that is not here."""
+        suite = job.suites[0]
+        if suite.train_data in self.plan.absent:
+            return StandIn.of(suite.train_data).noise(CPU, has_tested_factors=suite.data == suite.train_data)
+        return training_data(job.open_store(suite.train_data), suite, job.settings.split, CPU, labelled)
+
+    def find_cached(self, found: Forecast, source: MethodSource) -> int:
+        """Note in `found` which of its work is stored, and count the episodes that are left to test."""
+        job, settings = found.job, found.job.settings
+        episodes_left = len(settings.shots) * sum(map(settings.episode_count, job.suites))
+        if job.suites[0].train_data in self.plan.absent:
+            return episodes_left
+        setup = job.with_settings(device="cpu").setup(source)
+        found.fit_cached = is_fitted(setup)
+        here = [suite for suite in job.suites if suite.data_for(settings.split) not in self.plan.absent]
+        files_left = []
+        for suite, shots in product(here, settings.shots):
+            file = ResultFile(job, setup, suite, shots)
+            if file.stored_path() is None:
+                files_left.append(file)
+            else:
+                found.results_cached += 1
+                episodes_left -= settings.episode_count(suite)
+        if isinstance(setup.method, EpisodeMethod):
+            found.requests, found.images = _requests_left(job, setup.method, files_left)
+        return episodes_left
+
+    def add_trainings(self, found: Forecast, method: Method, data: TrainingData, must_fit: bool) -> None:
+        """Add to `found` what the table says of the method's trainings."""
+        job, column = found.job, self.hardware.column
+        costs = training_costs(method, data.kind)
+        found.counted = True
+        # The table is of the presets, so any option but a number of steps may make it wrong.
+        found.guessed = bool(job.settings.options.keys() - {cost.steps_option for cost in costs})
+        found.estimated = found.guessed or any(column not in cost.measured_on for cost in costs)
+        found.gpu_bytes = round(2**30 * max(cost.gib for cost in costs))
+        if not must_fit:
+            return
+        for cost in costs:
+            steps = cost.step_count(method.options, len(data))
+            encoder = cost.name, steps, job.suites[0].train_data, job.seed
+            if encoder in self.trained:
+                continue
+            # A method shares its label-free encoder with its ablations, but not its learner.
+            if cost.steps_option == "encoder_steps" and not method.supervised:
+                self.trained.add(encoder)
+            found.seconds += steps * cost.milliseconds[column] / 1000
+            found.checkpoint_bytes = max(found.checkpoint_bytes, cost.checkpoint_bytes)
+            found.cache_bytes += cost.stored_bytes + len(data) * cost.stored_bytes_per_image
+
+
+def _requests_left(job: Job, method: EpisodeMethod, files: list[ResultFile]) -> tuple[int, int]:
+    """Count the calls that no journal has, and their images."""
+    requests = images = 0
+    # Suites that share their `val` episodes share a journal.
+    for file in {file.journal.path: file for file in files}.values():
+        queries = job.ways * (job.settings.queries or file.suite.queries)
+        answers = file.journal.answers((job.settings.episode_count(file.suite), queries), job.ways)
+        for _, places in calls_left(method, answers):
+            requests += 1
+            images += job.ways * file.shots + places.stop - places.start
+    return requests, images

@@ -1,1 +1,0 @@
-"""Using a method on images that belong to no suite: `fewdiv predict`."""

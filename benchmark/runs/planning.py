@@ -1,0 +1,225 @@
+"""From what was asked to a list of distinct fits. Bad input is refused here, before any training."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from ..cache.process_state import isolated
+from ..contract.method import Method, declarations
+from ..contract.options import option_names, plain_options
+from ..data.catalog import catalog, how_to_get, is_available, open_store
+from ..errors import InputError, MissingData, RunError, unknown
+from ..methods.registry import PUBLISHED_METHODS, find_method, means_published, reloaded
+from ..methods.source import MethodSource
+from ..methods.submission import MANIFEST
+from ..progress import note, warn
+from ..results.result import MAX_PREDICTIONS
+from ..tasks.episodes import suite_episodes
+from ..tasks.suites import Suite, select_suites
+from .fitting import Setup
+from .jobs import Job, data_version
+from .settings import RunSettings, parse_names
+
+
+@dataclass
+class Plan:
+    sources: dict[str, MethodSource]
+    jobs: list[Job] = field(default_factory=list)
+    skipped: list[dict[str, str]] = field(default_factory=list)
+    failed_downloads: dict[str, str] = field(default_factory=dict)  # each data set's error
+    absent: set[str] = field(default_factory=set)  # the data sets that a plan made ahead counts on
+
+    def waves(self, scratch: Path | None = None) -> list[list[Job]]:
+        """The jobs, with ablations after the methods whose stages they reuse."""
+        ablations = {
+            name
+            for name, source in self.sources.items()
+            if source.submission and source.submission.ablation_of in self.sources
+        }
+        jobs = [job.with_settings(scratch=scratch) for job in self.jobs]
+        first = [job for job in jobs if job.method not in ablations]
+        second = [job for job in jobs if job.method in ablations]
+        return [wave for wave in (first, second) if wave]
+
+
+def make_plan(
+    method: Any, suite: str | Suite | Iterable[str | Suite], *, ahead: bool = False, **given: Any
+) -> Plan:
+    """`given` are the arguments of `RunSettings.parse`.
+
+    A plan that is made `ahead` downloads nothing, and has jobs for absent data too. It is not for running.
+    """
+    settings = RunSettings.parse(**given)
+    asked = select_suites(parse_names(suite))
+    plan = Plan(_find_methods(method))
+    overrides = _share_out(settings, plan.sources)
+    suites = [each for each, by_name in asked if _has_data(each, settings, by_name, plan, ahead)]
+    for each in suites:
+        if each.data_for(settings.split) not in plan.absent:
+            _check_episodes(each, settings)
+    names = {name for each in suites for name in each.needs(settings.split)} - plan.absent
+    data = {name: data_version(open_store(name)) for name in names}
+    for name, source in plan.sources.items():
+        # Only the folder that was loaded last can import its neighbours.
+        loaded = reloaded(source) if len(plan.sources) > 1 else source
+        plan.jobs += _jobs(loaded, suites, settings.model_copy(update={"options": overrides[name]}), data)
+    return plan
+
+
+def only_job(
+    method: Any, suite: str | Suite, seed: int, options: Mapping[str, Any] | None, **given: Any
+) -> tuple[Job, Setup]:
+    """Plan the fit of one method for one suite. `given` are more arguments of `make_plan`."""
+    # Nothing is tested, so the test episodes should ask as little of the data as they can.
+    shots = max(chosen.fewest_shots for chosen, _ in select_suites(parse_names(suite)))
+    plan = make_plan([method], suite, seeds=seed, options=options, shots=shots, strict=True, **given)
+    if len(plan.jobs) != 1:
+        raise InputError("Name one method and one suite. `fewdiv list suites` shows them.")
+    (job,) = plan.jobs
+    return job, job.setup(reloaded(plan.sources[job.method]))
+
+
+def checked_declarations(source: MethodSource, settings: RunSettings) -> dict[str, Any]:
+    """Build a method to refuse what is wrong with it before any work, and give what it declares."""
+    if settings.budget == "long" and not source.has_preset("long"):
+        note(f"{source.name} has no `long` preset, so it runs its `quick` one.")
+    with isolated(source.set_on_import):
+        method = source.build(source.options(settings.budget, settings.options))
+        declared = declarations(method, source.name)
+    if type(method).predict is Method.predict:
+        raise InputError(
+            f"{source.name} has no predict(support, labels, query). Write one, or check its spelling."
+        )
+    return declared
+
+
+def _jobs(
+    source: MethodSource, suites: list[Suite], settings: RunSettings, data: dict[str, str]
+) -> list[Job]:
+    supervised = checked_declarations(source, settings)["supervised"]
+    # One fit serves all suites on its training data, unless it learns from the suite's own labels.
+    served: dict[tuple[str, int, str], list[Suite]] = defaultdict(list)
+    for suite in suites:
+        labels = suite.name if supervised else ""
+        served[suite.train_data, settings.ways or suite.ways, labels].append(suite)
+    return [
+        Job(
+            method=source.name,
+            address=source.address,
+            seed=seed,
+            ways=ways,
+            suites=group,
+            settings=settings,
+            code_sha256=source.code_sha256,
+            data=data,
+        )
+        for (_, ways, _), group in served.items()
+        for seed in settings.seeds
+    ]
+
+
+def _find_methods(method: Any) -> dict[str, MethodSource]:
+    sources: dict[str, MethodSource] = {}
+    groups = [PUBLISHED_METHODS if means_published(name) else [name] for name in parse_names(method)]
+    for each in chain(*groups):
+        source = find_method(each)
+        _warn_of_mistaken_name(each, source)
+        first = sources.setdefault(source.name, source)
+        if first.address != source.address or (source.address is None and first.cls is not source.cls):
+            raise InputError(f"Two different methods are called '{source.name}'. Rename one.")
+    if not sources:
+        raise InputError("No method was named. Try `--method dress`; `fewdiv list methods` shows them all.")
+    return sources
+
+
+def _warn_of_mistaken_name(asked: Any, source: MethodSource) -> None:
+    if source.submission is None:
+        return
+    folder = source.submission.folder
+    if source.name != folder.resolve().name:
+        warn(
+            f"{folder / MANIFEST} has the name '{source.name}', so its results go under that name. "
+            "If it is a copy, give it the name of its folder."
+        )
+    own = Path("submissions", source.name)
+    is_hidden = isinstance(asked, str) and asked == source.name and (own / MANIFEST).is_file()
+    if is_hidden and (own / MANIFEST).read_bytes() != (folder / MANIFEST).read_bytes():
+        warn(f"'{source.name}' is the shipped method. For your own, write `--method {own}`.")
+
+
+def _share_out(settings: RunSettings, sources: dict[str, MethodSource]) -> dict[str, dict[str, Any]]:
+    """Each method's overrides: an option goes to all the methods that have it."""
+    names = {}
+    for name, source in sources.items():
+        names[name] = option_names(source.options_class(settings.budget, settings.options))
+    known = {option for each in names.values() for option in each}
+    for option in settings.options:
+        if option not in known:
+            raise unknown("option", option, known)
+    overrides = {}
+    for name, source in sources.items():
+        own = {option: value for option, value in settings.options.items() if option in names[name]}
+        parsed = plain_options(source.options(settings.budget, own), with_neutral=True)
+        # Text stays as typed, to be parsed the same way in a worker.
+        overrides[name] = {
+            key: value if isinstance(value, str) else parsed[key] for key, value in own.items()
+        }
+    return overrides
+
+
+def _has_data(suite: Suite, settings: RunSettings, by_name: bool, plan: Plan, ahead: bool) -> bool:
+    """Return whether the suite's data is there.
+
+    Missing data is an error if the user named the suite; otherwise the suite is skipped.
+    """
+    required = by_name or settings.strict
+    absent = [name for name in suite.needs(settings.split) if not is_available(name)]
+    if reason := suite.name_clash():
+        if required:
+            raise MissingData(f"The suite {suite.name} cannot run: {reason}")
+    elif not absent:
+        return True
+    elif ahead and catalog().keys() >= set(absent):
+        plan.absent.update(absent)
+        return True
+    elif settings.download and catalog().keys() >= set(absent):
+        failed = [name for name in absent if not _downloaded(name, required, plan)]
+        if not failed:
+            return True
+        reason = f"the download of {failed[0]} failed"
+    else:
+        reason = "; ".join(how_to_get(name) for name in absent)
+        if required:
+            raise MissingData(
+                f"The suite {suite.name} {reason}. "
+                f"Or use `fewdiv data import {absent[0]} PATH`, or add --download."
+            )
+    plan.skipped.append({"suite": suite.name, "reason": reason})
+    return False
+
+
+def _downloaded(name: str, required: bool, plan: Plan) -> bool:
+    from ..data.download import get
+
+    if name not in plan.failed_downloads:
+        try:
+            get(name)
+        except (InputError, RunError) as error:
+            if required:
+                raise
+            plan.failed_downloads[name] = str(error)
+    return name not in plan.failed_downloads
+
+
+def _check_episodes(suite: Suite, settings: RunSettings) -> None:
+    ways, queries = settings.ways or suite.ways, settings.queries or suite.queries
+    if settings.episode_count(suite) * ways * queries > MAX_PREDICTIONS:
+        raise InputError(
+            f"A result holds {MAX_PREDICTIONS:,} predictions at most. Lower --episodes or --queries."
+        )
+    labels = open_store(suite.data_for(settings.split)).labels
+    for shots in {min(settings.shots), max(settings.shots)}:
+        suite_episodes(suite, labels, split=settings.split, shots=shots, ways=ways, queries=queries, count=1)

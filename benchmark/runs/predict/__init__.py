@@ -1,1 +1,0 @@
-"""Step 3, predict: from a fitted method and episodes to classes."""

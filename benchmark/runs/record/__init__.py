@@ -1,1 +1,0 @@
-"""Step 4, record: from classes to a result file."""

@@ -1,1 +1,0 @@
-"""Trying a method on a small sample: `fewdiv check`, and the guard on its revision."""

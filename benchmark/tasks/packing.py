@@ -1,2 +1,0 @@
-from .codes import pack as pack
-from .codes import unpack as unpack
