@@ -45,7 +45,7 @@ def test_a_users_submission_keeps_the_name(tmp_path, monkeypatch):
 
 
 def test_it_ends_in_tables_with_the_reported_numbers(home, monkeypatch):
-    monkeypatch.setattr(group, "PUBLISHED_METHODS", ("fsda", "supervised-original"))
+    monkeypatch.setattr("fewdiv.runs.planning.PUBLISHED_METHODS", ("fsda", "supervised-original"))
     store_stand_in("smallnorb")
     outcome = run_cli("eval", "-m", "published", "-s", "official", "--budget", "smoke")
     assert outcome.code == 0, outcome.err
