@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Context, Option, Typer
 
 from fewdiv.errors import InputError, RunError, unknown
 from fewdiv.progress import note
@@ -12,22 +12,20 @@ from fewdiv.progress import note
 from . import flags
 from .output import print_json, print_table
 
-app = typer.Typer(no_args_is_help=True, help="Get, import, add, check and remove data sets.")
+app = Typer(no_args_is_help=True, help="Get, import, add, check and remove data sets.")
 
-Name = Annotated[str, typer.Argument(help="The data set, as `fewdiv data status` lists it.")]
+Name = Annotated[str, Argument(help="The data set, as `fewdiv data status` lists it.")]
 
 
 @app.command()
 def status(as_json: flags.Json = False) -> None:
     """Show which data sets are here, and what the others take to get."""
-    from dataclasses import asdict
-
     from fewdiv.data.importer import inventory
     from fewdiv.home import data_folder
 
     statuses = inventory()
     if as_json:
-        print_json([asdict(each) for each in statuses])
+        print_json([vars(each) for each in statuses])
         return
     rows = []
     for each in statuses:
@@ -45,7 +43,7 @@ def status(as_json: flags.Json = False) -> None:
 @app.command()
 def get(
     names: Annotated[
-        list[str], typer.Argument(metavar="NAME...", help="Data sets, as `fewdiv data status` lists them.")
+        list[str], Argument(metavar="NAME...", help="Data sets, as `fewdiv data status` lists them.")
     ],
 ) -> None:
     """Download, verify and import data sets. An interrupted download resumes."""
@@ -69,12 +67,12 @@ def get(
 @app.command("import")
 def import_(
     name: Name,
-    path: Annotated[Path, typer.Argument(help="The archive, its unpacked folder, or a folder above them.")],
+    path: Annotated[Path, Argument(help="The archive, its unpacked folder, or a folder above them.")],
     partial: Annotated[
-        bool, typer.Option("--partial", help="Accept a copy with images missing. Its results are marked.")
+        bool, Option("--partial", help="Accept a copy with images missing. Its results are marked.")
     ] = False,
     only: Annotated[
-        Path | None, typer.Option(metavar="LIST", help="Keep only the CelebA images listed in this file.")
+        Path | None, Option(metavar="LIST", help="Keep only the CelebA images listed in this file.")
     ] = None,
 ) -> None:
     """Import a data set from files that you have."""
@@ -85,64 +83,53 @@ def import_(
 
 @app.command()
 def add(
-    context: typer.Context,
-    name: Annotated[str, typer.Argument(help="A name for the new data set and its suite.")],
+    context: Context,
+    name: Annotated[str, Argument(help="A name for the new data set and its suite.")],
     test_factors: Annotated[
         str | None,
-        typer.Option(
-            metavar="A,B", help="The columns that the suite tests. Class folders and exports need none."
-        ),
+        Option(metavar="A,B", help="The columns that the suite tests. Class folders and exports need none."),
     ] = None,
-    images: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A folder, zip or tar of images.")
-    ] = None,
+    images: Annotated[Path | None, Option(metavar="DIR", help="A folder, zip or tar of images.")] = None,
     labels: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="A table, one row an image. Default: metadata.csv, or class folders.",
-        ),
+        Option(metavar="FILE", help="A table, one row an image. Default: metadata.csv, or class folders."),
     ] = None,
     dataset: Annotated[
-        str | None, typer.Option(metavar="ID|DIR", help="A Hugging Face data set, an export, or any folder.")
+        str | None, Option(metavar="ID|DIR", help="A Hugging Face data set, an export, or any folder.")
     ] = None,
-    config: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The configuration of --dataset.")
-    ] = None,
+    config: Annotated[str | None, Option(metavar="NAME", help="The configuration of --dataset.")] = None,
     split_by: Annotated[
         str | None,
-        typer.Option(metavar="COLUMN", help="Keep each of its values on one side of splits and episodes."),
+        Option(metavar="COLUMN", help="Keep each of its values on one side of splits and episodes."),
     ] = None,
     shared_groups: Annotated[
-        bool, typer.Option("--shared-groups", help="Let queries share a --split-by value with their support.")
+        bool, Option("--shared-groups", help="Let queries share a --split-by value with their support.")
     ] = False,
-    test_fraction: Annotated[float, typer.Option(help="The share of the images that is tested.")] = 0.25,
+    test_fraction: Annotated[float, Option(help="The share of the images that is tested.")] = 0.25,
     factors: Annotated[
-        str | None, typer.Option(metavar="C,D", help="The untested factors. Default: every other column.")
+        str | None, Option(metavar="C,D", help="The untested factors. Default: every other column.")
     ] = None,
     bins: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN=N", help="Cut a column of numbers into N bins.")
+        list[str] | None, Option(metavar="COLUMN=N", help="Cut a column of numbers into N bins.")
     ] = None,
     file_column: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The column of images, if several could be.")
+        str | None, Option(metavar="COLUMN", help="The column of images, if several could be.")
     ] = None,
-    keep_case: Annotated[
-        bool, typer.Option("--keep-case", help="Treat A and a as different labels.")
-    ] = False,
+    keep_case: Annotated[bool, Option("--keep-case", help="Treat A and a as different labels.")] = False,
     as_text: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Columns to read as written, so that 01 and 1 differ.")
+        str | None, Option(metavar="A,B", help="Columns to read as written, so that 01 and 1 differ.")
     ] = None,
     encoding: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="The table's text encoding, if it is not UTF-8, such as cp1252."),
+        Option(metavar="NAME", help="The table's text encoding, if it is not UTF-8, such as cp1252."),
     ] = None,
     drop_duplicates: Annotated[
-        bool, typer.Option("--drop-duplicates", help="Leave out copies across the splits and within a class.")
+        bool, Option("--drop-duplicates", help="Leave out copies across the splits and within a class.")
     ] = False,
     image_size: Annotated[
-        int | None, typer.Option(help="The stored side in pixels. Default: the images' own, up to 128.")
+        int | None, Option(help="The stored side in pixels. Default: the images' own, up to 128.")
     ] = None,
-    kind: Annotated[str, typer.Option(help="What methods are told: faces, curated or other.")] = "other",
+    kind: Annotated[str, Option(help="What methods are told: faces, curated or other.")] = "other",
 ) -> None:
     """Make a suite from your own images and labels."""
     from fewdiv.own_data.add import add_data
@@ -150,7 +137,8 @@ def add(
     keywords = dict(context.params)  # each flag is a keyword of `add_data`
     keywords["bins"] = dict(map(_bins, bins or []))
     added = add_data(**keywords)
-    print(f"{added}\nRun it with `fewdiv eval --method dress --suite {added.runnable_suite}`.")
+    suite = added.suite if added.tasks["test"] else f"{added.suite}-single"
+    print(f"{added}\nRun it with `fewdiv eval --method dress --suite {suite}`.")
 
 
 def _bins(setting: str) -> tuple[str, int]:
@@ -162,8 +150,8 @@ def _bins(setting: str) -> tuple[str, int]:
 
 @app.command("set-val")
 def set_val(
-    name: Annotated[str, typer.Argument(help="A data set that you added.")],
-    factors: Annotated[str, typer.Argument(metavar="tested|all", help="The factors that `val` asks about.")],
+    name: Annotated[str, Argument(help="A data set that you added.")],
+    factors: Annotated[str, Argument(metavar="tested|all", help="The factors that `val` asks about.")],
 ) -> None:
     """Choose what `val` of your suite asks about. Its test episodes, fits and results stay."""
     from fewdiv.data.writer import set_val_factors
@@ -176,10 +164,10 @@ def set_val(
 
 @app.command()
 def export(
-    name: Annotated[str, typer.Argument(help="The suite, or its data set.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    name: Annotated[str, Argument(help="The suite, or its data set.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
     terms: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="For the card: the licence, and whom to credit.")
+        str | None, Option(metavar="TEXT", help="For the card: the licence, and whom to credit.")
     ] = None,
 ) -> None:
     """Write a suite as a Hugging Face data set, from which others get the same episodes."""
@@ -195,11 +183,11 @@ def check(
     name: Name,
     split_by: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="COLUMN", help="The factor or column that holds the groups, if the suite stores none."
         ),
     ] = None,
-    labels: Annotated[Path | None, typer.Option(metavar="FILE", help="The table with that column.")] = None,
+    labels: Annotated[Path | None, Option(metavar="FILE", help="The table with that column.")] = None,
 ) -> None:
     """Check a stored data set for damage. For your own data, also count the queries that share a group."""
     from fewdiv.data.importer import check_data

@@ -30,13 +30,7 @@ if TYPE_CHECKING:
 _ROW_NAME = re.compile(r"(?:\[(?:[^\[\]]|\[[^\]]*\])*\]|\([^)]*\)|[^,])+")
 
 
-class Format(StrEnum):
-    table = "table"
-    markdown = "markdown"
-    latex = "latex"
-    csv = "csv"
-    json = "json"
-    html = "html"
+Format = StrEnum("Format", ["table", "markdown", "latex", "csv", "json", "html"])
 
 
 Suites = Annotated[str, typer.Option("--suite", help="Only these suites or groups, with commas between.")]
@@ -140,10 +134,11 @@ def published_tables(results: "Sequence[Result]", is_printed: bool) -> None:
     """Write the DRESS paper's tables: these results, with the reported numbers beside them."""
     from fewdiv.leaderboard.formats import render
     from fewdiv.leaderboard.reading.sources import gather
+    from fewdiv.leaderboard.rows.entries import Selection
     from fewdiv.leaderboard.views.board import build_board, compact_tables
 
     sources = gather([result.path for result in results if result.path], shipped=False)
-    board = build_board(sources, ["accuracy", "ablations", "diversity"], with_reported=True)
+    board = build_board(sources, ["accuracy", "ablations", "diversity"], Selection(), with_reported=True)
     tables = compact_tables(board.tables)
     if is_printed:
         print(f"\n{render(tables, Format.table, styled=sys.stdout.isatty())}", end="")

@@ -15,7 +15,7 @@ from .leaderboard import Results, parse_selection
 from .output import print_json, print_table
 
 if TYPE_CHECKING:
-    from fewdiv.leaderboard.report.report import Mean, QueryClasses, Report, Score
+    from fewdiv.leaderboard.report.report import Mean, Report, Score
 
 MAX_ROWS = 40
 
@@ -68,7 +68,12 @@ def _print_report(report: "Report") -> None:
         _print_scores(report, "pair", {" + ".join(pair): score for pair, score in report.by_pair.items()})
     if report.classes:
         _print_scores(report, "class", report.by_class)
-        _print_confusion(report.classes)
+        # The columns are numbered, since names would make the matrix too wide for a terminal.
+        names, columns, counts = report.classes.matrix()
+        lines = [[place + 1, name, *counts[place]] for place, name in enumerate(names)]
+        numbers = [str(line[0]) for line in lines]
+        print_table(["", "true class", *numbers, *columns[len(names) :]], lines, report.classes.matrix_title)
+        print()
     _print_scores(report, "shots", {str(shots): score for shots, score in report.by_shots.items()})
     if report.worst:
         rows = [
@@ -99,15 +104,6 @@ def _print_scores(report: "Report", header: str, scores: "dict[str, Score]", tit
     print_table(headers, rows, title)
     if len(scores) > MAX_ROWS:
         print(f"and {len(scores) - MAX_ROWS:,} more, which --json lists")
-    print()
-
-
-def _print_confusion(classes: "QueryClasses") -> None:
-    """Print the matrix with numbered columns, since names would make it too wide for a terminal."""
-    rows, columns, counts = classes.matrix()
-    numbers = [str(number) for number in range(1, len(rows) + 1)]
-    lines = [[number, name, *row] for number, name, row in zip(numbers, rows, counts, strict=True)]
-    print_table(["", "true class", *numbers, *columns[len(rows) :]], lines, classes.matrix_title)
     print()
 
 

@@ -10,7 +10,7 @@ import re
 import shutil
 import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import cache
 from itertools import accumulate
@@ -80,7 +80,9 @@ _ACCENTS = dict(zip(_COMBINING, "`'^~=u.\"rHvdc", strict=True))
 
 def render(tables: Sequence[Table], format: str, styled: bool = False) -> str:
     """Write tables in one of the formats of `fewdiv leaderboard`. Only a `table` can be `styled`."""
-    writers = {"markdown": to_markdown, "latex": to_latex, "csv": to_csv, "json": to_json}
+    if format == "markdown":
+        return "\n".join(map(_markdown_table, tables))
+    writers = {"latex": to_latex, "csv": to_csv, "json": to_json}
     return to_terminal(tables, styled) if format == "table" else writers[format](tables)
 
 
@@ -122,10 +124,6 @@ def escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
 
 
-def to_markdown(tables: Sequence[Table]) -> str:
-    return "\n".join(map(_markdown_table, tables))
-
-
 def _markdown_table(table: Table) -> str:
     headers = [escape_markdown(header) for header in table.headers]
     alignments = table.line("--:", ":--", ["--:"] * len(table.columns), "--:")
@@ -145,13 +143,11 @@ def _markdown_cell(cell: Cell | None) -> str:
     return (f"**{escape_markdown(cell.figure)}**" if cell.bold else escape_markdown(cell.figure)) + cell.marks
 
 
-def _records(table: Table) -> list[dict]:
-    records = []
+def _records(table: Table) -> Iterator[dict]:
     for row in table.ordered_rows:
         for column, cell in zip(table.columns, row.cells, strict=True):
             if cell:
-                records.append(_record(row, column, cell))
-    return records
+                yield _record(row, column, cell)
 
 
 def _record(row: Row, column: Column, cell: Cell) -> dict:
@@ -179,7 +175,7 @@ def to_json(tables: Sequence[Table]) -> str:
             "title": table.title,
             "notes": table.legend(),
             "correlation": asdict(table.correlation) if table.correlation else None,
-            "cells": _records(table),
+            "cells": list(_records(table)),
         }
         for table in tables
     ]
@@ -221,14 +217,13 @@ def _letter(letter: str) -> str:
 
 
 def to_latex(tables: Sequence[Table]) -> str:
-    return DOCUMENT_OPENING + "\n".join(map(_latex_table, tables, file_names(tables))) + DOCUMENT_CLOSING
-
-
-def _latex_table(table: Table, label: str) -> str:
-    parts = [table_opening(table, label)]
-    for track, rows in table.sections.items():
-        parts += [track_opening(table, track), *(row_line(table, row) for row in rows)]
-    return "".join(parts) + table_closing(" ".join(table.legend()))
+    parts = []
+    for table, label in zip(tables, file_names(tables), strict=True):
+        text = table_opening(table, label)
+        for track, rows in table.sections.items():
+            text += track_opening(table, track) + "".join(row_line(table, row) for row in rows)
+        parts.append(text + table_closing(" ".join(table.legend())))
+    return DOCUMENT_OPENING + "\n".join(parts) + DOCUMENT_CLOSING
 
 
 def table_opening(table: Table, label: str) -> str:

@@ -13,6 +13,7 @@ from ..errors import unknown
 
 Split = Literal["test", "val"]
 MAX_VAL_IMAGES = 20_000
+LABELS_FILE = "labels.npz"
 
 
 def parse_split(name: str) -> Split:

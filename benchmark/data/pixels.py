@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from ..errors import InputError
 
+TRAIN_FILE, TEST_FILE, CHECKSUMS_FILE = "train.pixels", "test.pixels", "pixels.checksums"
 CHECKSUM_TYPE = np.dtype("<u8")
 
 # The file of each `Pixels`. It is kept apart from the object, which label-free methods are handed,
@@ -21,27 +22,18 @@ _paths: WeakKeyDictionary["Pixels", Path] = WeakKeyDictionary()
 class DamagedStore(InputError):
     """A stored data set has to be removed and got again."""
 
-
-def repair(name: str) -> str:
-    return f"Run `fewdiv data remove {name}`, and then get, import or add it again."
+    FIX = "Run `fewdiv data remove %s`, and then get, import or add it again."
 
 
 def damaged_store(path: Path, problem: str) -> DamagedStore:
     """The error for a store's file, `NAME/pixels-…/FILE`."""
     name = path.parent.parent.name
-    return DamagedStore(f"The store of '{name}' is damaged: {path} {problem}. {repair(name)}")
+    return DamagedStore(f"The store of '{name}' is damaged: {path} {problem}. {DamagedStore.FIX % name}")
 
 
 def pixel_checksums(images: np.ndarray) -> np.ndarray:
     """The XXH3 hash of each of some uint8 images [n, size, size, 3]."""
     return np.fromiter(map(xxh3_64_intdigest, np.ascontiguousarray(images)), CHECKSUM_TYPE, len(images))
-
-
-def file_checksums(path: Path, size: int) -> bytes:
-    """The checksums of all images in a file, which is read an image at a time."""
-    with path.open("rb") as file:
-        images = iter(lambda: file.read(size * size * 3), b"")
-        return np.fromiter(map(xxh3_64_intdigest, images), CHECKSUM_TYPE).tobytes()
 
 
 class Pixels:

@@ -16,6 +16,7 @@ from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
+from xxhash import xxh3_64_intdigest
 
 from ..counter import permutation
 from ..errors import InputError, MissingData, NewerFormat, RunError
@@ -24,12 +25,10 @@ from ..home import cache_home, data_folder
 from ..migrations import STORE
 from ..progress import note
 from ..versioned import load_versioned
-from .labels import Factor, Labels, Split
-from .pixels import CHECKSUM_TYPE, DamagedStore, Pixels, damaged_store, file_checksums, repair
+from .labels import LABELS_FILE, Factor, Labels, Split
+from .pixels import CHECKSUM_TYPE, CHECKSUMS_FILE, TEST_FILE, TRAIN_FILE, DamagedStore, Pixels, damaged_store
 
 STORE_FORMAT = 3
-LABELS_FILE, CHECKSUMS_FILE = "labels.npz", "pixels.checksums"
-TRAIN_FILE, TEST_FILE = "train.pixels", "test.pixels"
 
 # What the protocol tells every method about the images.
 Kind = Literal["curated", "faces", "other"]
@@ -95,7 +94,7 @@ def read_info(name: str) -> StoreInfo:
     path = info_path(name)
     if not path.exists():
         raise MissingData(f"The data set '{name}' is not here. `fewdiv data status` lists those that are.")
-    kind, fix = "store's description", repair(name)
+    kind, fix = "store's description", DamagedStore.FIX % name
     try:
         return load_versioned(path, StoreInfo, newest=STORE_FORMAT, kind=kind, fix=fix, upgrades=STORE)
     except NewerFormat:
@@ -207,7 +206,11 @@ class Store:
         if path.exists() and path.stat().st_size == sum(self._counts.values()) * CHECKSUM_TYPE.itemsize:
             return path.read_bytes()
         note(f"Taking checksums of {self.info.name}")
-        checksums = b"".join(file_checksums(file, self.info.image_size) for file in self._counts)
+        checksums = b""
+        for pixels, count in self._counts.items():
+            with pixels.open("rb") as file:
+                images = (file.read(self.info.image_size**2 * 3) for _ in range(count))
+                checksums += np.fromiter(map(xxh3_64_intdigest, images), CHECKSUM_TYPE).tobytes()
         with suppress(OSError, RunError):  # if nothing can be written, the next process takes them again
             write_atomically(path, checksums)
         return checksums

@@ -16,21 +16,9 @@ from ..files import explain_full_disk, locked, replacing, write_atomically
 from ..home import data_folder
 from ..progress import track
 from .blocks import Block
-from .labels import Labels
-from .pixels import CHECKSUM_TYPE, pixel_checksums
-from .store import (
-    CHECKSUMS_FILE,
-    LABELS_FILE,
-    TEST_FILE,
-    TRAIN_FILE,
-    Kind,
-    Store,
-    StoreInfo,
-    info_path,
-    is_own,
-    pixel_places,
-    read_info,
-)
+from .labels import LABELS_FILE, Labels
+from .pixels import CHECKSUM_TYPE, CHECKSUMS_FILE, TEST_FILE, TRAIN_FILE, pixel_checksums
+from .store import Kind, Store, StoreInfo, info_path, is_own, pixel_places, read_info
 
 
 def write_store(

@@ -44,12 +44,16 @@ def _binned(dimension: np.ndarray) -> np.ndarray:
 
 def dci(codes: np.ndarray, factors: np.ndarray) -> Dci:
     """Fit a forest to each factor, and score which dimensions it leans on and how often it is right."""
+    # Every split may choose among all numbers. A random few would force it to lean on irrelevant ones.
+    forest = ExtraTreesClassifier(TREES, max_features=None, random_state=0)
     importances, accuracies = [], []
     with track("Predicting the factors", factors.shape[1]) as advance:
         for factor in factors.T:
-            importance, accuracy = _predicted(codes[factor >= 0], factor[factor >= 0])
-            importances.append(importance)
-            accuracies.append(accuracy)
+            numbers, levels = codes.reshape(len(codes), -1)[factor >= 0], factor[factor >= 0]
+            held_out = np.arange(len(levels)) % HELD_OUT_EVERY == 0
+            forest.fit(numbers[~held_out], levels[~held_out])
+            importances.append(forest.feature_importances_.reshape(codes.shape[1:]).sum(1))
+            accuracies.append(forest.score(numbers[held_out], levels[held_out]))
             advance(1)
     by_factor = np.stack(importances)
     return Dci(
@@ -57,17 +61,6 @@ def dci(codes: np.ndarray, factors: np.ndarray) -> Dci:
         completeness=concentration(by_factor),
         informativeness=float(np.mean(accuracies)),
     )
-
-
-def _predicted(codes: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, float]:
-    """Give each dimension's importance for `factor`, and the accuracy on held-out images."""
-    numbers = codes.reshape(len(codes), -1)
-    held_out = np.arange(len(codes)) % HELD_OUT_EVERY == 0
-    # Every split may choose among all numbers. A random few would force it to lean on irrelevant ones.
-    forest = ExtraTreesClassifier(TREES, max_features=None, random_state=0)
-    forest.fit(numbers[~held_out], factor[~held_out])
-    importance = forest.feature_importances_.reshape(codes.shape[1:]).sum(1)
-    return importance, forest.score(numbers[held_out], factor[held_out])
 
 
 def concentration(importances: np.ndarray) -> float:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -118,15 +118,11 @@ def embed_task(probe: nn.Module, inputs: Tensor, labels: Tensor, batches: int | 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # the head's start is a part of the fixed probe
         head = nn.Linear(features.shape[1], ways).to(features)
-    if batches:
-        fit_head(head, features, labels)
-        return sampled_fisher(probe, head, inputs, batches)
-
-    # The published random start makes the embedding depend on the order of the classes.
-    nn.init.zeros_(head.weight)
-    nn.init.zeros_(head.bias)
+    if not batches:  # the published random start makes the embedding depend on the order of the classes
+        nn.init.zeros_(head.weight)
+        nn.init.zeros_(head.bias)
     fit_head(head, features, labels)
-    return exact_fisher(probe, head, inputs)
+    return sampled_fisher(probe, head, inputs, batches) if batches else exact_fisher(probe, head, inputs)
 
 
 @torch.no_grad()
@@ -244,9 +240,7 @@ def _recorded(layers: list[Any]) -> Iterator[tuple[dict[nn.Module, Tensor], dict
         inputs[layer] = arguments[0]
         outputs[layer] = output
 
-    hooks = [layer.register_forward_hook(record) for layer in layers]
-    try:
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(record))
         yield inputs, outputs
-    finally:
-        for hook in hooks:
-            hook.remove()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -59,17 +60,15 @@ def iou_diversity(
     if pairs < 1:
         raise InputError(f"pairs must be 1 or more, not {pairs}.")
     distances = []
-    shuffle = None
+    # One shuffle, turned by a new offset for each pair, spares sorting the images each time.
+    shuffle = cache(lambda images: permutation(images, "shuffled", seed))
     random_numbers = draws(2 * pairs, "pairs", seed).reshape(pairs, 2).tolist()
     for pair in range(pairs):
         first, second = distinct(len(partitions), random_numbers[pair])
         a = label_array(partitions[first])
         b = label_array(partitions[second])
         if shuffled:
-            # One shuffle, turned by a new offset for each pair, spares sorting the images each time.
-            if shuffle is None:
-                shuffle = permutation(len(b), "shuffled", seed)
-            b = b[np.roll(shuffle, pair)]
+            b = b[np.roll(shuffle(len(b)), pair)]
         distances.append(partition_distance(a, b, optimal=optimal))
     error = np.std(distances, ddof=1) / pairs**0.5 if pairs > 1 else np.nan
     return IouDiversity(float(np.mean(distances)), float(error), pairs)
@@ -162,17 +161,12 @@ class ImageSource(Protocol):
 
 def measure(data: ImageSource, partitions: Partitions, key: EpisodeKey, pairs: int = PAIRS) -> dict[str, Any]:
     """The fields of a result's `diversity`."""
-    fields: dict[str, Any] = {
-        "partitions": len(partitions),
-        "score": None,
-        "error": None,
-        "random_level": None,
-    }
+    fields: dict[str, Any] = dict.fromkeys(("score", "error", "random_level"))  # one partition has none
     if len(partitions) > 1:
         diversity = iou_diversity(partitions, pairs, key.seed)
         noise = iou_diversity(partitions, pairs, key.seed, shuffled=True)
-        fields |= {"score": diversity.score, "error": diversity.error, "random_level": noise.score}
-    return fields | {"learnability": learnability(data, partitions, key)}
+        fields = {"score": diversity.score, "error": diversity.error, "random_level": noise.score}
+    return {"partitions": len(partitions), **fields, "learnability": learnability(data, partitions, key)}
 
 
 def learnability(data: ImageSource, partitions: Partitions, key: EpisodeKey) -> float:

@@ -45,11 +45,6 @@ class AddedSuite:
     suite: str
     test_factors: tuple[str, ...]
 
-    @property
-    def runnable_suite(self) -> str:
-        """The suite, or its `-single` kind where only that has tasks."""
-        return self.suite if self.tasks["test"] else f"{self.suite}-single"
-
     def __repr__(self) -> str:
         lines = [self.info.summary()]
         for factor in self.info.factors:
@@ -239,15 +234,11 @@ def _restore(name: str, export: Export, asked: Sequence[str]) -> AddedSuite | No
         manifest.data if as_catalog else name,
         labels,
         export.blocks(),
-        image_size=manifest.image_size,
-        kind=manifest.kind,
-        concepts=manifest.concepts,
-        partial=manifest.partial,
         test_factors=() if as_catalog else tested,
         val_factors=val_factors,
         required_fingerprint=manifest.fingerprint if as_catalog else None,
         exported_as=(manifest.fingerprint, manifest.content_key),
-        terms=manifest.terms,
+        **manifest.model_dump(include={"image_size", "kind", "concepts", "partial", "terms"}),
     )
     suite = manifest.suite if as_catalog else name
     if store.info.fingerprint != manifest.fingerprint:

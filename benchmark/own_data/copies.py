@@ -4,7 +4,6 @@ Images are compared as thumbnails. To avoid comparing all pairs, the thumbnails 
 the signs of random projections (Charikar, 2002), and each is compared with the next few in each order.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from PIL import Image
 
 from ..data.blocks import checksums
 from ..data.labels import Labels
+from ..grouping import grouped
 from ..progress import note, track
 from .labelling import Labelling
 from .table import note_count
@@ -71,13 +71,9 @@ def _sort_out(copies: Copies, labelling: Labelling, splits: np.ndarray) -> tuple
     Each is a row and the row that it repeats. Of a group of copies, one split keeps one image a class.
     """
     classes = labelling.labels.values[:, labelling.labels.columns(labelling.test_factors)]
-    groups = defaultdict(list)
     has_copies = np.bincount(copies.near)[copies.near] > 1
-    for row in np.flatnonzero(has_copies).tolist():
-        groups[copies.near[row]].append(row)
-
     across_splits, within_class, labelled_differently = [], [], []
-    for rows in groups.values():
+    for rows in grouped(np.flatnonzero(has_copies).tolist(), copies.near.__getitem__).values():
         if not labelling.split_is_random:  # in a random split, favouring test would raise its share
             rows.sort(key=splits.__getitem__)
         kept_of_class: dict[bytes, int] = {}
@@ -102,7 +98,9 @@ def find_copies(blocks: Iterable[tuple], count: int) -> Copies:
     with track("Looking for copies", count) as advance:
         for rows, images, *_ in blocks:
             pixel_sums[rows] = checksums(np.ascontiguousarray(images))
-            thumbnails[rows] = [_thumbnail(image) for image in images]
+            for row, image in zip(rows, images, strict=True):
+                small = Image.fromarray(image).resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR)
+                thumbnails[row] = np.asarray(small.convert("YCbCr")).reshape(-1, 3)
             advance(len(rows))
 
     _, first_copies, exact = np.unique(pixel_sums, return_index=True, return_inverse=True)
@@ -110,12 +108,6 @@ def find_copies(blocks: Iterable[tuple], count: int) -> Copies:
     links = coo_matrix((np.ones(len(first), bool), (first, second)), shape=(len(first_copies),) * 2)
     _, near = connected_components(links, directed=False)
     return Copies(exact, near[exact])
-
-
-def _thumbnail(image: np.ndarray) -> np.ndarray:
-    """Shrink an image to uint8 [pixels, 3] of brightness, Cb and Cr."""
-    small = Image.fromarray(image).resize((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
-    return np.asarray(small.convert("YCbCr")).reshape(-1, 3)
 
 
 def _near_pairs(thumbnails: np.ndarray) -> np.ndarray:

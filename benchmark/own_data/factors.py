@@ -3,12 +3,11 @@
 import ast
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
-from functools import cache
 from itertools import pairwise
 from numbers import Integral
 
@@ -16,6 +15,7 @@ import numpy as np
 
 from ..data.labels import Factor, equal_width_bins
 from ..errors import InputError
+from ..grouping import grouped
 from ..progress import note
 from .table import LabelTable, clean
 
@@ -61,9 +61,7 @@ def factor_of(
     distinct = np.unique(numbers[~np.isnan(numbers)])
     whole = bool((distinct % 1 == 0).all())
     if bins is None and whole and np.abs(distinct).max() >= _EXACT_INTEGERS:
-        return text_factor(
-            column, table.columns[column], keep_case
-        )  # long identifiers, which floats would merge
+        return text_factor(column, table.columns[column], keep_case)  # floats would merge long identifiers
 
     if words := {cells[row] for row in np.flatnonzero(np.isnan(numbers))} - errors - {""}:
         counted = _counted(table, column, words)
@@ -103,10 +101,8 @@ def some(examples: Iterable[str], separator: str = ", ", count: int = 5) -> str:
 
 def note_merged(column: str, level_of: Mapping[str, Hashable], flag: str) -> None:
     """Name the spellings that became one level, and the `flag` that keeps them apart."""
-    spellings = defaultdict(list)
-    for spelling, level in level_of.items():
-        spellings[level].append(repr(spelling))
-    if merged := [" = ".join(same) for same in spellings.values() if len(same) > 1]:
+    spellings = grouped(level_of, level_of.__getitem__).values()
+    if merged := [" = ".join(map(repr, same)) for same in spellings if len(same) > 1]:
         note(f"In '{column}', these spellings are merged: {some(merged, '; ')}. {flag} keeps them apart.")
 
 
@@ -181,17 +177,12 @@ def plain_id(text: str) -> str:
     return whole[1] if whole else text
 
 
-@cache
-def _notation(decimal_sign: str) -> re.Pattern[str]:
-    thousands_sign = "," if decimal_sign == "." else "."
-    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands_sign} '’]\d{{3}})+"
-    digits = rf"(?:{grouped}|\d+)(?:[{decimal_sign}]\d*)?|[{decimal_sign}]\d+"
-    return re.compile(rf"[+-]?(?:{digits})(?:e[+-]?\d+)?%?")
-
-
 def _parse_number(cell: str, decimal_sign: str) -> float | None:
     """The number in a lower-case cell, or None if it holds none with this decimal sign."""
-    if not _notation(decimal_sign).fullmatch(cell):
+    thousands_sign = "," if decimal_sign == "." else "."
+    thousands = rf"[1-9]\d{{0,2}}(?:[{thousands_sign} '’]\d{{3}})+"
+    digits = rf"(?:{thousands}|\d+)(?:[{decimal_sign}]\d*)?|[{decimal_sign}]\d+"
+    if not re.fullmatch(rf"[+-]?(?:{digits})(?:e[+-]?\d+)?%?", cell):
         return None
     bare = re.sub(rf"[^\de+{decimal_sign}-]", "", cell)
     return float(bare.replace(decimal_sign, "."))

@@ -3,7 +3,8 @@
 import copy
 import tempfile
 from collections.abc import Iterator, Mapping
-from functools import cache, cached_property
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -19,7 +20,7 @@ from ..contract.run import Run, uncached
 from ..contract.training_data import TrainingData, to_images, training_data
 from ..data import room
 from ..data.labels import Factor, Labels, Split, grid_labels
-from ..data.store import Store, StoreInfo
+from ..data.store import Kind, Store, StoreInfo
 from ..errors import InputError, NotApplicable, RunError
 from ..files import draft_folder
 from ..methods.registry import find_method
@@ -42,13 +43,6 @@ class Batch(NamedTuple):
     query: Tensor
     answers: Tensor
 
-    def with_episode(self, index: int, other: "Batch") -> "Batch":
-        """These episodes, but for the one at `index`, which is the other's."""
-        mixed = Batch(*(part.clone() for part in self))
-        for part, source in zip(mixed, other, strict=True):
-            part[index] = source[index]
-        return mixed
-
     def queries(self, chosen: Tensor) -> "Batch":
         """`chosen` is [episodes, queries]."""
         rows = torch.arange(len(chosen)).unsqueeze(1)
@@ -56,37 +50,31 @@ class Batch(NamedTuple):
 
 
 @cache
-def _labels() -> Labels:
+def _sample() -> tuple[Labels, np.ndarray]:
     factors = tuple(Factor.numbered(f.name, len(kept)) for f, kept in zip(room.FACTORS, _LEVELS, strict=True))
-    return grid_labels("check", factors, TRAIN_IMAGES, TEST_IMAGES)
-
-
-@cache
-def _rendered() -> np.ndarray:
-    values = [np.take(kept, column) for kept, column in zip(_LEVELS, _labels().values.T, strict=True)]
-    return room.render(np.stack(values, axis=1))
+    labels = grid_labels("check", factors, TRAIN_IMAGES, TEST_IMAGES)
+    values = [np.take(kept, column) for kept, column in zip(_LEVELS, labels.values.T, strict=True)]
+    return labels, room.render(np.stack(values, axis=1))
 
 
 class SampleStore(Store):
     """The sample in a store's shape. `kind` is what methods are told that its images show."""
 
-    def __init__(self, kind: str) -> None:
-        self.labels, self._images = _labels(), _rendered()
+    def __init__(self, kind: Kind) -> None:
+        self.labels, self._images = _sample()
         self.content_key = f"sample of {kind} images"
-        self.info = StoreInfo.model_validate(
-            {
-                "name": "sample",
-                "folder": "",
-                "fingerprint": self.content_key,
-                "labels_digest": self.labels.digest(),
-                "partial": False,
-                "kind": kind,
-                "concepts": len(_LEVELS),
-                "image_size": self._images.shape[1],
-                "train_images": TRAIN_IMAGES,
-                "test_images": TEST_IMAGES,
-                "factors": self.labels.factors,
-            }
+        self.info = StoreInfo(
+            name="sample",
+            folder="",
+            fingerprint=self.content_key,
+            labels_digest=self.labels.digest(),
+            partial=False,
+            kind=kind,
+            concepts=len(_LEVELS),
+            image_size=self._images.shape[1],
+            train_images=TRAIN_IMAGES,
+            test_images=TEST_IMAGES,
+            factors=self.labels.factors,
         )
 
     def images(self, rows: np.ndarray) -> np.ndarray:
@@ -96,16 +84,17 @@ class SampleStore(Store):
         return self._images[self.labels.train], self.labels.train
 
 
-def sample_data(kind: str, labelled: bool) -> TrainingData:
+def sample_data(kind: Kind, labelled: bool) -> TrainingData:
     return training_data(SampleStore(kind), get_suite(SUITE), "test", torch.device("cpu"), labelled)
 
 
 def sample_episodes(seed: int, count: int, shots: int = 5, queries: int = 5) -> Episodes:
-    return suite_episodes(get_suite(SUITE), _labels(), seed=seed, shots=shots, queries=queries, count=count)
+    labels, _ = _sample()
+    return suite_episodes(get_suite(SUITE), labels, seed=seed, shots=shots, queries=queries, count=count)
 
 
 def sample_batch(size: int | None, seed: int, count: int, shots: int = 5, queries: int = 5) -> Batch:
-    pixels = _rendered()
+    _, pixels = _sample()
     drawn = sample_episodes(seed, count, shots, queries)
     support = to_images(torch.from_numpy(pixels[drawn.support]), size)
     query = to_images(torch.from_numpy(pixels[drawn.query]), size)
@@ -148,12 +137,9 @@ def check_method(method: Any, overrides: Mapping[str, Any] | None = None) -> Ite
         source.options(budget)
     with draft_folder() as folder:
         checks = _Checks(source, source.options("smoke", overrides), folder)
-        # Every later check compares two calls, which tells nothing if one of these fails.
-        basic = {
+        questions = {
             "fits, and returns scores of the right shape": checks.shapes,
             "nothing carries over between calls": checks.calls,
-        }
-        later = {
             "nothing carries over between episodes": checks.episodes,
             "the same seed gives the same answer": checks.seed,
             "a saved fit loads and predicts the same": checks.saving,
@@ -161,7 +147,7 @@ def check_method(method: Any, overrides: Mapping[str, Any] | None = None) -> Ite
             "an inductive prediction ignores the other queries": checks.induction,
         }
         blocked = False
-        for name, question in (basic | later).items():
+        for name, question in questions.items():
             if blocked:
                 yield Finding(name, "skipped", "Mend the failure above first.")
             elif question == checks.induction and checks.fitted.transductive:
@@ -171,7 +157,8 @@ def check_method(method: Any, overrides: Mapping[str, Any] | None = None) -> Ite
                     with isolated(source.set_on_import):
                         question()
                 except (InputError, RunError) as error:
-                    blocked = name in basic
+                    # Every later check compares two calls, which tells nothing if one of these fails.
+                    blocked = question in (checks.shapes, checks.calls)
                     message = str(error).removesuffix(" Finished work is kept.")
                     yield Finding(name, "failed", message, getattr(error, "trace", ""))
                 else:
@@ -195,13 +182,11 @@ class _Checks:
 
     def fit(self) -> Method:
         """With an empty cache, so that no stage is reused."""
-        try:
+        with suppress(NotApplicable):
             return self.fit_as("curated")
-        except NotApplicable:
-            # The contract does not hang on what the images show.
-            return self.fit_as("faces")
+        return self.fit_as("faces")  # the contract does not hang on what the images show
 
-    def fit_as(self, kind: str) -> Method:
+    def fit_as(self, kind: Kind) -> Method:
         method = self.source.build(self.options)
         data = sample_data(kind, bool(method.supervised))
         run = Run(0, "cpu", WAYS, Path(tempfile.mkdtemp(dir=self.folder)))
@@ -209,15 +194,9 @@ class _Checks:
             uncached(run, "fit", "check", lambda: method.fit(data, run))
         return method
 
-    @cached_property
-    def fitted(self) -> Method:
-        """Never asked to predict, so that its copies start without memories."""
-        return self.fit()
-
     def unused(self) -> Method:
-        fitted = self.fitted
         try:
-            return copy.deepcopy(fitted)
+            return copy.deepcopy(self.fitted)
         except Exception:  # it holds a lock, a file or a graph
             return self.fit()
 
@@ -227,12 +206,9 @@ class _Checks:
             scores = method.predict(batch.support.clone(), batch.labels.clone(), batch.query.clone())
         return checked_scores(scores, (*batch.answers.shape, WAYS), self.source.name).clone()
 
-    @cached_property
-    def reference(self) -> Tensor:
-        return self.scores(self.first)
-
     def shapes(self) -> None:
-        self.reference  # noqa: B018 (the very first call is the one to compare with)
+        self.fitted = self.fit()  # never asked to predict, so that its copies start without memories
+        self.reference = self.scores(self.first)
         self.scores(sample_batch(self.size, 2, count=1, shots=10, queries=3))
 
     def calls(self) -> None:
@@ -251,7 +227,12 @@ class _Checks:
             "statistics and adaptation steps within each episode, never across the first axis."
         )
         # The call keeps its shape, since another one rounds otherwise and adaptation steps amplify that.
-        found = [self.scores(self.second.with_episode(index, self.first))[index] for index in range(EPISODES)]
+        found = []
+        for index in range(EPISODES):
+            mixed = copy.deepcopy(self.second)
+            for part, own in zip(mixed, self.first, strict=True):
+                part[index] = own[index]
+            found.append(self.scores(mixed)[index])
         _require_same(self.reference, torch.stack(found), explanation)
 
     def seed(self) -> None:

@@ -177,19 +177,15 @@ def _has_data(suite: Suite, settings: RunSettings, by_name: bool, plan: Plan, ah
     """
     required = by_name or settings.strict
     absent = [name for name in suite.needs(settings.split) if not is_available(name)]
+    is_in_catalog = catalog().keys() >= set(absent)
     if reason := suite.name_clash():
         if required:
             raise MissingData(f"The suite {suite.name} cannot run: {reason}")
-    elif not absent:
-        return True
-    elif ahead and catalog().keys() >= set(absent):
+    elif not absent or (ahead and is_in_catalog):
         plan.absent.update(absent)
-        return True
-    elif settings.download and catalog().keys() >= set(absent):
-        failed = [name for name in absent if not _downloaded(name, required, plan)]
-        if not failed:
-            return True
-        reason = f"the download of {failed[0]} failed"
+    elif settings.download and is_in_catalog:
+        if failed := [name for name in absent if not _downloaded(name, required, plan)]:
+            reason = f"the download of {failed[0]} failed"
     else:
         reason = "; ".join(how_to_get(name) for name in absent)
         if required:
@@ -197,8 +193,9 @@ def _has_data(suite: Suite, settings: RunSettings, by_name: bool, plan: Plan, ah
                 f"The suite {suite.name} {reason}. "
                 f"Or use `fewdiv data import {absent[0]} PATH`, or add --download."
             )
-    plan.skipped.append({"suite": suite.name, "reason": reason})
-    return False
+    if reason:
+        plan.skipped.append({"suite": suite.name, "reason": reason})
+    return not reason
 
 
 def _downloaded(name: str, required: bool, plan: Plan) -> bool:

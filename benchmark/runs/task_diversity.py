@@ -1,6 +1,5 @@
 """What diversity is measured of: a suite's own tasks, or those that a method trains on."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -83,7 +82,6 @@ class MethodTasks:
         self.ways = setup.ways
         self.seed = setup.seed
 
-    @cached_property
     def _found(self) -> tuple[Partitions, Reads]:
         """Its partitions, and what it read to make them."""
         return as_in_fit(
@@ -92,11 +90,11 @@ class MethodTasks:
 
     def iou(self, pairs: int = PAIRS) -> dict[str, Any]:
         key = self.setup.options.training_key(self.ways, self.seed)
-        partitions, _ = self._found
+        partitions, _ = self._found()
         return measure(self.setup.data, partitions, key, pairs)
 
     def task2vec(self, task2vec: Task2Vec) -> Measurement:
-        partitions, reads = self._found
+        partitions, reads = self._found()
         partitions = partitions.restricted(task2vec.recipe.images, self.ways)
         run = Run(self.seed, self.setup.device, self.ways, self.setup.cache)
         figures = task2vec.measure(run, self.setup.data.unlabelled(), partitions)
@@ -106,17 +104,16 @@ class MethodTasks:
 
 def trainer(setup: Setup, reads: Reads) -> Trainer:
     """Name a method as its results do. `reads` are what it read to make its partitions."""
-    fields = {
-        "method": setup.source.name,
-        "budget": setup.budget,
-        "supervised": bool(setup.method.supervised),
-        "revision": setup.source.revision,
-        "code_sha256": setup.source.code_sha256,
-        "options": plain_options(setup.options),
-        "overrides": setup.overrides,
-        "inputs": named_inputs(reads, setup.source.folder, setup.source.own_files),
-    }
-    return Trainer.model_validate(fields)
+    return Trainer(
+        method=setup.source.name,
+        budget=setup.budget,
+        supervised=bool(setup.method.supervised),
+        revision=setup.source.revision,
+        code_sha256=setup.source.code_sha256,
+        options=plain_options(setup.options),
+        overrides=setup.overrides,
+        inputs=named_inputs(reads, setup.source.folder, setup.source.own_files),
+    )
 
 
 def record_fields(suite: Suite, split: Split, ways: int, seed: int, store: Store) -> dict[str, Any]:

@@ -195,16 +195,12 @@ def entry_for(source: MethodSource, name: str) -> str:
     if source.address is None:
         raise InputError("A submission cannot name a class with no file. Give it as FILE.py:Class.")
     kind, place, class_name = Address.parse(source.address)
-    if kind == "file":
-        return f"{_seen_from(folder, place)}:{class_name}"
-    if kind == "backbone" and parse_address(source.address).is_folder:
-        return f"hf:{_seen_from(folder, place)}"
-    return source.address
-
-
-def _seen_from(folder: Path, path: str) -> str:
-    """Relative, so that a submission can be moved with its project."""
-    return Path(os.path.relpath(path, folder.resolve())).as_posix()
+    is_model_folder = kind == "backbone" and parse_address(source.address).is_folder
+    if kind != "file" and not is_model_folder:
+        return source.address
+    # Relative, so that a submission can be moved with its project.
+    path = Path(os.path.relpath(place, folder.resolve())).as_posix()
+    return f"hf:{path}" if is_model_folder else f"{path}:{class_name}"
 
 
 def save_tuning(tuning: Tuning, name: str) -> Path:

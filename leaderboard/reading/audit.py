@@ -131,11 +131,6 @@ def shipped_fingerprint(data: str) -> str | None:
     return catalog()[data].fingerprint or shipped_hashes()["fingerprints"][data]
 
 
-def is_shipped_part(fingerprint: str) -> bool:
-    """Whether a fingerprint is that of the part of a data set behind the shipped results."""
-    return any(f"/{fingerprint}/" in key for key in shipped_hashes()["episodes"])
-
-
 def shipped_expectation(result: Result) -> Expected | None:
     """The hashes that a result must have, if it is of the standard test episodes of one of our suites."""
     suite = result.declared_suite

@@ -71,13 +71,10 @@ def load_checked(files: Iterable[Path]) -> list[Result]:
 
 def load_given(paths: Sequence[Path]) -> list[Result]:
     """The results at paths that the user named, each of which must have some."""
-    files = []
-    for path in paths:
-        found = result_files(path)
-        if not found:
-            raise InputError(f"{path} holds no result files. `fewdiv eval` writes them.")
-        files += found
-    return load_checked(files)
+    files = {path: result_files(path) for path in paths}
+    if empty := [path for path in paths if not files[path]]:
+        raise InputError(f"{empty[0]} holds no result files. `fewdiv eval` writes them.")
+    return load_checked(file for found in files.values() for file in found)
 
 
 def gather(paths: Sequence[Path] = (), shipped: bool = True) -> Sources:

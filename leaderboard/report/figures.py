@@ -54,7 +54,7 @@ def write_folder(reports: list[Report], folder: Path) -> None:
                 "classes": ranking_chart(report, report.by_class, "class", "classes") if classes else None,
                 "confusion": confusion_chart(report, classes) if classes else None,
                 "shots": shots_chart(report),
-                "worst": _sheet(report),
+                "worst": episode_sheet(report) if report.worst else None,
             }
             for name, figure in figures.items():
                 path = folder / f"{safe_name(report.runs.setting.suite)}-{name}.png"
@@ -64,16 +64,6 @@ def write_folder(reports: list[Report], folder: Path) -> None:
                 else:
                     with replacing(path) as draft:
                         figure.savefig(draft, format="png", dpi=120, bbox_inches="tight")
-
-
-def _sheet(report: Report) -> Figure | None:
-    if not report.worst:
-        return None
-    data, fingerprint = report.runs.setting.data, report.runs.setting.data_fingerprint
-    if all(worst.episodes for worst in report.worst) and has_data(data, fingerprint):
-        return episode_sheet(report, open_store(data))
-    note(f"No pictures of episodes for {report.suite}: the copy of {data} that it was run on is not here.")
-    return None
 
 
 def ranking_chart(report: Report, all_scores: dict[str, Score], subject: str, plural: str) -> Figure:
@@ -235,15 +225,12 @@ def class_rows(worst: WorstEpisode, episodes: Episodes) -> list[ClassRow]:
             answer = "no answer" if predicted == UNANSWERED else f"predicted {predicted}"
             caption = f"{_true_levels(episodes, index, row)}\n{answer}"
             queries.append(Picture(row, caption, WRONG if mistaken[place] else RIGHT))
-        rows.append(ClassRow(f"Class {label}\n{_class_rule(episodes, index, label)}", support, queries))
+        # Each combination of levels that the class's support has starts a line.
+        factors = episodes.task_factors(index)
+        rules = [" and ".join(terms(factors, each)) for each in episodes.combinations(index, label)]
+        lines = [textwrap.fill(rule, RULE_LETTERS, max_lines=3, placeholder=" …") for rule in rules]
+        rows.append(ClassRow(f"Class {label}\n" + ", or\n".join(lines), support, queries))
     return rows
-
-
-def _class_rule(episodes: Episodes, index: int, label: int) -> str:
-    """The combinations of levels that a class's support has, each starting a line."""
-    factors = episodes.task_factors(index)
-    rules = [" and ".join(terms(factors, each)) for each in episodes.combinations(index, label)]
-    return ", or\n".join(textwrap.fill(rule, RULE_LETTERS, max_lines=3, placeholder=" …") for rule in rules)
 
 
 def _true_levels(episodes: Episodes, index: int, row: int) -> str:
@@ -253,7 +240,14 @@ def _true_levels(episodes: Episodes, index: int, row: int) -> str:
     return "\n".join(name[: CAPTION_LETTERS - 1] + "…" if name[CAPTION_LETTERS:] else name for name in names)
 
 
-def episode_sheet(report: Report, store: Store) -> Figure:
+def episode_sheet(report: Report) -> Figure | None:
+    data, fingerprint = report.runs.setting.data, report.runs.setting.data_fingerprint
+    if not all(worst.episodes for worst in report.worst) or not has_data(data, fingerprint):
+        note(
+            f"No pictures of episodes for {report.suite}: the copy of {data} that it was run on is not here."
+        )
+        return None
+    store = open_store(data)
     shown = [(worst, class_rows(worst, worst.episodes)) for worst in report.worst if worst.episodes]
     every_row = [row for _, rows in shown for row in rows]
     queries_left = RULE_WIDTH + max(len(row.support) for row in every_row) + GAP

@@ -276,19 +276,12 @@ def reports_json(reports: list[Report]) -> dict[str, Any]:
 
 
 def _score_fields(score: Score) -> dict[str, Any]:
-    fields = {"episodes": score.episodes, **_mean_fields("accuracy", "", score.accuracy)}
-    fields["unanswered_percent"] = score.unanswered
-    if score.against and score.difference:
-        fields |= _mean_fields("against", "against_", score.against)
-        fields["against_unanswered_percent"] = score.against_unanswered
-        fields |= _mean_fields("difference", "difference_", score.difference)
-    return fields
-
-
-def _mean_fields(name: str, prefix: str, mean: Mean) -> dict[str, Any]:
-    return {name: mean.mean} | {
-        prefix + each: getattr(mean, each) for each in ("ci95", "ci95_episodes", "ci95_seeds")
-    }
+    fields: dict[str, Any] = {"episodes": score.episodes, "unanswered_percent": score.unanswered}
+    for name, prefix in (("accuracy", ""), ("against", "against_"), ("difference", "difference_")):
+        if mean := getattr(score, name):
+            fields[name] = mean.mean
+            fields |= {prefix + each: getattr(mean, each) for each in ("ci95", "ci95_episodes", "ci95_seeds")}
+    return fields | ({"against_unanswered_percent": score.against_unanswered} if score.against else {})
 
 
 def _episode_fields(worst: WorstEpisode) -> dict[str, Any]:

@@ -43,7 +43,14 @@ def choose_runs(names: Sequence[str], sources: Sources, selection: Selection) ->
 
     missing = f"{names[0]} and {names[1]} share no episodes" if names[1:] else f"{names[0]} has no results"
     chosen, notes = [], []
-    for suite, is_custom in _wanted_suites(selection.suites).items():
+    custom_names = {suite.name for suite in custom_suites()}
+    wanted: dict[str, bool | None] = {}  # whether each suite is the user's; None where either will do
+    for name in selection.suites:
+        if is_group(name):
+            wanted |= {suite.name: False for suite in group_suites(name)}
+        else:
+            wanted[name] = True if name in custom_names else None
+    for suite, is_custom in wanted.items():
         of_suite = [runs for runs in candidates if runs.setting.suite == suite]
         of_suite = [runs for runs in of_suite if is_custom in (None, runs.setting.is_custom)]
         if not of_suite:
@@ -59,18 +66,6 @@ def choose_runs(names: Sequence[str], sources: Sources, selection: Selection) ->
         fix = "on both alike; `fewdiv compare` says what differs" if names[1:] else "with those flags first"
         raise InputError(f"{missing} with {flags}. Run `fewdiv eval` {fix}.")
     return chosen, list(dict.fromkeys(notes))
-
-
-def _wanted_suites(names: Sequence[str]) -> dict[str, bool | None]:
-    """By name, whether each suite is the user's. None where results of either will do."""
-    custom_names = {suite.name for suite in custom_suites()}
-    wanted: dict[str, bool | None] = {}
-    for name in names:
-        if is_group(name):
-            wanted |= {suite.name: False for suite in group_suites(name)}
-        else:
-            wanted[name] = True if name in custom_names else None
-    return wanted
 
 
 def _preference(runs: Runs) -> tuple:

@@ -22,6 +22,7 @@ GROUP_TITLES = {
 }
 # A mean over the suites of these groups would say nothing, so each suite has its own table, with this title.
 _LONE_TITLES = {"extra": "Extra suite", "kinds": "Suite", "custom": "Custom suite"}
+_DEFAULT_SUITE = Suite.model_construct()
 
 
 class Setting(NamedTuple):
@@ -88,15 +89,9 @@ class Setting(NamedTuple):
     @property
     def shape_changes(self) -> dict[str, int]:
         """Where the run departs from its suite's ways, queries and episodes."""
-        changes = {}
-        for name in ("ways", "queries", "episodes"):
-            if self.is_custom:
-                standard = Suite.model_fields[name].default
-            else:
-                standard = getattr(declared_suites()[self.suite], name)
-            if getattr(self, name) != standard:
-                changes[name] = getattr(self, name)
-        return changes
+        suite = _DEFAULT_SUITE if self.is_custom else declared_suites()[self.suite]
+        shape = {"ways": self.ways, "queries": self.queries, "episodes": self.episodes}
+        return {name: value for name, value in shape.items() if value != getattr(suite, name)}
 
     @property
     def why_unranked(self) -> str:

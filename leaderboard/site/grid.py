@@ -33,9 +33,6 @@ class Grid:
             "data-tex": formats.DOCUMENT_OPENING + formats.table_opening(self.table, self.file_name),
         }
 
-    def track(self, track: str) -> Download:
-        return {"data-tex": formats.track_opening(self.table, track)}
-
     def row(self, row: Row) -> Download:
         figures = []
         for cell, has_interval in zip(row.cells, self._has_interval, strict=True):

@@ -11,8 +11,8 @@ from fewdiv.grouping import grouped
 from fewdiv.methods.address import Address
 from fewdiv.results.result import Result
 
-from ..reading.audit import is_shipped_part
-from ..report.report import Report, Score
+from ..reading.audit import shipped_hashes
+from ..report.report import Report
 from ..report.runs import Runs
 from ..rows.entries import Entry, eval_command
 from ..rows.settings import Setting, suites_of_group
@@ -21,7 +21,10 @@ from ..views.reported import ACCURACY_NOTES, published_accuracy
 from ..views.tables import NO_TRACK, Cell, Column, Row, Table
 from ..views.tradeoffs import COST_COLUMNS, COST_NOTE, cost_cells, hardware
 
-VIEW = "method"
+_COST_NOTES = [
+    COST_NOTE,
+    "One fit serves every number of shots and, without labels, every suite of its data.",
+]
 _RUN_COLUMNS = "Shots", "Seed", "Accuracy", "Fit on", "Precision", "Date", "Episode hash", "Versions"
 
 # A home of its own, so that the part does not replace a whole copy.
@@ -48,14 +51,22 @@ def method_parts(entry: Entry) -> Iterator[dict[str, object]]:
         accuracies = {setting: accuracy_cell(entry, [setting]) for setting in settings}
         results = [result for setting in settings for result in entry.runs[setting].values()]
         runs = [Row(result.suite, NO_TRACK, _run_cells(result)) for result in results]
+        costs = [
+            Row(f"{each.suite}, {each.shots}-shot", NO_TRACK, cost_cells(list(entry.runs[each].values())))
+            for each in settings
+        ]
         yield {
             "title": title,
             "accuracy": _by_shots(entry, accuracies, f"{named}: accuracy by shots"),
             "by_factor": _by_factor(entry, accuracies, f"{named}: accuracy by factor"),
-            "cost": _cost(entry, settings, f"{named}: cost"),
-            "runs": Table(VIEW, f"{named}: each run", list(map(Column, _RUN_COLUMNS)), runs, subject="Suite"),
+            "cost": _table(f"{named}: cost", COST_COLUMNS, costs, _COST_NOTES),
+            "runs": _table(f"{named}: each run", _RUN_COLUMNS, runs, []),
             "recipe": _recipe(entry, settings, results),
         }
+
+
+def _table(title: str, headings: Sequence[str], rows: list[Row], notes: list[str]) -> Table:
+    return Table("method", title, list(map(Column, headings)), rows, notes, subject="Suite")
 
 
 def _part_of(setting: Setting) -> tuple:
@@ -81,42 +92,30 @@ def _by_shots(entry: Entry, accuracies: Mapping[Setting, Cell | None], title: st
         rows.append(Row(suite, NO_TRACK, cells, setting=settings[0]))
     titles = [f"{count}-shot" for count in shots] + [f"Reported, {count}-shot" for count in published_shots]
     notes = ["Accuracy in percent.", *data_notes(list(accuracies)), *(ACCURACY_NOTES if published else [])]
-    return Table(VIEW, title, list(map(Column, titles)), rows, notes, subject="Suite")
+    return _table(title, titles, rows, notes)
 
 
 def _by_factor(entry: Entry, accuracies: Mapping[Setting, Cell | None], title: str) -> Table:
     shots = sorted({setting.shots for setting in accuracies})
-    cells: dict[str, dict[int, Cell]] = defaultdict(
-        dict
-    )  # by suite and factor, the worst first, and by shots
+    # By suite and factor, the worst first, and by shots.
+    cells: dict[str, dict[int, Cell]] = defaultdict(dict)
     for settings in grouped(accuracies, lambda setting: setting.suite).values():
         for setting in settings:
             whole = accuracies[setting]
             assert whole
             for factor, score in Report(Runs(setting, entry)).by_factor.items():
-                cells[f"{setting.suite}: {factor}"][setting.shots] = _factor_cell(score, whole)
+                # A factor's interval covers what that of the whole suite does.
+                found = score.accuracy
+                margin = found.ci95_episodes if whole.covers == "episodes" else found.ci95_seeds
+                cell = replace(whole, value=found.mean, margin=margin, margin_episodes=found.ci95_episodes)
+                cells[f"{setting.suite}: {factor}"][setting.shots] = replace(
+                    cell, unanswered=score.unanswered
+                )
     rows = [Row(label, NO_TRACK, [cells[label].get(count) for count in shots]) for label in cells]
     notes = ["Accuracy in percent. An episode counts for each factor that its classes differ in."]
-    return Table(
-        VIEW, title, [Column(f"{count}-shot") for count in shots], rows, notes, subject="Suite and factor"
+    return replace(
+        _table(title, [f"{count}-shot" for count in shots], rows, notes), subject="Suite and factor"
     )
-
-
-def _factor_cell(score: Score, whole: Cell) -> Cell:
-    """Make a factor's cell, whose interval covers what that of the whole suite does."""
-    accuracy = score.accuracy
-    margin = accuracy.ci95_episodes if whole.covers == "episodes" else accuracy.ci95_seeds
-    cell = Cell(accuracy.mean, margin, whole.covers, whole.seeds)
-    return replace(cell, margin_episodes=accuracy.ci95_episodes, unanswered=score.unanswered)
-
-
-def _cost(entry: Entry, settings: Sequence[Setting], title: str) -> Table:
-    rows = []
-    for setting in settings:
-        cells = cost_cells(list(entry.runs[setting].values()))
-        rows.append(Row(f"{setting.suite}, {setting.shots}-shot", NO_TRACK, cells))
-    notes = [COST_NOTE, "One fit serves every number of shots and, without labels, every suite of its data."]
-    return Table(VIEW, title, [Column(name) for name in COST_COLUMNS], rows, notes, subject="Suite")
 
 
 def _run_cells(result: Result) -> list[Cell | None]:
@@ -163,8 +162,8 @@ def _why_no_command(entry: Entry, setting: Setting) -> str:
         return "This method has no submission, so no command names it."
     if entry.submission is None and " from the folder " in " ".join(entry.first.external_data):
         return "Its model is in a folder of its author's, so no command names it."
-    is_known_part = setting.data == "celeba" and is_shipped_part(setting.data_fingerprint)
-    if setting.partial and not setting.is_custom and not is_known_part:
+    has_hashes = any(f"/{setting.data_fingerprint}/" in key for key in shipped_hashes()["episodes"])
+    if setting.partial and not setting.is_custom and not (setting.data == "celeba" and has_hashes):
         title = catalog()[setting.data].title
         return f"It was run on a part of {title} that comes with no list of its images."
     return ""

@@ -15,6 +15,7 @@ from fewdiv.grouping import grouped
 from fewdiv.methods.submission import ADDRESS_PATTERN
 from fewdiv.tasks.suites import declared_suites
 
+from ..formats import track_opening
 from ..plots.points import MARKERS, RING_COLOUR, Y_LABEL, Layout, plotted_rows
 from ..rows.entries import Selection, with_runs_in
 from ..rows.settings import GROUP_TITLES
@@ -63,7 +64,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    helpers = Grid, Layout, heading_lines, method_parts, page_name, plotted_rows, suite_page
+    helpers = Grid, Layout, heading_lines, method_parts, page_name, plotted_rows, suite_page, track_opening
     templates.globals |= {helper.__name__: helper for helper in helpers}
     templates.globals |= {"site": site, "mark": MARK, "tracks": TRACKS, "version": __version__}
     templates.globals |= {"catalog": catalog(), "markers": MARKERS}

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from fewdiv.grouping import grouped
 
 from ..reading.sources import Sources
-from ..rows.entries import Entry, Selection, build_entries, require
-from .catalog import DEFAULT_VIEWS, VIEWS
+from ..rows.entries import Selection, build_entries, require
+from .catalog import VIEWS
 from .reported import published, with_published_rows
-from .tables import Chosen, Column, Table
+from .tables import Chosen, Table
 
 
 class Board(NamedTuple):
@@ -21,21 +21,20 @@ class Board(NamedTuple):
 
 
 def build_board(
-    sources: Sources,
-    views: Sequence[str] = DEFAULT_VIEWS,
-    selection: Selection | None = None,
-    with_reported: bool = False,
+    sources: Sources, views: Sequence[str], selection: Selection, with_reported: bool = False
 ) -> Board:
     """Make the tables of some views. `with_reported` adds the DRESS paper's rows to the measured ones."""
     require("view", views, [*VIEWS, "all"])
     if "all" in views:
         views = list(VIEWS)
-    selection = selection or Selection()
     entries, left_out = build_entries(sources, selection.has_result)
     notes = list(map(str, left_out))
     selection.require_known(entries, {number.method for number in published()})
-    notes += _hidden_revisions(entries, selection)
     chosen = Chosen(selection.apply(entries), sources, selection, views)
+    # The user's rows that are hidden because of their revision should not seem lost.
+    own = [entry.label for entry in replace(selection, all_revisions=True).apply(entries) if entry.is_own]
+    hidden = [label for label in dict.fromkeys(own) if all(label != each.label for each in chosen.entries)]
+    notes += [f"--all-revisions also shows your results of {label}." for label in hidden]
 
     makers = {name: f"{__package__}.{view.maker}" for name, view in VIEWS.items() if name in views}
     by_view: dict[str, list[Table]] = {name: resolve_name(maker)(chosen) for name, maker in makers.items()}
@@ -55,14 +54,6 @@ def build_board(
     return Board(chosen, tables, notes)
 
 
-def _hidden_revisions(entries: Sequence[Entry], selection: Selection) -> list[str]:
-    """Name the user's rows that are hidden because of their revision, so that they do not seem lost."""
-    own = [entry for entry in replace(selection, all_revisions=True).apply(entries) if entry.is_own]
-    shown = {entry.label for entry in selection.apply(entries)}
-    hidden = dict.fromkeys(entry.label for entry in own if entry.label not in shown)
-    return [f"--all-revisions also shows your results of {label}." for label in hidden]
-
-
 def compact_tables(tables: Sequence[Table]) -> list[Table]:
     """Join the tables of accuracy that differ in their shots alone. Bold stays as each of them has it."""
     compact = []
@@ -74,26 +65,19 @@ def compact_tables(tables: Sequence[Table]) -> list[Table]:
 
 def _side_by_side(tables: list[Table]) -> Table:
     tables = sorted(tables, key=lambda table: table.facts["shots"])
-    # Each column of the new table, as the table that it comes from and its place there.
-    origins = [(table, place) for table in tables for place in range(len(table.columns))]
-    titles = list(dict.fromkeys(table.columns[place].title for table, place in origins))
-
-    def position(origin: tuple[Table, int]) -> tuple[bool, int]:
-        column = origin[0].columns[origin[1]]
-        return column.is_mean, titles.index(column.title)
-
-    origins.sort(key=position)
-    columns = [_with_shots(table.columns[place]) for table, place in origins]
+    # Each column of the new table, after the table that it comes from and its place there.
+    origins = [(table, place, column) for table in tables for place, column in enumerate(table.columns)]
+    titles = [column.title for _, _, column in origins]
+    origins.sort(key=lambda origin: (origin[2].is_mean, titles.index(origin[2].title)))
+    columns = [
+        column._replace(heading=(*(column.heading or [column.title]), f"{column.facts['shots']}-shot"))
+        for _, _, column in origins
+    ]
     cells = {(table.title, row.track, row.label): row.cells for table in tables for row in table.rows}
     rows = []
     every_row = [row for table in tables for row in table.rows]
     for key, (row, *_) in grouped(every_row, lambda row: (row.track, row.label)).items():
-        found = [(cells.get((table.title, *key)), place) for table, place in origins]
+        found = [(cells.get((table.title, *key)), place) for table, place, _ in origins]
         rows.append(replace(row, cells=[of_table[place] if of_table else None for of_table, place in found]))
     notes = list(dict.fromkeys(note for table in tables for note in table.notes))
     return replace(tables[0], title=tables[0].title_but_shots, columns=columns, rows=rows, notes=notes)
-
-
-def _with_shots(column: Column) -> Column:
-    heading = column.heading or (column.title,)
-    return column._replace(heading=(*heading, f"{column.facts['shots']}-shot"))

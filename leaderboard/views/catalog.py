@@ -7,18 +7,16 @@ class View(NamedTuple):
     title: str  # of its page on the site
     maker: str  # MODULE:FUNCTION in this folder, which makes a list of `Table` from what is `Chosen`
     about: str = ""  # the HTML that opens its page
-    by_default: bool = False
 
 
 # In the order in which they are shown.
 VIEWS = {
-    "accuracy": View("Leaderboard", "ranking:accuracy_view", by_default=True),
+    "accuracy": View("Leaderboard", "ranking:accuracy_view"),
     "ablations": View(
         "Ablations",
         "ranking:ablations_view",
         "An ablation is a method with one of its steps taken out. It stands here beside the whole method, on "
         "the same episodes.",
-        by_default=True,
     ),
     "heads": View(
         "Heads",
@@ -60,7 +58,6 @@ VIEWS = {
         "Reported",
         "reported:reported_view",
         "The numbers of the DRESS paper, as printed there. They were not measured with fewdiv.",
-        by_default=True,
     ),
 }
-DEFAULT_VIEWS = tuple(name for name, view in VIEWS.items() if view.by_default)
+DEFAULT_VIEWS = "accuracy", "ablations", "reported"

@@ -108,7 +108,8 @@ def accuracy_cell(entry: Entry, settings: Sequence[Setting]) -> Cell | None:
     # A seed says nothing of a training that the benchmark did not run.
     covers_training = not entry.missing_seeds(settings) and not entry.fitted_elsewhere
     found = estimate(entry.scores(settings, seeds), over_seeds=covers_training)
-    return Cell.of(found, status=_status(entry, settings), unanswered=unanswered)
+    cell = Cell(found.mean, found.ci95, found.covers, found.seeds, _status(entry, settings))
+    return replace(cell, margin_episodes=found.ci95_episodes, unanswered=unanswered)
 
 
 def paired_difference(a: Entry, b: Entry, settings: Sequence[Setting], seeds: Sequence[int]) -> Estimate:

@@ -13,16 +13,9 @@ import numpy as np
 
 from fewdiv.grouping import grouped
 from fewdiv.identity.row import variant_name
+from fewdiv.results import statistics
 from fewdiv.results.result import unanswered_text
-from fewdiv.results.statistics import (
-    PERCENT,
-    SIGNIFICANCE,
-    TOO_UNCERTAIN,
-    Estimate,
-    Limits,
-    interval_ends,
-    interval_text,
-)
+from fewdiv.results.statistics import PERCENT, TOO_UNCERTAIN, Limits, interval_ends, interval_text
 
 from ..reading.sources import Sources
 from ..rows.entries import Entry, Selection
@@ -67,7 +60,7 @@ def correlate(x: list[float], y: list[float]) -> Correlation | None:
         return None
     # Not by scipy.stats, whose import takes a tenth of the site's time.
     pearson, spearman = np.corrcoef(x, y)[0, 1], np.corrcoef(_ranks(x), _ranks(y))[0, 1]
-    reach = NormalDist().inv_cdf(1 - SIGNIFICANCE / 2) / (len(x) - 3) ** 0.5
+    reach = NormalDist().inv_cdf(1 - statistics.SIGNIFICANCE / 2) / (len(x) - 3) ** 0.5
     with np.errstate(divide="ignore"):  # points on a line
         low, high = np.tanh(np.arctanh(pearson) + np.array([-reach, reach]))
     return Correlation(len(x), float(pearson), float(low), float(high), float(spearman))
@@ -110,11 +103,6 @@ class Cell:
     margin_episodes: float | None = None  # the margin over episodes only
     unanswered: float | None = None  # percent of the queries behind a measured accuracy
     limits: Limits = PERCENT
-
-    @classmethod
-    def of(cls, found: Estimate, **fields: Any) -> "Cell":
-        fields |= {"seeds": found.seeds, "margin_episodes": found.ci95_episodes}
-        return cls(found.mean, found.ci95, found.covers, **fields)
 
     @property
     def margin_shown(self) -> float | None:
@@ -306,13 +294,10 @@ class Table:
 
     def title_of(self, row: Row) -> str:
         """The row's name for readers, with its label if another row of its track has that title too."""
-        title = row.title or row.label
-        is_ambiguous = self._title_uses[row.track, title] > 1 and title != row.label
-        return f"{title} ({row.label})" if is_ambiguous else title
-
-    @cached_property
-    def _title_uses(self) -> Counter[tuple[str, str]]:
-        return Counter((row.track, row.title or row.label) for row in self.rows)
+        if row.title in ("", row.label):
+            return row.label
+        uses = sum((each.track, each.title or each.label) == (row.track, row.title) for each in self.rows)
+        return f"{row.title} ({row.label})" if uses > 1 else row.title
 
     @property
     def sections(self) -> dict[str, list[Row]]:

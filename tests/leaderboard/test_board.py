@@ -369,7 +369,7 @@ from fewdiv.leaderboard.reading import sources
 from fewdiv.leaderboard.submitting import submit, verify
 from fewdiv.leaderboard.views import board
 from fewdiv.leaderboard.site import pages
-assert board.build_board(sources.gather(), ["all"]).tables
+assert board.build_board(sources.gather(), ["all"], board.Selection()).tables
 for folder in sources.submissions_in(sources.shipped_folder()):
     assert not (problems := verify.verify(folder).problems), problems
 assert "torch" not in sys.modules

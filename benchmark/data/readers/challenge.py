@@ -153,11 +153,7 @@ class Cars3D(Reader):
     _VIEWS = len(AZIMUTH.levels) * len(ELEVATION.levels)
 
     @classmethod
-    def whole_labels(cls) -> Labels:
-        return cls._labels(cls.CARS)
-
-    @classmethod
-    def _labels(cls, cars: list[int]) -> Labels:
+    def whole_labels(cls, cars: list[int] = CARS) -> Labels:
         factors = Factor("car", tuple(map(str, cars))), cls.AZIMUTH, cls.ELEVATION
         groups = np.repeat(cars, cls._VIEWS)
         train_only = np.isin(groups, np.concatenate(cls.LOOKALIKES))
@@ -171,7 +167,8 @@ class Cars3D(Reader):
         cars = [car for car in self.CARS if car in entries]
         self.expect(len(self.CARS), "cars", len(cars))
         in_reading_order = sorted(cars, key=lambda car: entries[car].offset)
-        return self._labels(cars), (self._block(cars.index(car), entries[car]) for car in in_reading_order)
+        blocks = (self._block(cars.index(car), entries[car]) for car in in_reading_order)
+        return self.whole_labels(cars), blocks
 
     def _block(self, index: int, entry: SourceFile) -> Block:
         """One car's images."""

@@ -7,9 +7,7 @@ import numpy as np
 from ..blocks import Block, parallel_map
 from ..labels import Labels, choose_val, grid_values
 from .renderer import IMAGE_SIZE, render
-from .scenes import FACTORS, draw_scenes
-
-__all__ = ["FACTORS", "IMAGE_SIZE", "NAME", "render_rows", "tabletop_blocks", "tabletop_labels"]
+from .scenes import FACTORS, Scenes
 
 NAME = "tabletop"
 # Stands for the pixels in the fingerprint, which would otherwise hang on each machine's rounding.
@@ -31,7 +29,7 @@ def tabletop_blocks(labels: Labels) -> Iterator[Block]:
     """The images of both splits, rendered on every core."""
 
     def block(rows: np.ndarray) -> Block:
-        return rows, render(draw_scenes(labels.values[rows], rows)), np.full(len(rows), RENDERER_VERSION)
+        return rows, render(Scenes(labels.values[rows], rows)), np.full(len(rows), RENDERER_VERSION)
 
     return parallel_map(block, _alike(labels.values))
 
@@ -45,7 +43,7 @@ def render_rows(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """
     images = np.empty((len(rows), IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8)
     for batch in _alike(values):
-        images[batch] = render(draw_scenes(values[batch], rows[batch]))
+        images[batch] = render(Scenes(values[batch], rows[batch]))
     return images
 
 

@@ -4,8 +4,6 @@ The camera looks at the origin, from so far that the picture is 2 units wide the
 three components first. Only the rays that pass near an object are traced against it.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..solids import UP, Solid, cone, cube, cylinder, dot, sphere
@@ -38,27 +36,34 @@ def _where(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return places, places // _SIDE**2
 
 
-@dataclass(frozen=True)
 class _Cameras:
-    """The camera of each scene, as vectors [3, scenes]."""
+    """The camera of each scene, as vectors [3, scenes]. `right` and `down` reach the picture's edge."""
 
-    position: np.ndarray
-    forward: np.ndarray
-    right: np.ndarray  # these two reach the picture's edge
-    down: np.ndarray
+    def __init__(self, scenes: Scenes) -> None:
+        sin, cos = np.sin(scenes.camera_pitch), np.cos(scenes.camera_pitch)
+        zero = np.zeros_like(sin)
+        self.forward = np.stack([zero, -sin, -cos])
+        self.right = np.stack([scenes.half_view, zero, zero])
+        self.down = np.stack([zero, -cos, sin]) * scenes.half_view
+        self.position = -self.forward / scenes.half_view
 
     def rays(self, scene: np.ndarray, across: np.ndarray, down: np.ndarray) -> np.ndarray:
         """The rays through places in the picture. They are not of unit length."""
         return _at(self.forward, scene) + across * _at(self.right, scene) + down * _at(self.down, scene)
 
 
-@dataclass(frozen=True)
 class _Objects:
-    """One object of each scene."""
+    """One object of each scene, stood on the table so that it has its place and radius in the picture."""
 
-    centre: np.ndarray  # [3, scenes]
-    scale: np.ndarray
-    turn: np.ndarray
+    def __init__(self, scenes: Scenes, cameras: _Cameras, index: int) -> None:
+        _, centre_height, radius = _SOLIDS[scenes.shape]
+        across, down = scenes.places[:, index].T
+        ray = cameras.rays(np.arange(len(across)), across, down)
+        scale_at_unit_distance = scenes.radii[:, index] * scenes.half_view / radius
+        distance = cameras.position[1] / (centre_height * scale_at_unit_distance - ray[1])
+        self.centre = cameras.position + distance * ray  # [3, scenes]
+        self.scale = distance * scale_at_unit_distance
+        self.turn = scenes.turns[:, index]
 
     def local_directions(self, scene: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         x, y, z = vectors
@@ -74,9 +79,9 @@ class _Objects:
 @np.errstate(divide="ignore", invalid="ignore")
 def render(scenes: Scenes) -> np.ndarray:
     """Draw the scenes, as uint8 [scenes, size, size, 3]."""
-    cameras = _cameras(scenes)
+    cameras = _Cameras(scenes)
     x, z = _table_points(cameras)
-    objects = [_objects(scenes, cameras, index) for index in range(scenes.count)]
+    objects = [_Objects(scenes, cameras, index) for index in range(scenes.count)]
     # How much of the cloth's colour, of the paint and of white each ray sees.
     layers = np.zeros((3, *x.shape), np.float32)
     layers[0] = _pattern(scenes, x, z) * _light_on_table(scenes, objects, x, z)
@@ -89,15 +94,6 @@ def render(scenes: Scenes) -> np.ndarray:
     return np.clip(pixels + 0.5, 0, 255).astype(np.uint8).reshape(-1, IMAGE_SIZE, IMAGE_SIZE, 3)
 
 
-def _cameras(scenes: Scenes) -> _Cameras:
-    sin, cos = np.sin(scenes.camera_pitch), np.cos(scenes.camera_pitch)
-    zero = np.zeros_like(sin)
-    forward = np.stack([zero, -sin, -cos])
-    right = np.stack([scenes.half_view, zero, zero])
-    down = np.stack([zero, -cos, sin]) * scenes.half_view
-    return _Cameras(-forward / scenes.half_view, forward, right, down)
-
-
 def _table_points(cameras: _Cameras) -> tuple[np.ndarray, np.ndarray]:
     """Where each ray meets the table: x [scenes, side, side], and z, which is the same along a line."""
     lines = cameras.forward[..., None] + cameras.down[..., None] * _RAY_PLACES
@@ -105,18 +101,6 @@ def _table_points(cameras: _Cameras) -> tuple[np.ndarray, np.ndarray]:
     x = (distance * cameras.right[0, :, None])[..., None] * _RAY_PLACES
     z = cameras.position[2, :, None] + distance * lines[2]
     return x, z[..., None]
-
-
-def _objects(scenes: Scenes, cameras: _Cameras, index: int) -> _Objects:
-    """Stands an object on the table so that it has its place and radius in the picture."""
-    _, centre_height, radius = _SOLIDS[scenes.shape]
-    across, down = scenes.places[:, index].T
-    ray = cameras.rays(np.arange(len(across)), across, down)
-    scale_at_unit_distance = scenes.radii[:, index] * scenes.half_view / radius
-    distance = cameras.position[1] / (centre_height * scale_at_unit_distance - ray[1])
-    return _Objects(
-        cameras.position + distance * ray, distance * scale_at_unit_distance, scenes.turns[:, index]
-    )
 
 
 def _pattern(scenes: Scenes, x: np.ndarray, z: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 import colorsys
 import itertools
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -40,65 +39,47 @@ _FARTHEST_PLACE = 0.63
 _LAYOUTS_TRIED = 200
 
 
-@dataclass(frozen=True)
 class Scenes:
-    """A batch of scenes. The first four fields are shared; each array has a row for each scene."""
+    """The scenes of some rows, whose levels `values` differ at most in hue and light.
 
-    count: int
-    shape: str
-    finish: str
-    table: str
-    paint: np.ndarray  # [scenes, 3]
-    light: np.ndarray  # [scenes, 3], a unit vector towards the light
-    camera_pitch: np.ndarray  # radians below the horizontal
-    half_view: np.ndarray  # the tangent of half the camera's field of view
-    cloth: np.ndarray  # [scenes, 3], the table's colour
-    pattern_angle: np.ndarray
-    pattern_period: np.ndarray
-    pattern_phase: np.ndarray  # [scenes, 2]
-    places: np.ndarray  # [scenes, count, 2], the objects' centres: rightwards and downwards
-    radii: np.ndarray  # [scenes, count], of spheres around the objects
-    turns: np.ndarray  # [scenes, count], radians about the vertical
+    They share `count`, `shape`, `finish` and `table`. Each array has a row for each scene.
+    """
 
+    def __init__(self, values: np.ndarray, rows: np.ndarray) -> None:
+        def uniform(what: str, low: float, high: float, *shape: int) -> np.ndarray:
+            numbers = np.stack([draws(math.prod(shape), "tabletop", what, row) for row in rows.tolist()])
+            return (low + (high - low) * numbers / 2**64).reshape(len(rows), *shape).astype(np.float32)
 
-def draw_scenes(values: np.ndarray, rows: np.ndarray) -> Scenes:
-    """The scenes of some rows, whose levels `values` differ at most in hue and light."""
+        counts, shapes, hues, finishes, tables, lights = values.T
+        self.count = COUNTS[counts[0]]
+        self.shape = SHAPES[shapes[0]]
+        self.finish = FINISHES[finishes[0]]
+        self.table = TABLES[tables[0]]
+        self.paint = np.array(list(HUES.values()), np.float32)[hues]  # [scenes, 3]
 
-    def uniform(what: str, low: float, high: float, *shape: int) -> np.ndarray:
-        numbers = np.stack([draws(math.prod(shape), "tabletop", what, row) for row in rows.tolist()])
-        return (low + (high - low) * numbers / 2**64).reshape(len(rows), *shape).astype(np.float32)
+        corners = np.array(list(LIGHTS.values()), np.float32)[lights]
+        azimuth = np.radians(corners + uniform("light azimuth", -12, 12))
+        elevation = np.radians(uniform("light elevation", 34, 44))
+        light = [np.sin(azimuth) * np.cos(elevation), np.sin(elevation), np.cos(azimuth) * np.cos(elevation)]
+        self.light = np.stack(light, axis=1)  # [scenes, 3], a unit vector towards the light
+        self.camera_pitch = np.radians(uniform("camera pitch", 36, 50))  # below the horizontal
+        self.half_view = uniform("half view", 0.16, 0.24)  # the tangent of half the camera's field of view
 
-    counts, shapes, hues, finishes, tables, lights = values.T
-    count = COUNTS[counts[0]]
-    corners = np.array(list(LIGHTS.values()), np.float32)[lights]
-    azimuth = np.radians(corners + uniform("light azimuth", -12, 12))
-    elevation = np.radians(uniform("light elevation", 34, 44))
-    light = [np.sin(azimuth) * np.cos(elevation), np.sin(elevation), np.cos(azimuth) * np.cos(elevation)]
-    cloth = map(
-        colorsys.hsv_to_rgb,
-        uniform("cloth hue", 0, 1),
-        uniform("cloth saturation", 0.04, 0.18),
-        uniform("cloth value", 0.84, 1.0),
-    )
-    radii = uniform("radii", *_OBJECT_RADII, count)
-    layouts = uniform("places", -_FARTHEST_PLACE, _FARTHEST_PLACE, _LAYOUTS_TRIED, count, 2)
-    return Scenes(
-        count=count,
-        shape=SHAPES[shapes[0]],
-        finish=FINISHES[finishes[0]],
-        table=TABLES[tables[0]],
-        paint=np.array(list(HUES.values()), np.float32)[hues],
-        light=np.stack(light, axis=1),
-        camera_pitch=np.radians(uniform("camera pitch", 36, 50)),
-        half_view=uniform("half view", 0.16, 0.24),
-        cloth=np.array(list(cloth), np.float32),
-        pattern_angle=uniform("pattern angle", 0, 2 * np.pi),
-        pattern_period=uniform("pattern period", 0.42, 0.60),
-        pattern_phase=uniform("pattern phase", 0, 2 * np.pi, 2),
-        places=_first_clear_layout(layouts, radii),
-        radii=radii,
-        turns=uniform("turns", 0, 2 * np.pi, count),
-    )
+        cloth = map(
+            colorsys.hsv_to_rgb,
+            uniform("cloth hue", 0, 1),
+            uniform("cloth saturation", 0.04, 0.18),
+            uniform("cloth value", 0.84, 1.0),
+        )
+        self.cloth = np.array(list(cloth), np.float32)  # [scenes, 3], the table's colour
+        self.pattern_angle = uniform("pattern angle", 0, 2 * np.pi)
+        self.pattern_period = uniform("pattern period", 0.42, 0.60)
+        self.pattern_phase = uniform("pattern phase", 0, 2 * np.pi, 2)
+
+        self.radii = uniform("radii", *_OBJECT_RADII, self.count)  # of spheres around the objects
+        layouts = uniform("places", -_FARTHEST_PLACE, _FARTHEST_PLACE, _LAYOUTS_TRIED, self.count, 2)
+        self.places = _first_clear_layout(layouts, self.radii)  # [scenes, count, 2]: rightwards and downwards
+        self.turns = uniform("turns", 0, 2 * np.pi, self.count)  # radians about the vertical
 
 
 def _first_clear_layout(layouts: np.ndarray, radii: np.ndarray) -> np.ndarray:

@@ -43,10 +43,8 @@ class Encoder:
         if layer is not None and layer > count:
             raise InputError(f"{address} has no layer {layer}. Choose from 1 to {count}.")
         self.layer = layer
-        if layer is not None:
-            self.chosen_layers = [layer]
-        else:
-            self.chosen_layers = sorted({math.ceil(count * depth / 12) for depth in CHOSEN_DEPTHS})
+        spread = sorted({math.ceil(count * depth / 12) for depth in CHOSEN_DEPTHS})
+        self.chosen_layers = spread if layer is None else [layer]
         self.depths = [number / self.chosen_layers[-1] for number in self.chosen_layers]
 
     def features(self, images: Tensor) -> Tensor:
@@ -61,25 +59,25 @@ class Encoder:
             groups.append([layers[number - 1].groups() for number in self.chosen_layers])
         return torch.cat(features), [torch.cat(parts) for parts in zip(*groups, strict=True)]
 
+    @torch.no_grad()
     def _outputs(self, images: Tensor) -> Iterator[tuple[Tensor, list[Layer]]]:
         pixels = PIXELS_AT_ONCE[images.device.type]
         if images.device.type == "cpu" and self.network.patch_size <= LARGEST_STEM:
             pixels = CONVOLVED_PIXELS_ON_CPU
         for some in images.split(max(1, pixels // math.prod(self.shape))):
-            features, layers = self._forward(some)
+            given = self._pixels(some).to(self.dtype, memory_format=torch.channels_last)
+            features, layers = self.network(given)
             if self.layer is not None:
                 features = layers[self.layer - 1].groups()[:, 0]
             yield features.float(), layers
 
-    @torch.no_grad()
-    def _forward(self, images: Tensor) -> tuple[Tensor, list[Layer]]:
-        if self.image_size is None:
-            pixels = self.network.preprocessing.native_view(images)
-            if pixels.shape[2:] != self.shape:  # a processor that does not resize
-                self._try((pixels.shape[2], pixels.shape[3]), images.device)
-        else:
-            pixels = self.network.preprocessing.normalised(resize(images, self.shape[0]))
-        return self.network(pixels.to(self.dtype, memory_format=torch.channels_last))
+    def _pixels(self, images: Tensor) -> Tensor:
+        if self.image_size is not None:
+            return self.network.preprocessing.normalised(resize(images, self.shape[0]))
+        pixels = self.network.preprocessing.native_view(images)
+        if pixels.shape[2:] != self.shape:  # a processor that does not resize
+            self._try((pixels.shape[2], pixels.shape[3]), images.device)
+        return pixels
 
     def _load(self, device: torch.device) -> int:
         """Load the network, settle the `shape` of its images by trying it, and count its layers."""

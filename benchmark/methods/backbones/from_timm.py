@@ -1,7 +1,6 @@
 """Loading a model of timm."""
 
 import inspect
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,12 +39,15 @@ class TimmNetwork(PretrainedNetwork):
         if not hasattr(self.model, "forward_intermediates"):
             raise InputError(f"timm does not show the layers of {address}. {WRITE_YOUR_OWN}")
 
-        for remark in self.model.pretrained_cfg.get("notes", ()):
+        config = self.model.pretrained_cfg
+        for remark in config.get("notes", ()):
             note(f"timm says of {address.name}: {remark}.")
         transform = timm.data.create_transform(**timm.data.resolve_model_data_config(self.model))
         self.preprocessing = Preprocessing(lambda pictures: torch.stack(list(map(transform, pictures))))
-        self.projects = _head_is_projection(self.model)
-        self.fixed_size = self.model.pretrained_cfg.get("fixed_input_size", False)
+        # timm keeps a CLIP tower's projection where a classifier would be, and only its name says so.
+        name = f"{config.get('architecture')}.{config.get('tag')}"
+        self.projects = ("clip" in name or "pe_core" in name) and self.model.num_classes in EMBEDDING_SIZES
+        self.fixed_size = config.get("fixed_input_size", False)
         if hasattr(self.model, "dynamic_img_size"):
             # A transformer that can interpolate its position embeddings, if it is built to.
             self.model = timm.create_model(_timm_name(address), pretrained=True, dynamic_img_size=True)
@@ -72,16 +74,8 @@ class TimmNetwork(PretrainedNetwork):
         return self.model.forward_head(last, pre_logits=not self.projects), layers
 
 
-def _head_is_projection(model: Any) -> bool:
-    """timm keeps a CLIP tower's projection where a classifier would be, and only its name says so."""
-    name = f"{model.pretrained_cfg.get('architecture')}.{model.pretrained_cfg.get('tag')}"
-    return ("clip" in name or "pe_core" in name) and model.num_classes in EMBEDDING_SIZES
-
-
 def _timm_name(address: ModelAddress) -> str:
     """timm's own models go by their bare name, unless a revision has to be fetched."""
-    if "/" not in address.name and address.revision is None:
-        return address.name
-    if address.revision is None:
-        return f"hf-hub:{address.repository}"
-    return f"hf-hub:{address.repository}@{address.revision}"
+    if address.revision:
+        return f"hf-hub:{address.repository}@{address.revision}"
+    return f"hf-hub:{address.name}" if "/" in address.name else address.name

@@ -32,7 +32,12 @@ class TransformersNetwork(PretrainedNetwork):
         super().__init__()
         # The weights come last, so that a model that is refused is not downloaded.
         config = load_config(address)
-        self.preprocessing = _preprocessing(address)
+        with loading(address, "its image processor"):
+            process = _processor(address)
+        try:
+            self.preprocessing = Preprocessing(lambda some: process(some, return_tensors="pt").pixel_values)
+        except Exception as error:
+            raise InputError(f"The processor of {address} cannot be used: {error} {WRITE_YOUR_OWN}") from None
         self.model, self.tower = load_model(address, config)
         _fold_batch_norms(self.tower)
         patch_size = getattr(self.tower.config, "patch_size", None)
@@ -101,15 +106,6 @@ class TransformersNetwork(PretrainedNetwork):
         patches = self.patches[state.shape[1]]
         side = math.isqrt(patches.stop - patches.start)
         return Layer(state[:, patches].unflatten(1, (side, side)), state[:, 0] if patches.start > 0 else None)
-
-
-def _preprocessing(address: ModelAddress) -> Preprocessing:
-    with loading(address, "its image processor"):
-        processor = _processor(address)
-    try:
-        return Preprocessing(lambda pictures: processor(pictures, return_tensors="pt").pixel_values)
-    except Exception as error:
-        raise InputError(f"The processor of {address} cannot be used: {error} {WRITE_YOUR_OWN}") from None
 
 
 def _processor(address: ModelAddress) -> Any:

@@ -23,9 +23,8 @@ from ...toolkit.heads import one_hot
 from ...toolkit.pretrained import ModelAddress
 from ..feature_method import FeatureMethod, HeadOptions
 from ..model_folders import path_ending
-from .encoder import Encoder
+from .encoder import NETWORKS, Encoder
 
-LIBRARIES = ("hf", "timm")
 HUB_MODEL = re.compile(r"(?P<name>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w./-]*))?", re.ASCII)
 Power = Annotated[float, Field(ge=0, le=100)]
 IMAGES_AT_ONCE = 128
@@ -41,7 +40,7 @@ SPARE_COMPONENTS = 32
 def parse_address(text: str) -> ModelAddress:
     """A folder that exists comes before a Hub id of the same spelling, as in transformers."""
     library, _, place = text.partition(":")
-    if library not in LIBRARIES or not place:
+    if library not in NETWORKS or not place:
         raise InputError(
             f"'{text}' names no model. Write hf:ID, hf:FOLDER or timm:ID, as in hf:facebook/dinov2-small."
         )
@@ -133,14 +132,11 @@ class Backbone(FeatureMethod):
         return "groups"
 
     def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-        options = self.options
-        if options.head != "choose":
+        if self.options.head != "choose":
             return super().classify(support, labels, query)
-        prior = self.depths**options.depth
-        targets = one_hot(labels)
-        return choose_scores(
-            support.float(), targets, query.float(), options.penalty, options.sharpness, prior
-        )
+        penalty, sharpness = self.options.penalty, self.options.sharpness
+        prior = self.depths**self.options.depth
+        return choose_scores(support.float(), one_hot(labels), query.float(), penalty, sharpness, prior)
 
     def state_dict(self) -> dict[str, Any]:
         """Without the frozen weights, which are no part of a fit."""

@@ -15,9 +15,6 @@ from torch.nn import functional as F
 
 from ...toolkit.choose import pooled_regions
 
-# A library's own code, from pictures to the pixels that its model takes.
-Processor = Callable[[list[Image.Image]], Tensor]
-
 TRIAL_COLOUR = (60, 120, 200)
 TRIAL_SIZE = 224
 # Of the largest change. A token that changes by less has not seen the image.
@@ -30,8 +27,8 @@ class Preprocessing:
     That is measured on flat pictures, since each family has its own settings for it.
     """
 
-    def __init__(self, processor: Processor) -> None:
-        self.processor = processor
+    def __init__(self, processor: Callable[[list[Image.Image]], Tensor]) -> None:
+        self.processor = processor  # the library's own code, from pictures to the pixels that its model takes
         colours = [(0, 0, 0), (255, 255, 255), TRIAL_COLOUR]
         pixels = processor([Image.new("RGB", (TRIAL_SIZE, TRIAL_SIZE), colour) for colour in colours])
         if pixels.shape[:2] != (3, 3) or pixels.ndim != 4:
@@ -90,9 +87,6 @@ class PretrainedNetwork(nn.Module):
 
     def study(self, trials: Tensor) -> None:
         """Find out how to read the model's outputs for images of the size of `trial_images`, or raise."""
-        raise NotImplementedError
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, list[Layer]]:
         raise NotImplementedError
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from ...data.blocks import parallel_map
 from ...data.catalog import catalog, open_store
-from ...data.labels import Factor, Labels
+from ...data.labels import Labels
 from ...data.store import Store
 from ...errors import InputError, RunError
 from ...files import draft_folder
@@ -161,7 +161,11 @@ def card(manifest: Manifest, sizes: Mapping[str, int]) -> str:
         configs=[{"config_name": "default", "data_files": data_files}],
     )
     extent = "Only a part of the data set is here. " if manifest.partial else ""
-    factor_rows = "\n".join(_factor_row(factor, manifest) for factor in manifest.factors)
+    factor_rows = ""
+    for factor in manifest.factors:
+        tested = "yes" if factor.name in manifest.test_factors else "no"
+        names = _plain(some(factor.levels, count=20))
+        factor_rows += f"| {_plain(factor.name)} | {tested} | {len(factor.levels):,} | {names} |\n"
     split_rows = "\n".join(f"| {split} | {size:,} |" for split, size in sizes.items())
     groups = _GROUPS.format(manifest.column("group")) if manifest.has_groups else ""
     return f"""---
@@ -180,7 +184,6 @@ Each is a column of class numbers, with -1 for no label.
 | factor | tested | levels | names |
 |---|---|---|---|
 {factor_rows}
-
 ## Splits
 Methods are tuned on validation. For a test, they train on train and validation together. {groups}
 
@@ -191,12 +194,6 @@ Methods are tuned on validation. For a test, they train on train and validation 
 ## Terms
 {_plain(manifest.terms or _NO_TERMS)}
 """
-
-
-def _factor_row(factor: Factor, manifest: Manifest) -> str:
-    tested = "yes" if factor.name in manifest.test_factors else "no"
-    names = _plain(some(factor.levels, count=20))
-    return f"| {_plain(factor.name)} | {tested} | {len(factor.levels):,} | {names} |"
 
 
 def _plain(text: str) -> str:

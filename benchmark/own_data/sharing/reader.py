@@ -147,10 +147,7 @@ class Export(NamedTuple):
 
 def find_export(source: Any, stack: ExitStack, required: bool) -> Export | None:
     """The export that a `Folder` is or holds, or that an id on the Hub names. None for any other source."""
-    if isinstance(source, str):
-        folder = _download(source, required)
-    else:
-        folder = _local_export(source, stack) if isinstance(source, Folder) else None
+    folder = _download(source, required) if isinstance(source, str) else _local_export(source, stack)
     if folder is None:
         return None
     path, kind, fix = folder / MANIFEST_FILE, "export's manifest", "Get the export again."
@@ -158,9 +155,9 @@ def find_export(source: Any, stack: ExitStack, required: bool) -> Export | None:
     return Export(folder, manifest)
 
 
-def _local_export(folder: Folder, stack: ExitStack) -> Path | None:
-    places = folder.places_of(MANIFEST_FILE)
-    if folder.path in places:
+def _local_export(folder: Any, stack: ExitStack) -> Path | None:
+    places = folder.places_of(MANIFEST_FILE) if isinstance(folder, Folder) else []
+    if places and folder.path in places:
         places = [folder.path]
     elif not places or not all(Path(image.path).is_relative_to(places[0]) for image in folder.images):
         return None  # one that lies among a user's images is not meant

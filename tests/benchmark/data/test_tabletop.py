@@ -33,7 +33,7 @@ def test_the_released_look():
 
 
 def test_it_is_made_on_first_use_with_the_pinned_fingerprint(monkeypatch):
-    monkeypatch.setattr(tabletop, "draw_scenes", lambda values, rows: rows)
+    monkeypatch.setattr(tabletop, "Scenes", lambda values, rows: rows)
     monkeypatch.setattr(tabletop, "render", lambda rows: np.zeros((len(rows), 64, 64, 3), np.uint8))
     info = open_store("tabletop").info
     assert info.fingerprint == catalog()["tabletop"].fingerprint

@@ -259,7 +259,7 @@ def test_corrupt_and_huge_images_are_named(folder, monkeypatch):
 
 def test_a_set_with_tasks_of_one_factor_alone_points_to_them():
     added = fewdiv.add_data("mine", IMAGES[::2], FRAME.iloc[::2], **OPTIONS)
-    assert (added.tasks["test"], added.runnable_suite) == (0, "mine-single")
+    assert added.tasks["test"] == 0 < added.single_tasks
     assert "mine-single, whose classes differ in one, has 1." in str(added)
     assert len(suite_episodes(get_suite("mine-single"), Store("mine").labels, count=2)) == 2
     with pytest.raises(InputError, match="-single or -and of a suite"):
