@@ -63,7 +63,7 @@ class Fingerprint:
         if root_file and self._is_users(root_file):
             self._scopes.setdefault(root_file, {})
         self.files, imported = code.with_imports(self._scopes, self._own_package)
-        self.libraries = self._libraries | imported
+        self.libraries = (self._libraries | imported) - {"fewdiv"}  # which counts by its source
 
     def key(self, without: type | tuple[()] = ()) -> str:
         """The hash of everything. The files count `without` their subclasses of that class."""

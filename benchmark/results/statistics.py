@@ -6,9 +6,10 @@ sources of variance. Suites are averaged within a seed first, because they may s
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
+if TYPE_CHECKING:  # `fewdiv --help` imports this module, and should not wait for NumPy
+    import numpy as np
 
 Limits = tuple[float, float]  # what a figure can be at least and at most
 
@@ -76,13 +77,13 @@ def _p_value(mean: float, standard_error: float, degrees_of_freedom: int) -> flo
     return float(2 * stdtr(degrees_of_freedom, -abs(mean) / standard_error))
 
 
-def _standard_error(values: np.ndarray) -> float:
-    return float(np.std(values, ddof=1)) / len(values) ** 0.5
+def _standard_error(values: "np.ndarray") -> float:
+    return float(values.std(ddof=1)) / len(values) ** 0.5
 
 
-def mean_and_ci95(values: np.ndarray) -> tuple[float, float | None]:
+def mean_and_ci95(values: "np.ndarray") -> tuple[float, float | None]:
     """The mean of independent values, and half the width of its 95% interval (None for one value)."""
-    mean = float(np.mean(values))
+    mean = float(values.mean())
     if len(values) < 2:
         return mean, None
     return mean, student_ci95(_standard_error(values), len(values) - 1)
@@ -110,7 +111,7 @@ class Estimate:
         return self.p_value is not None and self.p_value < SIGNIFICANCE
 
 
-def estimate(scores: np.ndarray, over_seeds: bool) -> Estimate:
+def estimate(scores: "np.ndarray", over_seeds: bool) -> Estimate:
     """Student's interval and test for the mean of `scores` [seeds, suites, episodes], in points.
 
     Without `over_seeds`, or with one seed, the fits are taken as given and only episodes vary.
@@ -120,7 +121,7 @@ def estimate(scores: np.ndarray, over_seeds: bool) -> Estimate:
     mean = float(scores.mean())
     episode_error = 0.0
     if episodes > 1:
-        episode_error = float(np.sqrt(scores.var(axis=2, ddof=1).mean() / scores.size))
+        episode_error = float(scores.var(axis=2, ddof=1).mean() / scores.size) ** 0.5
     # Scores are discrete, so episodes and seeds can tie exactly. That is luck, not certainty.
     if episode_error <= _TIE:
         episode_error = _TIED_ERROR / scores.size
@@ -138,12 +139,12 @@ def estimate(scores: np.ndarray, over_seeds: bool) -> Estimate:
     return Estimate(mean, ci95, ci95_episodes, "seeds and episodes", seeds, p_value)
 
 
-def episode_ci95(scores: np.ndarray) -> float | None:
+def episode_ci95(scores: "np.ndarray") -> float | None:
     """Half the width of the 95% interval of some episodes' mean score. Unlike a result's `ci95`, never 0."""
     return estimate(scores[None, None], over_seeds=False).ci95
 
 
-def effect_size(differences: np.ndarray) -> float | None:
+def effect_size(differences: "np.ndarray") -> float | None:
     """Cohen's d for pairs: the mean difference on an episode, in standard deviations of it."""
     if differences.size < 2:
         return None

@@ -92,7 +92,8 @@ def test_a_worse_method_is_hardly_ever_the_only_bold_one(seeds, spreads, gap):
             shared + rng.normal(0, each, (seeds, 1, 1)) + rng.normal(0, 2, shared.shape) for each in spreads
         )
         scores = {"better": better + gap, "worse": worse}
-        cells = {name: Cell.of(estimate(each, over_seeds=True)) for name, each in scores.items()}
+        found = {name: estimate(each, over_seeds=True) for name, each in scores.items()}
+        cells = {name: Cell(each.mean, each.ci95, each.covers, each.seeds) for name, each in found.items()}
         bold = leaders(cells, lambda a, b, scores=scores: estimate(scores[a] - scores[b], over_seeds=True))
         assert max(cells, key=lambda name: cells[name].value) in bold
         alone += bold == ["worse"]

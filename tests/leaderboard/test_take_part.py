@@ -29,7 +29,7 @@ def downloads(tmp_path, work, monkeypatch):
                 archive.writestr(f"Sprites/{layer}/{style}.png", sheet.getvalue())
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    served = Download(name="sprites.zip", sources=(f"http://127.0.0.1:{server.server_port}/Sprites.zip",))
+    served = Download(name="sprites.zip", sources=(f"http://127.0.0.1:{server.server_port}/sprites.zip",))
     stand_in = catalog()["sprites"].model_copy(update={"files": (served,), "fingerprint": None})
     monkeypatch.setitem(catalog(), "sprites", stand_in)
     monkeypatch.setenv("no_proxy", "*")

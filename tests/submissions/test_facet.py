@@ -104,7 +104,7 @@ def test_it_resumes_bit_for_bit(tmp_path, monkeypatch, capsys):
         fitted(tmp_path / "broken", pixels)
     resumed = fitted(tmp_path / "broken", pixels).state_dict()
     assert "resuming at step 2 of 4" in capsys.readouterr().err
-    assert Fingerprint(resumed).hexdigest == Fingerprint(expected).hexdigest
+    assert Fingerprint(resumed).key() == Fingerprint(expected).key()
 
 
 def test_no_features_is_refused():

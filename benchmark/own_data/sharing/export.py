@@ -15,7 +15,7 @@ from ...data.catalog import catalog, open_store
 from ...data.labels import Labels
 from ...data.store import Store
 from ...errors import InputError, RunError
-from ...files import draft_folder
+from ...files import DRAFT_PREFIX, draft_folder
 from ...progress import note, track
 from ...tasks.suites import Suite, custom_suite_names, declared_suites, get_suite
 from ..factors import some
@@ -46,6 +46,11 @@ def export_data(name: str, out: Path | str, terms: str | None = None) -> Manifes
                 f"data with `fewdiv data get {needed}`."
             )
     out = Path(out).expanduser()
+    # An export that was killed as it moved its files in still has its manifest in its draft.
+    for unmoved in out.glob(f"{DRAFT_PREFIX}*/{MANIFEST_FILE}"):
+        for moved in ("data", "README.md", UNUSED_ROWS_FILE):
+            if (out / moved).exists() and not unmoved.with_name(moved).exists():
+                (out / moved).replace(unmoved.with_name(moved))
     # Hidden files may be there, so that a fresh clone of the repository on the Hub will do.
     if out.exists() and not (out.is_dir() and all(path.name.startswith(".") for path in out.iterdir())):
         raise InputError(f"{out} is in use. Give --out a new or empty folder.")
