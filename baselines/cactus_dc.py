@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fewdiv import Run, RunError, TrainingData, toolkit
-from fewdiv.toolkit import LONG_LEARNER, MAX_IMAGE_SIZE, Count, Rate, Schedule, Steps, Training, train
+from fewdiv.toolkit import MAX_IMAGE_SIZE, Count, Rate, Schedule, Steps, Training, train
 
 from .cactus import Cactus, CactusOptions
 from .encoders import BatchSize, Standardise, place, schedule_of
@@ -107,7 +107,7 @@ def deep_cluster(
 ) -> Tensor:
     """A stage: train an AlexNet of this `shape` to predict, in each epoch, the clusters of its own features.
 
-    It learns from the first `count` images, and the features of all the images are returned, as float16.
+    It learns from the first `count` images, and gives their features as float16.
     """
     classes = min(max(count // IMAGES_PER_CLASS, 2), MAX_CLASSES)
     network = AlexNet(*shape)
@@ -142,7 +142,7 @@ def deep_cluster(
     optimizer = torch.optim.SGD(groups, weight_decay=1e-5)
     parts = {"epoch": epoch}
     train(run, Training("Training DeepCluster", model, optimizer, schedule, batch, loss, other_parts=parts))
-    return whitened_features(network, data, len(data), components).half()
+    return whitened_features(network, data, count, components).half()
 
 
 class CactusDc(Cactus):
@@ -158,7 +158,6 @@ class CactusDc(Cactus):
     presets = {
         "smoke": {**_tiny, "encoder_images": 256, "encoder_steps": 4, "encoder_batch": 16},
         "quick": {**_small, "encoder_images": 6400, "encoder_steps": 1500, "encoder_batch": 64},
-        "long": LONG_LEARNER,
     }
 
     def features(self, data: TrainingData, run: Run) -> Tensor:

@@ -8,21 +8,39 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fewdiv import AdaptingMethod, FeatureMethod, HeadOptions, PartitionMethod, Run, TrainingData
-from fewdiv.toolkit import LONG_LEARNER, Dino, DinoSize, Learner, UsesDino, capped_clusters, encoder_precision
+from fewdiv import FeatureMethod, HeadOptions, Method, PartitionMethod, Run, TrainingData
+from fewdiv.toolkit import (
+    AdaptationOptions,
+    Dino,
+    DinoSize,
+    Engine,
+    UsesDino,
+    capped_clusters,
+    encoder_precision,
+)
 
 from .cactus import Cactus, CactusOptions
 
 
-class Fsda(AdaptingMethod):
+class Fsda(Method):
     """Few-shot direct adaptation (Cui et al., 2025, arXiv 2503.09679).
 
     The four-block network is adapted to each episode from its random start, as MAML's would be.
     """
 
+    Options = AdaptationOptions
+    presets = {"smoke": {"image_size": 16}, "quick": {"image_size": 32}, "paper": {}}
+
+    @property
+    def transductive(self) -> bool:  # type: ignore[override]
+        return self.options.norm == "batch"
+
     def fit(self, data: TrainingData, run: Run) -> None:
-        self.weights = Learner(self.options, run.ways).network.initial()
-        self.ways = run.ways
+        self.weights = Engine(self.options, run.ways).network.initial()
+        self.fitted_ways = run.ways
+
+    def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        return Engine(self.options, self.fitted_ways).predict(self.weights, support, labels, query)
 
 
 class PixelRidge(FeatureMethod):
@@ -79,7 +97,7 @@ class RandomPartitions(PartitionMethod):
     """
 
     Options = CactusOptions
-    presets = {**Cactus.presets, "long": LONG_LEARNER}
+    presets = Cactus.presets
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
         classes = capped_clusters(self.options.clusters, len(data), run.ways)

@@ -1,4 +1,4 @@
-"""The supervised bounds: MAML on partitions made from the true factors."""
+"""The supervised bounds: meta-learning on partitions made from the true factors."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 
 from fewdiv import LabelledData, NotApplicable, PartitionMethod, Run, TrainingData, attribute_partitions
-from fewdiv.toolkit import LONG_LEARNER
 
 Factors = Literal["all", "oracle", "original"]
 
@@ -27,6 +26,7 @@ class Supervised(PartitionMethod):
     """Meta-learning on the label partitions of the `factors` that a subclass names."""
 
     supervised = True
+    presets = {"quick": {"temperature": 1.5}}  # true classes have sharper borders than clusters
     factors: Factors
 
     def partition(self, data: TrainingData, run: Run) -> Sequence:
@@ -45,7 +45,7 @@ class Supervised(PartitionMethod):
 class SupervisedOriginal(Supervised):
     """Supervised-Original (Cui et al., 2025, arXiv 2503.09679).
 
-    MAML on the labels of the factors that the suite does not test.
+    Meta-learning on the labels of the factors that the suite does not test.
     """
 
     factors = "original"
@@ -54,17 +54,16 @@ class SupervisedOriginal(Supervised):
 class SupervisedAll(Supervised):
     """Supervised-All (Cui et al., 2025, arXiv 2503.09679).
 
-    MAML on the labels of all factors, tested or not.
+    Meta-learning on the labels of all factors, tested or not.
     """
 
-    presets = {"long": LONG_LEARNER}
     factors = "all"
 
 
 class SupervisedOracle(Supervised):
     """Supervised-Oracle (Cui et al., 2025, arXiv 2503.09679).
 
-    MAML on the labels of the very factors that the suite tests.
+    Meta-learning on the labels of the very factors that the suite tests.
     """
 
     factors = "oracle"

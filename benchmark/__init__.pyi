@@ -12,6 +12,7 @@ from .errors import NotApplicable as NotApplicable
 from .errors import RunError as RunError
 from .leaderboard.api import compare as compare
 from .leaderboard.api import load_results as load_results
+from .learners import MetaLearner as MetaLearner
 from .methods.episode_method import EpisodeMethod as EpisodeMethod
 from .methods.episode_method import Reply as Reply
 from .methods.feature_method import FeatureMethod as FeatureMethod
@@ -19,7 +20,6 @@ from .methods.feature_method import HeadOptions as HeadOptions
 from .methods.handed_in import build_encoder as build_encoder
 from .methods.heads.table import HeadName as HeadName
 from .methods.loaded import load_code as load_code
-from .methods.partition_method import AdaptingMethod as AdaptingMethod
 from .methods.partition_method import PartitionMethod as PartitionMethod
 from .own_data.add import add_data as add_data
 from .results.result import Result as Result

@@ -64,18 +64,23 @@ def suites(as_json: flags.Json = False) -> None:
 @app.command()
 def options(
     method: Annotated[str, typer.Argument(help="A name, a folder or FILE.py:Class.")],
+    settings: flags.Settings = None,
     as_json: flags.Json = False,
 ) -> None:
-    """What `--set` can change, with each budget's values and a line of help."""
-    from fewdiv.contract.options import option_help, plain_options
+    """What `--set` can change, with each budget's values. Add `--set learner=NAME` for its options."""
+    from fewdiv.contract.options import plain_options
     from fewdiv.methods.registry import find_method
     from fewdiv.results.result import BUDGETS
+    from fewdiv.runs.settings import parse_settings
 
     source = find_method(method)
-    presets = {budget: plain_options(source.options(budget), with_neutral=True) for budget in BUDGETS}
-    helps = option_help(source.cls.Options)
+    overrides = parse_settings(settings or [])
+    presets = {
+        budget: plain_options(source.options(budget, overrides), with_neutral=True) for budget in BUDGETS
+    }
+    helps = source.option_help(overrides)
     rows: list[dict[str, object]] = []
-    for name in presets["paper"]:
-        values: dict[str, object] = {budget: presets[budget][name] for budget in BUDGETS}
+    for name in dict.fromkeys([*presets["quick"], *presets["paper"]]):
+        values: dict[str, object] = {budget: presets[budget].get(name, "") for budget in BUDGETS}
         rows.append({"option": name, **values, "help": helps.get(name, "")})
     _print(rows or [{"option": "none"}], as_json)

@@ -108,12 +108,11 @@ def submit(
 
 
 def _option_notes(source: "MethodSource", results: "list[Result]") -> "OptionNotes":
-    from fewdiv.contract.options import option_help
     from fewdiv.data.catalog import catalog
     from fewdiv.dress import DressOptions
     from fewdiv.methods.submission import OptionNotes
 
-    notes = OptionNotes(help=option_help(source.cls.Options))
+    notes = OptionNotes(help=source.option_help({}))
     for budget, data in sorted({(each.budget, each.train_data) for each in results if each.declared_suite}):
         options = source.options(budget)
         if isinstance(options, DressOptions):

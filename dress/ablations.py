@@ -11,8 +11,8 @@ from torch import Tensor
 from fewdiv import NotApplicable, Run, TrainingData, toolkit
 from fewdiv.toolkit import DINO_PRESETS, Count, DinoOptions, UsesDino, capped_clusters, dino_features
 
-from .encoders import fit_and_encode_own
-from .method import Dress, DressLearner, cluster_dimensions, codes
+from .encoders import Own, choose_encoder
+from .method import Dress, DressLearner, cluster_dimensions
 from .options import DressLearnerOptions, DressOptions, is_own, one_of
 
 
@@ -31,7 +31,7 @@ class NoDisentangle(DressLearner, UsesDino):
     Options = NoDisentangleOptions
     presets = {
         "smoke": {**DINO_PRESETS["smoke"], "clusters": 4},
-        "quick": {**DINO_PRESETS["quick"], "clusters": 50},
+        "quick": {**DINO_PRESETS["quick"], "clusters": 30},
     }
 
     @property
@@ -41,7 +41,7 @@ class NoDisentangle(DressLearner, UsesDino):
     def inspect_codes(self, data: TrainingData, run: Run) -> Tensor:
         """Give the numbers that are clustered, of all the images or of the first ones."""
         if is_own(self.options.encoder):
-            return fit_and_encode_own(data, run, self.options)["codes"].flatten(1)
+            return Own(data, self.options).encoded(run)["codes"].flatten(1)
         return dino_features(data, run, self.options)
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
@@ -65,9 +65,7 @@ class NoAlign(Dress):
 
     def require_applicable(self, data: TrainingData) -> None:
         """Raise `NotApplicable` unless the encoder gives slots. `--dry-run` asks this too."""
-        own = self.options.own_encoder()
-        has_slots = hasattr(type(own), "slots") if own else self.options.encoder_name(data) != "fdae"
-        if not has_slots:
+        if not choose_encoder(data, self.options).has_slots:
             raise NotApplicable(
                 "the encoder's codes come in a fixed order, so there is no alignment to leave out. "
                 "`--set encoder=lsd` gives these images a slot encoder, as does a class of your own "
@@ -96,9 +94,10 @@ class JointCluster(Dress):
 
     def partition(self, data: TrainingData, run: Run) -> Tensor:
         options = self.options
-        latents = codes(data, run, options)
-        clusters = capped_clusters(options.clusters, len(data), run.ways)
-        return run.stage(cluster_jointly, latents, options.joint_components, options.partitions, clusters)
+        latents = self.inspect_codes(data, run)
+        clusters = capped_clusters(options.clusters, len(latents), run.ways)
+        labels = run.stage(cluster_jointly, latents, options.joint_components, options.partitions, clusters)
+        return toolkit.pad_labels(labels, len(data))
 
 
 def cluster_jointly(run: Run, latents: Tensor, components: int, partitions: int, clusters: int) -> Tensor:

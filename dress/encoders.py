@@ -1,4 +1,4 @@
-"""Encoding the images by FDAE, LSD, the part encoder or a user's own, and aligning their slots.
+"""DRESS's encoders behind one interface, and the alignment of their slots.
 
 Slots come in any order. Alignment gives each position the same region in every image.
 """
@@ -11,15 +11,15 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
-from fewdiv import InputError, Run, TrainingData, build_encoder
+from fewdiv import InputError, Run, TrainingData
 from fewdiv.toolkit import encode_all, kmeans, memory_advice, mixed_precision, pca, track
 
-from .fdae import FdaeEncoder, FdaeRecipe, train_fdae
-from .lsd import LsdRecipe, SlotEncoder, train_lsd
-from .options import RECIPES, DressOptions, Recipe
-from .parts import PartEncoder, PartsRecipe, train_parts
+from .fdae import FdaeEncoder, train_fdae
+from .fdae_maps import MapFdaeEncoder, train_map_fdae
+from .lsd import SlotEncoder, train_lsd
+from .options import Recipe, is_own
+from .parts import PartEncoder, train_parts
 
-NETWORKS = {FdaeRecipe: FdaeEncoder, LsdRecipe: SlotEncoder, PartsRecipe: PartEncoder}
 PCA_SAMPLE = 50_000
 ENCODED_AT_ONCE = 256
 OWN_ENCODED_AT_ONCE = 64
@@ -33,40 +33,121 @@ Weights = dict[str, Tensor]
 Encoded = dict[str, Tensor]
 
 
-def train_encoder(data: TrainingData, run: Run, options: DressOptions) -> tuple[Recipe, Weights]:
-    """Train the one of DRESS's networks that the options choose, or take its weights from the cache."""
-    recipe = options.recipe(data)
-    if isinstance(recipe, FdaeRecipe):
-        return recipe, run.stage(train_fdae, data, recipe)
-    if isinstance(recipe, LsdRecipe):
-        return recipe, run.stage(train_lsd, data, recipe, options.vae if recipe.latent else None)
-    return recipe, run.stage(train_parts, data, recipe)
+class Encoder:
+    """One of DRESS's encoders on some data. Its work is done in stages, so it is done once."""
+
+    module: Callable[[Any], nn.Module]  # makes its network from a recipe
+    has_slots = False
+
+    def __init__(self, data: TrainingData, options: Any) -> None:
+        self.data, self.options = data, options
+
+    @property
+    def recipe(self) -> Any:
+        return self.options.recipe(self.data)
+
+    def train(self, run: Run) -> Weights:
+        """Train the network, and give its weights."""
+        raise NotImplementedError
+
+    def network(self, run: Run) -> nn.Module:
+        return loaded(run, self.module, self.recipe, self.train(run))
+
+    def encoded(self, run: Run, limit: int | None = None) -> Encoded:
+        """Train the network, and encode all the images or the first `limit`."""
+        return self.encode(run, min(len(self.data), limit or len(self.data)))
+
+    def encode(self, run: Run, count: int) -> Encoded:
+        raise NotImplementedError
 
 
-def load_encoder(run: Run, recipe: Recipe, weights: Weights) -> Any:
-    model = NETWORKS[type(recipe)](recipe)
+class Fdae(Encoder):
+    module: Any = FdaeEncoder
+
+    def train(self, run: Run) -> Weights:
+        return run.stage(train_fdae, self.data, self.recipe)
+
+    def encode(self, run: Run, count: int) -> Encoded:
+        weights, known = self._weights_and_first_codes(run)
+        reduction = self.options.components, self.options.pool_concepts
+        return run.stage(
+            encode_concepts, self.data, count, self.module, self.recipe, weights, known, *reduction
+        )
+
+    def _weights_and_first_codes(self, run: Run) -> tuple[Weights, Tensor | None]:
+        return self.train(run), None
+
+
+class MapFdae(Fdae):
+    module = MapFdaeEncoder
+
+    def train(self, run: Run) -> Weights:
+        return self._weights_and_first_codes(run)[0]
+
+    def _weights_and_first_codes(self, run: Run) -> tuple[Weights, Tensor | None]:
+        return run.stage(train_map_fdae, self.data, self.recipe)
+
+
+class Parts(Encoder):
+    module: Any = PartEncoder
+    has_slots = True
+
+    def train(self, run: Run) -> Weights:
+        return run.stage(train_parts, self.data, self.recipe)
+
+    def encode(self, run: Run, count: int) -> Encoded:
+        return run.stage(encode_slots, self.data, count, self.module, self.recipe, self.train(run))
+
+
+class Lsd(Parts):
+    module = SlotEncoder
+
+    def train(self, run: Run) -> Weights:
+        return run.stage(train_lsd, self.data, self.recipe, self.options.vae if self.recipe.latent else None)
+
+
+class Own(Encoder):
+    """A user's encoder, given as FILE.py:NAME."""
+
+    @property
+    def has_slots(self) -> bool:  # type: ignore[override]
+        return hasattr(type(self.options.own_encoder()), "slots")
+
+    def network(self, run: Run) -> nn.Module:
+        raise InputError(
+            f"{self.options.encoder} is not one of DRESS's networks. Use `fewdiv.build_encoder`."
+        )
+
+    def encode(self, run: Run, count: int) -> Encoded:
+        return run.stage(encode, self.data, count, self.options.own_encoder(run.device))
+
+
+ENCODERS: dict[str, type[Encoder]] = {"fdae": Fdae, "fdae-maps": MapFdae, "lsd": Lsd, "parts": Parts}
+
+
+def choose_encoder(data: TrainingData, options: Any) -> Encoder:
+    return (Own if is_own(options.encoder) else ENCODERS[options.encoder_name(data)])(data, options)
+
+
+def loaded(run: Run, module: Callable[[Any], nn.Module], recipe: Recipe, weights: Weights) -> Any:
+    model = module(recipe)
     model.load_state_dict(weights)
     return model.to(run.device).eval().requires_grad_(False)
 
 
-def train_and_encode(data: TrainingData, run: Run, options: DressOptions) -> Encoded:
-    if options.encoder_name(data) not in RECIPES:
-        return fit_and_encode_own(data, run, options)
-    recipe, weights = train_encoder(data, run, options)
-    if isinstance(recipe, FdaeRecipe):
-        return run.stage(encode_concepts, data, recipe, weights, options.components, options.pool_concepts)
-    return run.stage(encode_slots, data, recipe, weights)
-
-
-def fit_and_encode_own(data: TrainingData, run: Run, options: Any) -> Encoded:
-    return run.stage(encode, data, build_encoder(options.encoder, options.encoder_budget, run.device))
-
-
 def encode_concepts(
-    run: Run, data: TrainingData, recipe: FdaeRecipe, weights: Weights, components: int, pool: bool
+    run: Run,
+    data: TrainingData,
+    count: int,
+    module: Any,
+    recipe: Recipe,
+    weights: Weights,
+    first_codes: Tensor | None,
+    components: int,
+    pool: bool,
 ) -> Encoded:
-    """A stage: every image's codes, each reduced to its leading principal components."""
-    model = load_encoder(run, recipe, weights)
+    """A stage: `count` images' codes, each reduced to its leading principal components."""
+    model = loaded(run, module, recipe, weights)
     pooled = recipe.concepts if pool else 1
 
     def encode(images: Tensor) -> Tensor:
@@ -74,7 +155,9 @@ def encode_concepts(
             return model(images).float()
 
     # The axes come from a sample, so that a million images' full codes are never held at once.
-    sample = encode_all(encode, data, recipe.image_size, limit=PCA_SAMPLE)
+    if first_codes is None:
+        first_codes = encode_all(encode, data, recipe.image_size, limit=min(count, PCA_SAMPLE))
+    sample = first_codes[:count]
     projections = []
     for pool_codes in sample.split(pooled, dim=1):
         projection = pca(pool_codes.flatten(0, 1), components, run.device)
@@ -85,25 +168,27 @@ def encode_concepts(
         return torch.stack([project(dimension) for project, dimension in pairs], dim=1)
 
     reduced_sample = reduce(sample).half()
-    reduced = reduced_sample.new_empty(len(data), *reduced_sample.shape[1:])
+    reduced = reduced_sample.new_empty(count, *reduced_sample.shape[1:])
     reduced[: len(sample)] = reduced_sample
-    with track("Encoding", len(data), len(sample)) as advance:
-        for start in range(len(sample), len(data), ENCODED_AT_ONCE):
-            images = data.images(slice(start, start + ENCODED_AT_ONCE), recipe.image_size)
+    with track("Encoding", count, len(sample)) as advance:
+        for start in range(len(sample), count, ENCODED_AT_ONCE):
+            images = data.images(slice(start, min(start + ENCODED_AT_ONCE, count)), recipe.image_size)
             reduced[start : start + len(images)] = reduce(encode(images))
             advance(len(images))
     masks = model.masks(model(data.images(slice(INSPECTED_IMAGES), recipe.image_size)))
     return {"codes": reduced, "masks": masks}
 
 
-def encode_slots(run: Run, data: TrainingData, recipe: Recipe, weights: Weights) -> Encoded:
+def encode_slots(
+    run: Run, data: TrainingData, count: int, module: Any, recipe: Recipe, weights: Weights
+) -> Encoded:
     """A stage: the slots as they come, and the order that aligns them."""
-    model = load_encoder(run, recipe, weights)
+    model = loaded(run, module, recipe, weights)
     with memory_advice("encoder_batch"):
-        return slots_and_order(model, data, recipe.image_size, recipe.schedule.batch, torch.float16)
+        return slots_and_order(model, data, count, recipe.image_size, recipe.schedule.batch, torch.float16)
 
 
-def encode(run: Run, data: TrainingData, encoder: Any) -> Encoded:
+def encode(run: Run, data: TrainingData, count: int, encoder: Any) -> Encoded:
     """A stage that both fits a user's encoder and encodes, since the fitted encoder may not be storable."""
     encoder.fit(data, run)
     for attribute in vars(encoder).values():
@@ -123,8 +208,8 @@ def encode(run: Run, data: TrainingData, encoder: Any) -> Encoded:
         return slots, masks
 
     if hasattr(type(encoder), "slots"):
-        return slots_and_order(slots_of, data, size, OWN_ENCODED_AT_ONCE, torch.float32)
-    return {"codes": encode_all(codes_of, data, size, batch_size=OWN_ENCODED_AT_ONCE)}
+        return slots_and_order(slots_of, data, count, size, OWN_ENCODED_AT_ONCE, torch.float32)
+    return {"codes": encode_all(codes_of, data, size, batch_size=OWN_ENCODED_AT_ONCE, limit=count)}
 
 
 def _checked(features: Any, images: int) -> Tensor:
@@ -146,7 +231,7 @@ def _checked(features: Any, images: int) -> Tensor:
 
 
 def slots_and_order(
-    model: Callable, data: TrainingData, size: int | None, batch_size: int, dtype: torch.dtype
+    model: Callable, data: TrainingData, count: int, size: int | None, batch_size: int, dtype: torch.dtype
 ) -> Encoded:
     """Encode by a `model` that gives slots and masks. Every image's masks would be too large to keep."""
     masks = encode_all(lambda x: model(x)[1], data, size, batch_size=batch_size, limit=ALIGNMENT_IMAGES)
@@ -158,7 +243,7 @@ def slots_and_order(
         orders.append(slot_order(their_masks, centres).cpu())
         return slots
 
-    slots = encode_all(slots_of, data, size, batch_size=batch_size, dtype=dtype)
+    slots = encode_all(slots_of, data, size, batch_size=batch_size, limit=count, dtype=dtype)
     masks = masks[:INSPECTED_IMAGES].clone()
     mask_order = slot_order(masks, centres.cpu())
     return {"codes": slots, "order": torch.cat(orders), "masks": masks, "mask_order": mask_order}

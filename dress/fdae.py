@@ -14,6 +14,8 @@ from .unet import UNet, UNetShape, conv, start_at_zero
 DATA_VARIANCE = 0.25
 LOG_SIGMA_DEVIATION = 1.2
 CORRELATION_WEIGHT = 2.5e-5
+ENTROPY_WEIGHT = 1e-4  # of the penalty on soft masks
+MEAN_LOG_SIGMA = -1.2  # of the noise
 MASK_START_SIZE = 4
 
 
@@ -25,11 +27,7 @@ class FdaeRecipe:
     encoder_depths: tuple[int, ...]
     mask_widths: tuple[int, ...]  # each doubles the side, from 4 px to that of the denoised image
     unet: UNetShape
-    mean_log_sigma: float  # of the noise
     schedule: Schedule
-    entropy_weight: float = 1e-4  # of the penalty on soft masks
-    code_penalty: float = 0.0  # the weight of the codes' mean square
-    encoder_grid: int = 1  # the side that the backbone's output is pooled to
     concepts: int = 6
 
 
@@ -49,30 +47,20 @@ PUBLISHED = FdaeRecipe(
         # The batch cannot be split: the encoder's batch norm and `content_correlation` mix its images.
         recompute=True,
     ),
-    mean_log_sigma=-1.2,
     schedule=Schedule(steps=100_000, batch=32, rate=1e-4),
 )
 # The data sets whose published code length is not `PUBLISHED.code_length`.
 PUBLISHED_CODE_LENGTHS = {"mpi3d": 100}
-# A short run needs help to disentangle. Heavy noise leaves the denoiser only the codes to go on, the
-# entropy weight hardens the masks, and the penalty empties the directions of a code that nothing reads.
-SMALL = FdaeRecipe(
-    image_size=32,
+TINY = FdaeRecipe(
+    image_size=16,
     code_length=16,
     encoder_width=8,
     encoder_depths=(1, 1, 1),
-    encoder_grid=4,
-    mask_widths=(16, 8),
+    mask_widths=(8,),
     unet=UNetShape(widths=(16,), blocks=0, groups=4),
-    mean_log_sigma=2.0,
-    entropy_weight=0.03,
-    code_penalty=0.05,
-    schedule=Schedule(steps=2000, batch=16, rate=4e-3, cosine=True, warm_up=30),
+    schedule=Schedule(steps=4, batch=16, rate=2e-3),
 )
-TINY = replace(
-    SMALL, image_size=16, encoder_grid=2, mask_widths=(8,), schedule=Schedule(steps=4, batch=16, rate=2e-3)
-)
-RECIPES: dict[str, FdaeRecipe] = {"tiny": TINY, "small": SMALL, "published": PUBLISHED}
+RECIPES: dict[str, FdaeRecipe] = {"tiny": TINY, "published": PUBLISHED}
 
 
 class FdaeEncoder(nn.Module):
@@ -84,15 +72,12 @@ class FdaeEncoder(nn.Module):
         self.backbone = ResNet(
             recipe.encoder_width, recipe.encoder_depths, small_images=recipe.image_size < 64
         )
-        feature_length = self.backbone.length * recipe.encoder_grid**2
-        self.heads = nn.Linear(feature_length, 2 * recipe.concepts * recipe.code_length)
+        self.heads = nn.Linear(self.backbone.length, 2 * recipe.concepts * recipe.code_length)
         self.mask_logits = _mask_decoder(recipe)
 
     def forward(self, images: Tensor) -> Tensor:
         """Encode images in [0, 1] as [B, 2 * concepts, length]: the content codes, then the mask codes."""
-        features = self.backbone.layers(2 * images - 1)
-        features = F.adaptive_avg_pool2d(features, self.recipe.encoder_grid)
-        codes = self.heads(features.flatten(1))
+        codes = self.heads(self.backbone(2 * images - 1))
         return codes.unflatten(1, (2 * self.recipe.concepts, -1))
 
     def masks(self, codes: Tensor) -> Tensor:
@@ -151,17 +136,15 @@ class Fdae(nn.Module):
     def loss(self, images: Tensor) -> Tensor:
         recipe = self.recipe
         codes = self.encoder(images)
-        code_penalty = recipe.code_penalty * codes.to(images.dtype).square().mean()
         masks = self.encoder.masks(codes)
         clean = F.adaptive_avg_pool2d(2 * images - 1, masks.shape[-1])
         normal = torch.randn(len(clean), 1, 1, 1, dtype=clean.dtype, device=clean.device)
-        sigma = (recipe.mean_log_sigma + LOG_SIGMA_DEVIATION * normal).exp()
+        sigma = (MEAN_LOG_SIGMA + LOG_SIGMA_DEVIATION * normal).exp()
         noisy = clean + sigma * torch.randn_like(clean)
         error = self.denoise(noisy, sigma, codes, masks) - clean
         diffusion = ((1 / sigma**2 + 1 / DATA_VARIANCE) * error**2).mean()
         correlation = content_correlation(codes[:, : recipe.concepts].to(images.dtype))
-        loss = diffusion + code_penalty + CORRELATION_WEIGHT * correlation
-        return loss + recipe.entropy_weight * mask_entropy(masks)
+        return diffusion + CORRELATION_WEIGHT * correlation + ENTROPY_WEIGHT * mask_entropy(masks)
 
 
 def content_correlation(contents: Tensor) -> Tensor:
@@ -178,13 +161,6 @@ def mask_entropy(masks: Tensor) -> Tensor:
     return -(masks * (masks + 1e-20).log()).sum(1).mean()
 
 
-def make_optimizer(model: Fdae) -> torch.optim.Optimizer:
-    # RAdam's own warm-up lasts thousands of steps, longer than all of a short run, which brings its own.
-    if model.recipe.schedule.warm_up:
-        return torch.optim.Adam(model.parameters(), fused=True)
-    return torch.optim.RAdam(model.parameters())
-
-
 def train_fdae(run: Run, data: TrainingData, recipe: FdaeRecipe) -> dict[str, Tensor]:
     """A stage: the weights of an `FdaeEncoder`."""
     model = Fdae(recipe)
@@ -198,6 +174,7 @@ def train_fdae(run: Run, data: TrainingData, recipe: FdaeRecipe) -> dict[str, Te
         with mixed_precision(run.device):
             return model.loss(images)
 
-    training = Training("Training FDAE", model, make_optimizer(model), recipe.schedule, batch, loss)
+    optimizer = torch.optim.RAdam(model.parameters())
+    training = Training("Training FDAE", model, optimizer, recipe.schedule, batch, loss)
     train(run, replace(training, divergence_advice="Try a larger encoder_batch."))
     return model.encoder.state_dict()

@@ -4,19 +4,18 @@ Any method may call `encoder`, `codes` and `partitions`, and then shares their c
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewdiv import InputError, PartitionMethod, Run, TrainingData
-from fewdiv.toolkit import LONG_LEARNER, LearnerOptions, capped_clusters, kmeans, track
+from fewdiv import PartitionMethod, Run, TrainingData
+from fewdiv.toolkit import capped_clusters, kmeans, pad_labels, track
 
-from .encoders import INSPECTED_IMAGES, load_encoder, reorder, train_and_encode, train_encoder
+from .encoders import INSPECTED_IMAGES, Fdae, choose_encoder, reorder
 from .lsd import VAE
-from .options import RECIPES, DressLearnerOptions, DressOptions
+from .options import DressLearnerOptions, DressOptions
 
 # How much of a pixel's brightness `inspect` adds as grey, so that a mask shows over black too.
 GREY = 0.2
@@ -35,12 +34,12 @@ def encoder(data: TrainingData, run: Run, options: DressOptions) -> nn.Module:
         ...     model = fewdiv.dress.encoder(data, run, DressOptions(encoder_size="small"))
         ...     latents = model(data.images(slice(8), model.recipe.image_size))
     """
-    if options.encoder_name(data) not in RECIPES:
-        raise InputError(f"{options.encoder} is not one of DRESS's networks. Use `fewdiv.build_encoder`.")
-    return load_encoder(run, *train_encoder(data, run, options))
+    return choose_encoder(data, options).network(run)
 
 
-def codes(data: TrainingData, run: Run, options: DressOptions, aligned: bool = True) -> Tensor:
+def codes(
+    data: TrainingData, run: Run, options: DressOptions, aligned: bool = True, limit: int | None = None
+) -> Tensor:
     """Give every image's FDAE codes after PCA, or slots: float16 [images, dimensions, length] on the CPU.
 
     Those of a user's own encoder are float32.
@@ -50,18 +49,21 @@ def codes(data: TrainingData, run: Run, options: DressOptions, aligned: bool = T
         run: That of the `fit`.
         options: They choose the encoder, and how it is trained.
         aligned: False leaves each image's slots in the order that they come.
+        limit: Encode only so many first images, which are a random sample.
 
     Example:
         >>> def partition(self, data, run):
         ...     first_components = fewdiv.dress.codes(data, run, self.options)[..., 0]
         ...     return first_components.T > 0
     """
-    encoded = train_and_encode(data, run, options)
+    encoded = choose_encoder(data, options).encoded(run, limit)
     return reorder(encoded["codes"], encoded.get("order") if aligned else None)
 
 
 def partitions(data: TrainingData, run: Run, options: DressOptions, aligned: bool = True) -> Tensor:
     """Cluster the images once for each latent dimension, as labels [dimensions, images].
+
+    Images beyond the option `images` are in no class.
 
     Args:
         data: The training images, as `fit` is given them.
@@ -73,13 +75,13 @@ def partitions(data: TrainingData, run: Run, options: DressOptions, aligned: boo
         >>> def partition(self, data, run):
         ...     return fewdiv.dress.partitions(data, run, self.options)[:3]
     """
-    latents = codes(data, run, options, aligned)
-    clusters = capped_clusters(options.clusters, len(data), run.ways)
+    latents = codes(data, run, options, aligned, options.images)
+    clusters = capped_clusters(options.clusters, len(latents), run.ways)
     pooled = 1
-    if options.pool_concepts and options.encoder_name(data) == "fdae":
+    if options.pool_concepts and isinstance(choose_encoder(data, options), Fdae):
         # FDAE's content codes form one pool, and its mask codes another.
         pooled = latents.shape[1] // 2
-    return run.stage(cluster_dimensions, latents, clusters, pooled)
+    return pad_labels(run.stage(cluster_dimensions, latents, clusters, pooled), len(data))
 
 
 def cluster_dimensions(run: Run, latents: Tensor, clusters: int, pooled: int = 1) -> Tensor:
@@ -103,11 +105,7 @@ class DressLearner(PartitionMethod):
     """
 
     Options = DressLearnerOptions
-    presets = {
-        "smoke": {"encoder_budget": "smoke"},
-        "quick": {"encoder_budget": "quick", "face_warm_start_steps": 400},
-        "long": LONG_LEARNER,
-    }
+    presets = {"smoke": {"encoder_budget": "smoke"}, "quick": {"encoder_budget": "quick"}}
     encoder_data: Sequence[str] = ()  # the encoder's external data
 
     def __init__(self, options: Any = None, device: torch.device | str = "cpu") -> None:
@@ -119,19 +117,13 @@ class DressLearner(PartitionMethod):
             self.label_free_elsewhere = encoder.label_free_elsewhere
             self.encoder_data = encoder.external_data
 
-    def learner_options(self, data: TrainingData) -> LearnerOptions:
-        options = self.options.learner_options()
-        if data.kind == "faces" and not options.warm_start_steps:
-            return replace(options, warm_start_steps=self.options.face_warm_start_steps)
-        return options
-
 
 class Dress(DressLearner):
     """DRESS (Cui et al., 2025, arXiv 2503.09679): meta-learning on tasks from a disentangled encoder.
 
     An encoder learns, without labels, to describe an image by several latent dimensions. Slots are
     aligned, so that each dimension covers the same region in every image. Each dimension is then
-    clustered by itself, and MAML trains on tasks whose classes are the clusters of one dimension.
+    clustered by itself, and a learner meta-trains on tasks whose classes are the clusters of one dimension.
 
     Example:
         >>> results = fewdiv.evaluate("dress", "room-object", options={"clusters": 100})  # doctest: +SKIP
@@ -139,8 +131,9 @@ class Dress(DressLearner):
 
     Options = DressOptions
     presets = {
-        "smoke": {"encoder_size": "tiny", "clusters": 8},
-        "quick": {"encoder_size": "small", "clusters": 50},
+        "smoke": {"encoder_size": "tiny", "images": 1000, "clusters": 8},
+        "quick": {"encoder_size": "small", "images": 5000, "clusters": 30},
+        "long": {"encoder_steps": 4000, "images": 30_000},
     }
     aligned = True
 
@@ -158,12 +151,12 @@ class Dress(DressLearner):
 
     def inspect_codes(self, data: TrainingData, run: Run) -> Tensor:
         """Give the encoder's codes, which `fewdiv factors` scores."""
-        return codes(data, run, self.options, self.aligned)
+        return codes(data, run, self.options, self.aligned, self.options.images)
 
     def inspect(self, data: TrainingData, run: Run) -> dict[str, Tensor]:
         """Draw the training tasks, and one image a row beside what each concept's mask lets through."""
         pictures = super().inspect(data, run)
-        encoded = train_and_encode(data, run, self.options)
+        encoded = choose_encoder(data, self.options).encoded(run, self.options.images)
         if "masks" not in encoded:
             return pictures
         masks = reorder(encoded["masks"], encoded.get("mask_order") if self.aligned else None)

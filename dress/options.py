@@ -12,10 +12,15 @@ from torch import Tensor
 from fewdiv import FeatureMethod, InputError, TrainingData, build_encoder
 from fewdiv.toolkit import Count, LearnerOptions, Steps
 
-from . import fdae, lsd, parts
+from . import fdae, fdae_maps, lsd, parts
 
-Recipe = fdae.FdaeRecipe | lsd.LsdRecipe | parts.PartsRecipe
-RECIPES: dict[str, Mapping[str, Recipe]] = {"fdae": fdae.RECIPES, "lsd": lsd.RECIPES, "parts": parts.RECIPES}
+Recipe = fdae.FdaeRecipe | fdae_maps.MapsRecipe | lsd.LsdRecipe | parts.PartsRecipe
+RECIPES: dict[str, Mapping[str, Recipe]] = {
+    "fdae": fdae.RECIPES,
+    "fdae-maps": fdae_maps.RECIPES,
+    "lsd": lsd.RECIPES,
+    "parts": parts.RECIPES,
+}
 
 # For data whose number of concepts has to be estimated.
 FEWEST_CONCEPTS = 4
@@ -41,10 +46,8 @@ def one_of(*names: str) -> AfterValidator:
 
 @dataclass(kw_only=True)
 class DressLearnerOptions(LearnerOptions):
-    """The learner of DRESS and of its ablations. On `val` a warm start helps on faces, and not on `room`."""
+    """The options that DRESS and all its ablations have."""
 
-    # The warm start's steps on faces, if warm_start_steps is 0.
-    face_warm_start_steps: Steps = 0
     # The preset of an encoder that is a method of its own, such as one given as FILE.py:NAME.
     encoder_budget: Literal["smoke", "quick", "long", "paper"] = "paper"
 
@@ -63,20 +66,23 @@ class DressOptions(DressLearnerOptions):
         40
     """
 
-    # fdae, lsd, parts or FILE.py:NAME; auto takes parts for faces (lsd at the published size), and else fdae.
-    encoder: Annotated[str, one_of("auto", "fdae", "lsd", "parts")] = "auto"
+    # fdae, fdae-maps, lsd, parts or FILE.py:NAME. At the published size, auto takes lsd for faces and
+    # fdae for other images. At the smaller sizes it takes parts and fdae-maps.
+    encoder: Annotated[str, one_of("auto", *RECIPES)] = "auto"
     # The encoder's networks and how long they train.
     encoder_size: Literal["tiny", "small", "published"] = "published"
     # The encoder's training steps; none leaves them to its size.
     encoder_steps: Steps | None = None
     # Images in each of those steps; none leaves them to the encoder's size.
     encoder_batch: Annotated[int, Field(ge=2)] | None = None
-    # How many slots, or pairs of FDAE codes; none leaves it to the data.
+    # How many slots, or pairs of FDAE codes; none leaves it to the data, or is 6 for fdae-maps.
     concepts: Annotated[int, Field(ge=2, le=64)] | None = None
     # A folder with a copy of the VAE that the published LSD needs; none downloads it.
     vae: Path | None = None
     # Principal components kept of each FDAE code.
     components: Count = 40
+    # How many training images are encoded and clustered; none is all.
+    images: Annotated[int, Field(ge=2)] | None = None
     # Clusters in each latent dimension.
     clusters: Annotated[int, Field(ge=2)] = 200
     # Share one clustering among all of FDAE's concepts, as the authors' code does.
@@ -84,9 +90,14 @@ class DressOptions(DressLearnerOptions):
 
     def recipe(self, data: TrainingData) -> Recipe:
         """Give the settings of the encoder for `data`, which must be one of DRESS's own."""
-        recipe = RECIPES[self.encoder_name(data)].get(self.encoder_size)
+        name = self.encoder_name(data)
+        recipe = RECIPES[name].get(self.encoder_size)
         if recipe is None:
-            raise InputError("The part encoder has no published size. Set encoder_size=small or encoder=lsd.")
+            others = [other for other in RECIPES if self.encoder_size in RECIPES[other]]
+            raise InputError(
+                f"The encoder {name} has no {self.encoder_size} size. Set encoder_size to "
+                f"{' or '.join(RECIPES[name])}, or encoder to {' or '.join(others)}."
+            )
         if recipe is fdae.PUBLISHED and data.name in fdae.PUBLISHED_CODE_LENGTHS:
             recipe = replace(fdae.PUBLISHED, code_length=fdae.PUBLISHED_CODE_LENGTHS[data.name])
         schedule = recipe.schedule
@@ -94,14 +105,16 @@ class DressOptions(DressLearnerOptions):
             schedule = replace(schedule, steps=self.encoder_steps)
         if self.encoder_batch is not None:
             schedule = replace(schedule, batch=self.encoder_batch)
-        return replace(recipe, schedule=schedule, concepts=self.concepts or count_concepts(data))
+        concepts = self.concepts or (recipe.concepts if name == "fdae-maps" else count_concepts(data))
+        return replace(recipe, schedule=schedule, concepts=concepts)
 
     def encoder_name(self, data: TrainingData) -> str:
         if self.encoder != "auto":
             return self.encoder
-        if data.kind != "faces":
-            return "fdae"
-        return "lsd" if self.encoder_size == "published" else "parts"
+        for_faces, for_others = (
+            ("lsd", "fdae") if self.encoder_size == "published" else ("parts", "fdae-maps")
+        )
+        return for_faces if data.kind == "faces" else for_others
 
     def resolved(self, data: TrainingData) -> dict[str, object]:
         """Give the values that the options which default to auto or None take on `data`."""

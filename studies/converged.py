@@ -22,7 +22,7 @@ from fewdiv.devices import Graphed, to_device
 from fewdiv.errors import Diverged
 from fewdiv.tasks.episodes import EpisodeKey, draw_episodes
 from fewdiv.tasks.partitions import Partitions
-from fewdiv.toolkit import AdaptationOptions, Count, Learner, Rate, memory_advice
+from fewdiv.toolkit import AdaptationOptions, Count, Engine, Rate, memory_advice
 from fewdiv.toolkit.maml.network import Network
 
 SHOTS = 5
@@ -149,11 +149,11 @@ def _checks_since_best(scores: list[float]) -> int:
     return len(scores) - 1 - int(np.argmax(scores))
 
 
-def _learner(options: FairOptions, ways: int, steps: int) -> Learner:
+def _learner(options: FairOptions, ways: int, steps: int) -> Engine:
     adaptation = AdaptationOptions(
         image_size=options.image_size, width=options.width, inner_steps=steps, inner_lr=options.inner_lr
     )
-    return Learner(adaptation, ways)
+    return Engine(adaptation, ways)
 
 
 def converge_maml(

@@ -1,6 +1,5 @@
 """What every method is, and what it declares about itself."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,7 +9,7 @@ from torch import Tensor
 from ..errors import InputError
 from .faults import blaming
 from .options import Options as BaseOptions
-from .options import option_names
+from .options import inherit_options
 
 if TYPE_CHECKING:
     from ..results.result import Diversity
@@ -38,6 +37,7 @@ class Method:
     supervised: bool = False  # `fit` is given the training labels
     transductive: bool = False  # a query's prediction may depend on the other queries
     external_data: Sequence[str] = ()  # weights or data from elsewhere
+    network_data: Sequence[str] = ()  # more of it, which fewdiv sets if `network=` names a pretrained one
     fitted_elsewhere: bool = False  # it loads weights that you trained outside the benchmark
     label_free_elsewhere: bool = False  # your word that such training used no labels
     precision: str = "float32"  # the number format that it really computes in, for the record
@@ -50,17 +50,7 @@ class Method:
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     def __init_subclass__(cls) -> None:
-        # Without the decorator the new fields would be ignored in silence.
-        if "__dataclass_fields__" not in vars(cls.Options):
-            dataclasses.dataclass(kw_only=True)(cls.Options)
-        # A preset adds to the inherited one; otherwise one new option would cost `smoke` its shortcuts.
-        fields = option_names(cls.Options)
-        inherited = super(cls, cls).presets  # type: ignore[misc]
-        presets = {}
-        for budget in {**inherited, **cls.presets}:
-            kept = {name: value for name, value in inherited.get(budget, {}).items() if name in fields}
-            presets[budget] = kept | dict(cls.presets.get(budget, {}))
-        cls.presets = presets
+        inherit_options(cls)
 
     def __init__(self, options: Any = None, device: torch.device | str = "cpu") -> None:
         self.options = self.Options() if options is None else options
@@ -105,7 +95,7 @@ def declarations(method: Method, name: str) -> dict[str, Any]:
         if declared[each] not in (True, False, None):
             raise InputError(f"{each} of {name} must be True or False, not {declared[each]!r}.")
         declared[each] = bool(declared[each])
-    declared["external_data"] = sources(declared["external_data"], name)
+    declared["external_data"] = sources(declared["external_data"], name) + sources(method.network_data, name)
     declared["precision"] = _line(str(declared["precision"]), f"precision of {name}")
     return declared
 

@@ -45,6 +45,26 @@ def option_names(options: type) -> list[str]:
     return [field.name for field in dataclasses.fields(options)]
 
 
+def inherit_options(cls: Any) -> None:
+    """Complete the `Options` and `presets` of a new subclass of a method or a learner."""
+    # Without the decorator the new fields would be ignored in silence.
+    if "__dataclass_fields__" not in vars(cls.Options):
+        dataclass(kw_only=True)(cls.Options)
+    # A preset adds to the inherited one; otherwise one new option would cost `smoke` its shortcuts.
+    parent: Any = super(cls, cls)
+    dropped = {*option_names(parent.Options)} - {*option_names(cls.Options)}
+    presets = {}
+    for budget in {**parent.presets, **cls.presets}:
+        kept = {name: value for name, value in parent.presets.get(budget, {}).items() if name not in dropped}
+        presets[budget] = kept | dict(cls.presets.get(budget, {}))
+    cls.presets = presets
+
+
+def preset_at(presets: Mapping[str, Mapping[str, Any]], budget: str) -> dict[str, Any]:
+    """The values that `presets` give at `budget`. `long` builds on `quick`."""
+    return {**(presets.get("quick", {}) if budget == "long" else {}), **presets.get(budget, {})}
+
+
 def build_options(options: type, values: Mapping[str, Any], method: str) -> Any:
     """An instance of `options`. Values may be text, as on the command line."""
     names, hints = option_names(options), typing.get_type_hints(options, include_extras=True)

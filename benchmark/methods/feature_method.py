@@ -51,6 +51,10 @@ class FeatureMethod(Method):
     def transductive(self, declared: bool) -> None:
         vars(self)["transductive"] = declared
 
+    @property
+    def embeds_once(self) -> bool:
+        return type(self).predict is FeatureMethod.predict
+
     def embed(self, images: Tensor) -> Tensor:
         """[N, 3, H, W] to features [N, ...]. An image's features must not depend on the others."""
         raise NotImplementedError(f"{type(self).__name__} has no embed(images)")
@@ -80,7 +84,7 @@ class FeatureMethod(Method):
 
 def embeds_once(method: Method) -> TypeGuard[FeatureMethod]:
     """Whether fewdiv may embed each image once and call `classify`, in place of the method's `predict`."""
-    return isinstance(method, FeatureMethod) and type(method).predict is FeatureMethod.predict
+    return getattr(method, "embeds_once", False)
 
 
 def checked_features(features: Any, images: int, method: str) -> Tensor:

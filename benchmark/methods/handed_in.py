@@ -86,13 +86,14 @@ def _fitted_class(fitted: Method) -> type[Method]:
     if isinstance(fitted, EpisodeMethod):
         base, members = EpisodeMethod, {"answer": forwarded("replies")}
         members |= {"concurrency": fitted.concurrency, "one_query_at_a_time": fitted.one_query_at_a_time}
-    elif embeds_once(fitted):
+    elif isinstance(fitted, FeatureMethod) and embeds_once(fitted):
         base, members = FeatureMethod, {name: forwarded(name) for name in ("embed_for_heads", "head_input")}
         if type(fitted).classify is not FeatureMethod.classify:  # or else its head is seen to be used
             members["classify"] = forwarded("classify")
     cls: Any = type("Fitted", (base,), members)
     cls.transductive = bool(fitted.transductive)
     cls.precision = fitted.precision
+    cls.network_data = fitted.network_data
     cls.reusable = fitted.reusable is True
     cls.Options = type(fitted.options)
     own = {name: getattr(fitted.options, name) for name in option_names(cls.Options)}

@@ -1,22 +1,31 @@
-"""The shortcut for methods that are a list of partitions: they get the meta-learner."""
+"""The shortcut for methods that are a list of partitions: they get a learner and a network."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from ..contract.method import Method
 from ..contract.training_data import TrainingData
 from ..devices import available_precision
 from ..diversity.iou import measure
 from ..errors import InputError
+from ..identity.reads import note_reads
+from ..learners import Maml, MetaLearner
+from ..learners.assembly import Assembly, meta_train
+from ..learners.episodes import Features, as_pixels
+from ..learners.warm_start import Architecture, label_table, warm_start
 from ..results.result import Diversity
 from ..tasks.episodes import EpisodeKey, draw_episodes
 from ..tasks.partitions import Partitions, class_size, episode_partitions
-from ..toolkit.maml.learners import AdaptationOptions, Learner
-from ..toolkit.maml.training import LearnerOptions, meta_train
+from ..toolkit.encoding import encode_all
+from ..toolkit.learner_options import LearnerOptions
+from .backbones import backbone_class
+from .plug_ins import PartitionLayerOptions, completed
 
 if TYPE_CHECKING:
     from ..contract.run import Run
@@ -24,35 +33,10 @@ if TYPE_CHECKING:
 INSPECTED_TASKS = 12
 
 
-class AdaptingMethod(Method):
-    """Adapts the four-block network to each episode, from the `weights` and `ways` that `fit` sets.
+class PartitionMethod(Method):
+    """Meta-trains a learner on tasks drawn from partitions of the images. Write `partition`.
 
-    Example:
-        >>> from fewdiv.toolkit import Learner
-        >>> class Untrained(AdaptingMethod):
-        ...     def fit(self, data, run):
-        ...         self.weights = Learner(self.options, run.ways).network.initial()
-        ...         self.ways = run.ways
-    """
-
-    Options: ClassVar[type] = AdaptationOptions
-    presets = {"smoke": {"image_size": 16}, "quick": {"image_size": 32}, "paper": {}}
-
-    weights: Tensor
-    ways: int
-
-    @property
-    def transductive(self) -> bool:  # type: ignore[override]
-        return self.options.norm == "batch"
-
-    def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-        return Learner(self.options, self.ways).predict(self.weights, support, labels, query)
-
-
-class PartitionMethod(AdaptingMethod):
-    """Meta-trains the learner on tasks drawn from partitions of the images. Write `partition`.
-
-    Its options extend `toolkit.LearnerOptions`, and its `precision` is that of meta-training.
+    Its options extend `toolkit.LearnerOptions`. Of those, `learner` and `network` choose the plug-ins.
 
     Example:
         >>> class Brightness(PartitionMethod):
@@ -63,10 +47,21 @@ class PartitionMethod(AdaptingMethod):
 
     Options: ClassVar[type] = LearnerOptions
     presets = {
-        "smoke": {"image_size": 16, "meta_steps": 4, "meta_batch": 2},
-        "quick": {"image_size": 32, "meta_steps": 250, "meta_batch": 4},
+        "smoke": {"learner": "gated", "warm_start_steps": 4},
+        "quick": {"learner": "gated", "warm_start_steps": 600},
+        "long": {"warm_start_steps": 4000},
         "paper": {},
     }
+
+    def __init__(self, options: Any = None, device: torch.device | str = "cpu") -> None:
+        super().__init__(options, device)
+        self.options = completed(self.options)
+        plug_ins = self.options.plug_ins
+        note_reads(plug_ins.reads)
+        # What the learner looks at, or the network has learned from, so has the whole method.
+        if plug_ins.learner.is_transductive(plug_ins.learner_options(self.options)):
+            self.transductive = True
+        self.network_data = getattr(plug_ins.network or self._new_backbone(), "external_data", ())
 
     def partition(self, data: TrainingData, run: "Run") -> Sequence[Any] | Tensor | np.ndarray:
         """Label arrays, each with one integer an image and -1 for "in no class"."""
@@ -89,20 +84,96 @@ class PartitionMethod(AdaptingMethod):
             )
         return partitions
 
-    def learner_options(self, data: TrainingData) -> LearnerOptions:
-        """The learner's settings on `data`."""
-        return self.options.learner_options()
-
     def fit(self, data: TrainingData, run: "Run") -> None:
         partitions = self.usable_partitions(data, run)
-        images = data.unlabelled()
-        # Settled before the stage, so that its key has the format that was really used.
-        precision = available_precision(self.options.precision, run.device)
-        options = replace(self.learner_options(data), precision=precision)
-        self.weights = run.stage(meta_train, images, partitions, options)
-        self.precision = precision
-        self.ways = run.ways
-        self.task_diversity = measure(images, partitions, self.training_key(run))
+        labels = label_table(partitions, run.seed)
+        images, key, size = data.unlabelled(), self.training_key(run), self.options.image_size
+        source = self._backbone_features(images, partitions, run) if self._has_backbone else images
+        input_shape = source.table.shape[1:] if isinstance(source, Features) else (3, size, size)
+        steps = self.options.warm_start_steps
+        shape = (labels.shape[1], int(labels.max()) + 1) if steps else None
+
+        self.sizes = tuple(input_shape), shape
+        self.fitted_ways = run.ways
+        assembly = self._assembly()
+        warm_weights = run.stage(warm_start, source, labels, assembly.architecture, steps) if steps else None
+        self.weights = run.stage(meta_train, source, partitions, key, assembly, warm_weights)
+        self.precision = getattr(assembly.options, "precision", "float32")
+        self.task_diversity = measure(images, partitions, key)
+        self._load_weights()
+
+    @property
+    def learner(self) -> MetaLearner:
+        """The fitted learner."""
+        return self._model.learner
+
+    @property
+    def embeds_once(self) -> bool:
+        """Whether some of the network is frozen, so that fewdiv may keep each image's features."""
+        is_frozen = self._has_backbone or self.options.plug_ins.learner.freezes_network
+        return is_frozen and type(self).predict is PartitionMethod.predict
+
+    @torch.no_grad()
+    def embed_for_heads(self, images: Tensor) -> dict[str, Tensor]:
+        """Pass images through whatever is frozen, which gives the learner's input."""
+        if self._has_backbone:
+            images = as_pixels(self._backbone.embed(images).float())
+        return {"features": as_pixels(self._model.frozen(images)) if "frozen" in self._model else images}
+
+    def head_input(self, options: Any) -> str:
+        return "features"
+
+    def classify(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        return self.learner(support, labels, query)
+
+    def predict(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        def inputs(images: Tensor) -> Tensor:
+            return self.embed_for_heads(images.flatten(0, 1))["features"].unflatten(0, images.shape[:2])
+
+        return self.classify(inputs(support), labels, inputs(query))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Without the modules, which `weights` and the options make again."""
+        state = super().state_dict()
+        return {name: state[name] for name in state if name not in ("_model", "_backbone")}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._load_weights()
+
+    def _load_weights(self) -> None:
+        self._model: Any = self._assembly().build()
+        self._model.load_state_dict(self.weights)
+        self._model.to(self.device).eval()
+
+    def _assembly(self) -> Assembly:
+        input_shape, shape = self.sizes
+        plug_ins = self.options.plug_ins
+        options = plug_ins.learner_options(self.options)
+        if isinstance(options, Maml.Options):  # so that a stage's key has the format that was really used
+            options = replace(options, precision=available_precision(options.precision, self.device))
+        arguments = plug_ins.network_arguments(self.options)
+        architecture = Architecture(plug_ins.network or nn.Identity, arguments, input_shape)
+        temperature = getattr(self.options, "temperature", PartitionLayerOptions.temperature)
+        return Assembly(plug_ins.learner, options, architecture, self.fitted_ways, shape, temperature)
+
+    @property
+    def _has_backbone(self) -> bool:
+        return self.options.plug_ins.network is None
+
+    def _new_backbone(self) -> Any:
+        cls: Any = backbone_class(self.options.network)
+        return cls(cls.Options(image_size=self.options.image_size, precision="float32"), self.device)
+
+    @cached_property
+    def _backbone(self) -> Any:
+        return self._new_backbone()
+
+    def _backbone_features(self, data: TrainingData, partitions: Partitions, run: "Run") -> Features:
+        """Embed the images up to the last that has a class. All seeds and methods share that work."""
+        count = 1 + max(int(np.flatnonzero(labels >= 0)[-1]) for labels in partitions.labelings())
+        table = run.shared_stage(embed_by_backbone, data, self._new_backbone(), count)
+        return Features(table, np.arange(count), run.device)
 
     def training_key(self, run: "Run") -> EpisodeKey:
         """What decides the training tasks that are drawn from the partitions."""
@@ -117,3 +188,10 @@ class PartitionMethod(AdaptingMethod):
         drawn = draw_episodes(partitions, self.training_key(run), range(INSPECTED_TASKS))
         by_class = np.take_along_axis(drawn.support, drawn.support_labels.argsort(kind="stable"), axis=1)
         return {"tasks": data.images(by_class)}
+
+
+def embed_by_backbone(run: "Run", data: TrainingData, backbone: Any, count: int) -> Tensor:
+    """A stage: a frozen model's features of the first `count` images."""
+    return as_pixels(
+        encode_all(backbone.embed, data, backbone.options.image_size, batch_size=128, limit=count)
+    )

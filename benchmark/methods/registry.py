@@ -16,7 +16,7 @@ from .backbones import backbone_class
 from .chat import chat_class
 from .loaded import forget_files, import_file, importing
 from .model_folders import claim_name
-from .partition_method import AdaptingMethod, PartitionMethod
+from .partition_method import PartitionMethod
 from .source import MethodSource
 from .submission import MANIFEST, Submission, read_submission, submission_folders
 
@@ -142,10 +142,8 @@ def _is_method(value: object) -> bool:
 def _checked(cls: Any, name: str) -> type[Method]:
     if not _is_method(cls):
         raise InputError(f"{name} is not a method. Make it a subclass of fewdiv.Method.")
-    if issubclass(cls, AdaptingMethod):
-        base = PartitionMethod if issubclass(cls, PartitionMethod) else AdaptingMethod
-        if not issubclass(cls.Options, base.Options):
-            raise InputError(
-                f"The Options of {name} must extend {base.__name__}.Options, which the learner reads."
-            )
+    if issubclass(cls, PartitionMethod) and not issubclass(cls.Options, PartitionMethod.Options):
+        raise InputError(
+            f"The Options of {name} must extend PartitionMethod.Options, which the learner reads."
+        )
     return cls

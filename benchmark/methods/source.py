@@ -11,13 +11,15 @@ import torch
 from ..cache.process_state import ProcessState
 from ..contract.faults import blaming
 from ..contract.method import Method
-from ..contract.options import build_options
+from ..contract.options import build_options, option_help, preset_at
 from ..errors import unknown
 from ..identity.code import digest, is_reusable, source_digest
 from ..identity.fingerprint import Fingerprint
 from ..identity.reads import UNDECLARED, Reads, libraries_named
 from ..results.result import BUDGETS
 from .heads.options import added_by_head, options_class
+from .partition_method import PartitionMethod
+from .plug_ins import with_plug_ins
 from .submission import Submission
 
 
@@ -77,24 +79,33 @@ class MethodSource:
         return budget in self.cls.presets
 
     def options(self, budget: str, overrides: Mapping[str, Any] | None = None) -> Any:
-        """The class's `Options` at `budget`, with those of its head."""
-        overrides = overrides or {}
-        values = self._preset(budget) | dict(overrides)
-        cls = self.options_class(budget, overrides)
+        """The class's `Options` at `budget`, with those of its head, or of its learner and network."""
+        with blaming(self.name, "its Options"):
+            return build_options(*self.unparsed_options(budget, overrides or {}), self.name)
+
+    def unparsed_options(self, budget: str, overrides: Mapping[str, Any]) -> tuple[type, dict[str, Any]]:
+        """The class of `options`, whose fields depend on the plug-ins, and the values that it is given."""
+        preset = self._preset(budget)
+        with blaming(self.name, "its Options"):
+            # A file that the submission names is one of the submission's.
+            if issubclass(self.cls, PartitionMethod):
+                return with_plug_ins(self.cls.Options, budget, preset, overrides, self.folder)
+            values = preset | dict(overrides)
+            cls = options_class(self.cls, values, None if "head" in overrides else self.folder)
         chosen = {*self.fixed_options, *overrides}
         if "head" in chosen:  # the class's presets were written for another head
             values = {
                 name: values[name] for name in values if name in chosen or name not in added_by_head(cls)
             }
-        with blaming(self.name, "its Options"):
-            return build_options(cls, values, self.name)
+        return cls, values
 
-    def options_class(self, budget: str, overrides: Mapping[str, Any]) -> type:
-        """The class of `options`, whose fields depend on the head."""
-        # A head that the submission names is a file of the submission's.
-        folder = None if "head" in overrides else self.folder
-        with blaming(self.name, "its Options"):
-            return options_class(self.cls, self._preset(budget) | dict(overrides), folder)
+    def option_help(self, overrides: Mapping[str, Any]) -> dict[str, str]:
+        """What each option does, with those of the learners and networks of all budgets."""
+        found: dict[str, str] = {}
+        for budget in ("paper", "quick"):
+            cls, _ = self.unparsed_options(budget, overrides)
+            found |= cls.plug_ins.help() if hasattr(cls, "plug_ins") else {}
+        return found | option_help(self.cls.Options)
 
     def build(self, options: Any, device: torch.device | str = "cpu") -> Method:
         with blaming(self.name, "__init__(options, device)"):
@@ -105,8 +116,10 @@ class MethodSource:
         for name in (budget, *self.cls.presets):
             if name not in BUDGETS:
                 raise unknown("budget", name, BUDGETS)
-        values = dict(self.cls.presets.get("quick", {})) if budget == "long" else {}
-        preset = self.cls.presets.get(budget, {})
+        preset = preset_at(self.cls.presets, budget)
         if budget == "smoke":  # which must stay quick, whatever the submission asks for
-            return {**self.fixed_options, **preset}
-        return {**values, **preset, **self.fixed_options}
+            return {**self.fixed_options, **preset} | self._fixed_plug_ins()
+        return {**preset, **self.fixed_options}
+
+    def _fixed_plug_ins(self) -> dict[str, Any]:
+        return {name: value for name, value in self.fixed_options.items() if name in ("learner", "network")}

@@ -32,7 +32,7 @@ from ..identity.reads import (
     note_reads,
     recording,
 )
-from ..methods.heads.options import added_by_head, default_head, head_option_names, without_head
+from ..methods.heads.options import default_head, head_option_names, without_head
 from ..methods.heads.table import loaded_head
 from ..methods.source import MethodSource
 from ..progress import note
@@ -76,14 +76,21 @@ class Setup:
     @property
     def overrides(self) -> dict[str, Any]:
         """The options that differ from the budget's preset."""
-        preset = plain_options(self.source.options(self.budget))
-        preset.setdefault("head", default_head(self.source.cls))
         options = plain_options(self.options)
-        if options.get("head", preset["head"]) != preset["head"]:  # another head has other defaults
-            with_head = self.source.options(self.budget, {"head": options["head"]})
-            added = set(added_by_head(type(with_head))) - {"head"}
-            preset |= {name: value for name, value in plain_options(with_head).items() if name in added}
-        return {name: value for name, value in options.items() if value != preset[name]}
+        chosen: dict[str, Any] = {}
+
+        def preset() -> dict[str, Any]:
+            return {"head": default_head(self.source.cls)} | plain_options(
+                self.source.options(self.budget, chosen)
+            )
+
+        # Each of these brings options and defaults of its own, which are no overrides.
+        defaults = preset()
+        for name in ("head", "learner", "network", "warm_start_steps"):
+            if name in options and options[name] != defaults[name]:
+                chosen[name] = options[name]
+                defaults = preset()
+        return {name: value for name, value in options.items() if name in chosen or value != defaults[name]}
 
     def build(self) -> Method:
         with seeded(self.device, self.seed, "init"):

@@ -17,7 +17,6 @@ from ..data.store import Kind
 from ..errors import InputError
 from ..files import draft_folder, explain_full_disk, inert_cell, replacing
 from ..methods.handed_in import is_object, object_source
-from ..methods.partition_method import AdaptingMethod
 from ..own_data.factors import some
 from ..own_data.given_images import GivenImage, class_names, list_examples, list_images, read_images, size_of
 from ..own_data.images import check_description
@@ -116,10 +115,10 @@ def _check_classes(method: Any, counts: Counter) -> None:
             f"{ways:,} classes of up to {shots:,} examples are too many: the product may be "
             f"{MAX_SUPPORT:,} at most. Take examples out of the largest classes."
         )
-    if isinstance(method, AdaptingMethod) and getattr(method, "ways", ways) != ways:
+    if getattr(method, "fitted_ways", ways) != ways:
         raise InputError(
-            f"This learner was fitted for {method.ways} classes, and the examples have {ways}. Load it with "
-            f"`ways={ways}`."
+            f"This learner was fitted for {method.fitted_ways} classes, and the examples have {ways}. "
+            f"Load it with `ways={ways}`."
         )
 
 

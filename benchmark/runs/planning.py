@@ -154,7 +154,7 @@ def _share_out(settings: RunSettings, sources: dict[str, MethodSource]) -> dict[
     """Each method's overrides: an option goes to all the methods that have it."""
     names = {}
     for name, source in sources.items():
-        names[name] = option_names(source.options_class(settings.budget, settings.options))
+        names[name] = option_names(source.unparsed_options(settings.budget, settings.options)[0])
     known = {option for each in names.values() for option in each}
     for option in settings.options:
         if option not in known:

@@ -44,6 +44,9 @@ class FactorPartitions(Partitions):
             return self
         return type(self)(self._columns.T, self._levels, max(min_size, self._min_size), ways)
 
+    def labelings(self) -> Sequence[np.ndarray]:
+        return list(self._columns)
+
     def cache_key(self) -> object:
         return self.task_kind, self._columns, self._levels, self._min_size, self._ways
 

@@ -38,6 +38,10 @@ class Partitions(Sequence):
         members = self.members(partition, label)
         return members[distinct(len(members), numbers[: len(members)])]
 
+    def labelings(self) -> Sequence[np.ndarray]:
+        """The label arrays that the tasks are made from. By default, these are the partitions themselves."""
+        return self
+
     def restricted(self, min_size: int, ways: int) -> "Partitions":
         """Leave out the classes under `min_size`, and the partitions left with fewer than `ways`."""
         return LabelPartitions(self, min_size, ways)

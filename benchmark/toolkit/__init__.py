@@ -1,4 +1,4 @@
-"""What methods share: the training loop, the MAML learner, networks, heads, k-means and PCA."""
+"""What methods share: the training loop, MAML's engine, networks, heads, k-means and PCA."""
 
 from ..cache.state_files import moved
 from ..contract.faults import memory_advice
@@ -25,16 +25,15 @@ from .heads import (
     standardised_scores,
     tim_scores,
 )
+from .learner_options import LearnerOptions
 from .local_maps import describe_images, learn_descriptions
-from .maml.learners import AdaptationOptions, Learner
+from .maml.engine import AdaptationOptions, Engine
 from .maml.network import Network
-from .maml.training import LONG_LEARNER, LearnerOptions, meta_train
 from .resnet import ResNet
 from .training import Schedule, Training, recomputed, train
 
 __all__ = [
     "DINO_PRESETS",
-    "LONG_LEARNER",
     "MAX_IMAGE_SIZE",
     "AdaptationOptions",
     "Clustering",
@@ -43,8 +42,8 @@ __all__ = [
     "DinoOptions",
     "DinoSize",
     "Discovery",
+    "Engine",
     "Factors",
-    "Learner",
     "LearnerOptions",
     "Network",
     "Projection",
@@ -71,7 +70,6 @@ __all__ = [
     "local_maps",
     "logistic_scores",
     "memory_advice",
-    "meta_train",
     "mixed_precision",
     "moved",
     "one_hot",

@@ -112,7 +112,8 @@ def describe_images(images: Tensor, dictionary: dict[str, Tensor]) -> list[Tenso
     return [torch.cat(parts) for parts in zip(*batches, strict=True)]
 
 
-def _blocks(images: Tensor, dictionary: dict[str, Tensor]) -> list[Tensor]:
+def cell_maps(images: Tensor, dictionary: dict[str, Tensor]) -> list[Tensor]:
+    """The five maps of some images: texture at three scales, edges and colour."""
     scaled = {}
     for side, _, _ in SCALES.values():
         images = scaled[side] = resize(images, side)
@@ -122,11 +123,18 @@ def _blocks(images: Tensor, dictionary: dict[str, Tensor]) -> list[Tensor]:
     ]
     maps.append(edge_map(_padded(scaled[SIZE], 1), cell=4))
     maps.append(colour_map(scaled[SIZE // 2], dictionary["palette"], cell=4))
+    return maps
 
+
+def whole_image(cells: Tensor) -> Tensor:
+    """Say what is in a map, wherever it is. A mean grows with the number of objects, and a peak does not."""
+    return torch.cat([cells.mean((2, 3)).sqrt(), PEAK_GAIN * cells.amax((2, 3)).sqrt()], 1)
+
+
+def _blocks(images: Tensor, dictionary: dict[str, Tensor]) -> list[Tensor]:
     blocks = []
-    for cells in maps:
-        # A mean grows with the number of objects, and a peak does not.
-        blocks.append(torch.cat([cells.mean((2, 3)).sqrt(), PEAK_GAIN * cells.amax((2, 3)).sqrt()], 1))
+    for cells in cell_maps(images, dictionary):
+        blocks.append(whole_image(cells))
         blocks.append(F.avg_pool2d(cells, 2).sqrt().flatten(1))
     return blocks
 

@@ -19,7 +19,7 @@ Benchmark = Callable[[torch.device, int], BenchReport]
 DEFAULT: dict[str, Benchmark] = {
     "meta-step": races.meta_step,
     "evaluation": races.evaluation,
-    "encoder": races.encoder,
+    "resnet12": races.meta_step_resnet12,
     "clustering": races.clustering,
     "diversity": races.diversity,
 }

@@ -31,7 +31,7 @@ from fewdiv.dress import lsd
 from fewdiv.files import draft_folder
 from fewdiv.methods.registry import find_method
 from fewdiv.progress import note
-from fewdiv.toolkit import Learner, Training, train
+from fewdiv.toolkit import Engine, Training, train
 
 from .races import WAYS, noise_episodes, timed
 
@@ -117,14 +117,17 @@ STEPS_A_ROUND = 4
 # The timing of one training ends with the round that passes this.
 SECONDS_A_TRAINING = 8.0
 
+MAML = {"learner": "maml", "warm_start_steps": 0}
 COMPARED = [
     # Each further inner step multiplies the rounding, until two correct gradients look unlike.
-    TrialFit("random-partitions", CELEBA, {"inner_steps": 1}),
-    TrialFit("random-partitions", CELEBA, {"inner_steps": 1, "precision": "bfloat16"}),
+    TrialFit("random-partitions", CELEBA, MAML | {"inner_steps": 1}),
+    TrialFit("random-partitions", CELEBA, MAML | {"inner_steps": 1, "precision": "bfloat16"}),
+    TrialFit("random-partitions", CELEBA),  # the warm start
     *(TrialFit(name, CELEBA) for name in ("cactus-dc", "ptft", "psco", "meta-gmvae", "usl")),
-    *(TrialFit("dress", CELEBA, {"encoder": encoder}) for encoder in ("fdae", "lsd")),
+    *(TrialFit("dress", CELEBA, {"encoder": encoder}) for encoder in ("fdae-maps", "lsd")),
+    TrialFit("dress", CELEBA, {"encoder": "fdae", "encoder_size": "tiny"}),
 ]
-RESUMED = [TrialFit("ptft", CELEBA), TrialFit("random-partitions", CELEBA)]
+RESUMED = [TrialFit("ptft", CELEBA), TrialFit("random-partitions", CELEBA, MAML)]
 CPU = torch.device("cpu")
 # Rounding to bfloat16 or TF32 flips some ReLUs and pools, so gradients agree only roughly. A wrong
 # kernel or a lost term gives a cosine far lower, or another length.
@@ -265,8 +268,8 @@ def check_gradient(fit: TrialFit, budget: str, device: torch.device) -> str:
 def check_graph(budget: str, device: torch.device) -> str:
     """Check that the meta-step is captured, and that its replay gives what a plain call does."""
     # One inner step captures every kind of operation, and does not magnify rounding as five do.
-    options = find_method("random-partitions").options(budget, {"inner_steps": 1})
-    learner = Learner(options, WAYS)
+    options = find_method("random-partitions").options(budget, MAML | {"inner_steps": 1})
+    learner = Engine(options, WAYS)
     graphed = Graphed(learner.meta_gradient)
     for _ in range(2):
         flat = learner.network.initial().to(device)

@@ -3,12 +3,13 @@
 The rivals take turns, so that a noisy machine slows them all alike.
 """
 
+import copy
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,11 +20,14 @@ from torch.utils.flop_counter import FlopCounterMode
 from fewdiv import InputError, Run, RunError, TrainingData, partition_distance
 from fewdiv.contract.training_data import to_images
 from fewdiv.devices import Graphed, has_bfloat16
-from fewdiv.dress import fdae, lsd
+from fewdiv.dress import lsd
 from fewdiv.files import draft_folder
+from fewdiv.learners import Maml
+from fewdiv.learners.networks import resnet12
+from fewdiv.learners.warm_start import Architecture
 from fewdiv.methods.backbones import backbone_class
 from fewdiv.progress import track
-from fewdiv.toolkit import AdaptationOptions, Learner, kmeans, mixed_precision
+from fewdiv.toolkit import AdaptationOptions, Engine, Schedule, Training, kmeans
 from fewdiv.toolkit.maml.reference import PlainLearner
 
 OURS = "fewdiv"
@@ -106,7 +110,7 @@ def noise_episodes(
 def check_agreement(device: torch.device) -> float:
     """The largest gap between the engine's meta-gradient on `device` and the plain loop's on the CPU."""
     options = AdaptationOptions(image_size=32)
-    learner = Learner(options, WAYS)
+    learner = Engine(options, WAYS)
     graphed = Graphed(learner.meta_gradient)
     gaps = []
     for _ in range(2):  # the second call replays the graph on new values
@@ -127,7 +131,7 @@ def check_agreement(device: torch.device) -> float:
 def meta_step(device: torch.device, rounds: int, size: int = 84) -> BenchReport:
     options = AdaptationOptions(image_size=size)
     episodes = noise_episodes(TASKS, size, device)
-    learner = Learner(options, WAYS)
+    learner = Engine(options, WAYS)
 
     def step_of(meta_gradient: Callable[..., torch.Tensor]) -> Callable[[], object]:
         flat = learner.network.initial().to(device)
@@ -142,10 +146,10 @@ def meta_step(device: torch.device, rounds: int, size: int = 84) -> BenchReport:
     rivals = {
         OURS: step_of(Graphed(learner.meta_gradient)),
         "plain loop": step_of(PlainLearner(options, WAYS).meta_gradient),
-        **peer_steps(options, WAYS, episodes),
+        **peer_steps(_network(options, WAYS), options, episodes),
     }
     if has_bfloat16(device):
-        rivals[BFLOAT16] = step_of(Graphed(Learner(options, WAYS, "bfloat16").meta_gradient))
+        rivals[BFLOAT16] = step_of(Graphed(Engine(options, WAYS, "bfloat16").meta_gradient))
     seconds = race("meta-step", rivals, rounds, device)
     figures = {}
     if BFLOAT16 in seconds:
@@ -160,7 +164,7 @@ def meta_step(device: torch.device, rounds: int, size: int = 84) -> BenchReport:
 def evaluation(device: torch.device, rounds: int, size: int = 84) -> BenchReport:
     options = AdaptationOptions(image_size=size)
     count = 100 if device.type == "cuda" else 16
-    ours = Learner(options, WAYS)
+    ours = Engine(options, WAYS)
     plain = PlainLearner(options, WAYS)
     support, labels, query, _ = noise_episodes(count, size, device)
     inputs = ours.network.initial().to(device), support, labels, query
@@ -172,29 +176,20 @@ def evaluation(device: torch.device, rounds: int, size: int = 84) -> BenchReport
     return BenchReport("evaluation", what, race("evaluation", rivals, rounds, device))
 
 
-def encoder(device: torch.device, rounds: int) -> BenchReport:
-    recipe = fdae.PUBLISHED if device.type == "cuda" else fdae.SMALL
-    steps = 5
-
-    def steps_of(tuned: bool) -> Callable[[], None]:
-        layout = torch.channels_last if tuned else torch.contiguous_format
-        model = fdae.Fdae(recipe).to(device, memory_format=layout)  # type: ignore[call-overload]
-        optimizer = fdae.make_optimizer(model) if tuned else torch.optim.Adam(model.parameters())
-        images = torch.rand(recipe.schedule.batch, 3, recipe.image_size, recipe.image_size, device=device)
-
-        def train() -> None:
-            for _ in range(steps):
-                optimizer.zero_grad()
-                with mixed_precision(device if tuned else torch.device("cpu")):
-                    loss = model.loss(images.contiguous(memory_format=layout))
-                loss.backward()
-                optimizer.step()
-
-        return train
-
-    rivals = {OURS: steps_of(True), "torch defaults": steps_of(False)}
-    what = f"{steps} training steps of FDAE at {recipe.image_size} px, batch {recipe.schedule.batch}"
-    return BenchReport("encoder", what, race("encoder", rivals, rounds, device))
+def meta_step_resnet12(device: torch.device, rounds: int, size: int = 32, width: int = 16) -> BenchReport:
+    """Time MAML where it has no engine, as on a user's own network."""
+    if device.type == "cuda":
+        size, width = 84, 64
+    episodes = noise_episodes(TASKS, size, device)
+    architecture = Architecture(resnet12, {"width": width}, (3, size, size))
+    learner = Maml(*architecture.build(), WAYS).to(device)
+    optimizer = torch.optim.Adam(learner.parameters(), fused=True)
+    schedule = Schedule(1, TASKS, 0.001, micro_batch=learner.at_once())
+    training = Training("", learner, optimizer, schedule, lambda _: episodes, learner.loss)
+    network = nn.Sequential(learner.network, learner.head)
+    rivals = {OURS: lambda: training.step(0), **peer_steps(network, learner.options, episodes)}
+    what = f"second-order MAML on resnet12 of width {width}, {TASKS} tasks of {size} px, 5 inner steps"
+    return BenchReport("resnet12", what, race("resnet12", rivals, rounds, device))
 
 
 def code_like(count: int, length: int = 40) -> torch.Tensor:
@@ -264,11 +259,11 @@ def _torchopt_task(network: nn.Module, options: AdaptationOptions, task: Episode
     torchopt.recover_state_dict(network, start)
 
 
-def peer_steps(options: AdaptationOptions, ways: int, episodes: Episode) -> dict[str, Callable[[], object]]:
+def peer_steps(start: nn.Module, options: Any, episodes: Episode) -> dict[str, Callable[[], object]]:
     """Give the meta-step as written with each peer library that is installed."""
 
     def step_of(task: Callable[[nn.Module, AdaptationOptions, Episode], None]) -> Callable[[], None]:
-        network = _network(options, ways).to(episodes[0].device)
+        network = copy.deepcopy(start).to(episodes[0].device)
         optimizer = torch.optim.Adam(network.parameters())
 
         def step() -> None:

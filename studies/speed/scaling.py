@@ -15,8 +15,6 @@ from fewdiv.contract.run import uncached
 from fewdiv.dress.method import cluster_dimensions
 from fewdiv.files import draft_folder
 from fewdiv.methods.registry import find_method
-from fewdiv.tasks.partitions import LabelPartitions
-from fewdiv.toolkit import LearnerOptions, meta_train
 
 from .races import BenchReport, code_like, timed
 
@@ -65,9 +63,10 @@ def _noise_data(count: int, size: int, device: torch.device) -> Iterator[tuple[T
 
 
 def memory(device: torch.device, rounds: int, steps: int = 2000) -> BenchReport:
-    options = LearnerOptions(image_size=16, meta_batch=2, meta_steps=steps)
+    source = find_method("random-partitions")
+    options = source.options("paper", {"image_size": 16, "meta_batch": 2, "meta_steps": steps})
     with _noise_data(4000, 32, device) as (data, run), _watch_memory() as readings:
-        run.stage(meta_train, data, LabelPartitions([np.arange(len(data)) % 50]), options)
+        uncached(run, "fit", "", lambda: source.build(options, device).fit(data, run))
     quarters = np.array_split(readings, min(4, len(readings)))
     figures = {f"MB in quarter {index + 1}": float(np.median(part)) for index, part in enumerate(quarters)}
     return BenchReport(

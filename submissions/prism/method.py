@@ -224,11 +224,20 @@ def chosen_levels(describe: Describer, discovery: Discovery, images: Tensor) -> 
 
 
 def label_all(
-    run: Run, data: TrainingData, describe: Describer, discovery: Discovery, size: int | None
+    run: Run,
+    data: TrainingData,
+    describe: Describer,
+    discovery: Discovery,
+    size: int | None,
+    limit: int | None = None,
 ) -> Tensor:
     """[images, partitions]."""
     return encode_all(
-        lambda images: chosen_levels(describe, discovery, images).argmax(-1), data, size, dtype=torch.int16
+        lambda images: chosen_levels(describe, discovery, images).argmax(-1),
+        data,
+        size,
+        limit=limit,
+        dtype=torch.int16,
     )
 
 

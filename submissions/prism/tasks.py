@@ -6,12 +6,20 @@ from torch import Tensor
 
 from fewdiv import NotApplicable, Run, TrainingData
 from fewdiv.dress import DressLearner
+from fewdiv.toolkit import pad_labels
 
 from .method import DESCRIBED_SIZE, Prism, label_all
 
+LABELLED_IMAGES = 15_000
+
 
 class DressPrism(DressLearner):
-    """DRESS with Prism's partitions in place of its encoder's clusters, and the same learner and budgets."""
+    """DRESS with Prism's partitions in place of its encoder's clusters.
+
+    Its learner is `infer`, since the pool's partitions repeat each other, and that learner allows for it.
+    """
+
+    presets = {"smoke": {"learner": "infer"}, "quick": {"learner": "infer", "temperature": 1.5}}
 
     def prism(self) -> Prism:
         """Make Prism as its own submission does, so that the two share a search."""
@@ -26,8 +34,9 @@ class DressPrism(DressLearner):
         if not pool:
             raise NotApplicable("Prism found no factor in these images, so there are no tasks to learn from.")
         discovery = replace(prism.discovery, chosen=pool)
-        labels = run.stage(label_all, data.unlabelled(), prism.describe, discovery, DESCRIBED_SIZE)
-        return list(labels.long().T)
+        images = data.unlabelled()
+        labels = run.stage(label_all, images, prism.describe, discovery, DESCRIBED_SIZE, LABELLED_IMAGES)
+        return list(pad_labels(labels.T, len(data)))
 
     def inspect_codes(self, data: TrainingData, run: Run) -> Tensor | None:
         return self.prism().inspect_codes(data, run)

@@ -106,7 +106,7 @@ def _extended(options: Any, head: Head) -> type:
         names[parameter.name] = option
         # A method's `penalty` was chosen for the shipped heads, and says nothing of a user's.
         if option not in taken or not is_shipped:
-            fields.append((option, _type_of(parameter, head.function), parameter.default))
+            fields.append((option, type_of(parameter, head.function), parameter.default))
     if is_shipped and not fields:
         return options
     return dataclasses.make_dataclass(
@@ -119,13 +119,12 @@ def _extended(options: Any, head: Head) -> type:
     )
 
 
-def _type_of(parameter: inspect.Parameter, function: Any) -> Any:
+def type_of(parameter: inspect.Parameter, function: Any) -> Any:
     """Its annotation, or else the type of its default. A whole number may be given a fraction too."""
     if parameter.annotation is parameter.empty:
         wider: dict[type, Any] = {type(None): Any, int: int | float, type(Path()): Path}
         return wider.get(type(parameter.default), type(parameter.default))
     # By itself, since the others may name what is imported only for type checkers.
     alone = SimpleNamespace(__annotations__={"it": parameter.annotation})
-    return get_type_hints(alone, getattr(inspect.unwrap(function), "__globals__", {}), include_extras=True)[
-        "it"
-    ]
+    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    return get_type_hints(alone, scope, include_extras=True)["it"]

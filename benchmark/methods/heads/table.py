@@ -51,8 +51,7 @@ class Head:
     @property
     def parameters(self) -> list[inspect.Parameter]:
         """The arguments that options can set: those after the first three that have a plain default."""
-        keywords = list(inspect.signature(self.function).parameters.values())[3:]
-        return [each for each in keywords if isinstance(each.default, _PLAIN)]
+        return plain_parameters(self.function, skipped=3)
 
     def scores(self, support: Tensor, labels: Tensor, query: Tensor, options: Any) -> Tensor:
         """Scores [E, Q, ways] from features of any shape and number format."""
@@ -73,6 +72,12 @@ class Head:
                 f"[episodes, queries, ways], here {wanted}."
             )
         return scores
+
+
+def plain_parameters(function: Callable[..., Any], skipped: int = 0) -> list[inspect.Parameter]:
+    """List a function's arguments that have a plain default, after the first `skipped`."""
+    parameters = list(inspect.signature(function).parameters.values())[skipped:]
+    return [each for each in parameters if isinstance(each.default, _PLAIN)]
 
 
 def is_plug_in(name: object) -> bool:

@@ -12,6 +12,7 @@ one does, and that each example of the other keeps just one of that class's leve
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -54,17 +55,22 @@ class Factors:
             weights[:, index, : len(bias)] = weight
             biases[index, : len(bias)] = bias
         logits = torch.tensordot(features, weights, 1) + biases
-        information = mutual_information(logits.argmax(-1).unbind(1)).to(features)
-        entropy = information.diagonal().clamp_min(1e-6)
-        overlap = information / torch.minimum(entropy, entropy[:, None])
-        # A factor that was found many times over must not count many times.
-        prior = prior * similarity(information).square().sum(1).clamp_min(1).rsqrt()
-        independence = (1 - overlap / MAX_OVERLAP).clamp_min(0).fill_diagonal_(0)
-        return cls(weights, biases, logits.softmax(-1).mean(0), prior / prior.sum(), independence)
+        return cls(weights, biases, *pool_statistics(logits.softmax(-1), prior))
 
     def __call__(self, features: Tensor) -> Tensor:
         """The probability of each level, [images, factors, levels]."""
         return (torch.tensordot(features, self.weights, 1) + self.bias).softmax(-1)
+
+
+def pool_statistics(probabilities: Tensor, prior: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Measure the `shares`, `prior` and `independence` of factors, from [images, factors, levels]."""
+    information = mutual_information(probabilities.argmax(-1).unbind(1)).to(probabilities)
+    entropy = information.diagonal().clamp_min(1e-6)
+    overlap = information / torch.minimum(entropy, entropy[:, None])
+    # A factor that was found many times over must not count many times.
+    prior = prior * similarity(information).square().sum(1).clamp_min(1).rsqrt()
+    independence = (1 - overlap / MAX_OVERLAP).clamp_min(0).fill_diagonal_(0)
+    return probabilities.mean(0), prior / prior.sum(), independence
 
 
 def mutual_information(labels: Sequence[Tensor]) -> Tensor:
@@ -122,14 +128,14 @@ def line(features: Tensor, axis: Tensor) -> Readout:
 
 
 def coincidence_scores(
-    support: Tensor, targets: Tensor, query: Tensor, factors: Factors, slip: float = 0.03
+    support: Tensor, targets: Tensor, query: Tensor, factors: Any, slip: float = 0.03
 ) -> Tensor:
     """Scores [E, Q, ways]: the log of how much likelier a query is in each class than among all images.
 
     Args:
         support, query: the probabilities of the levels, [E, S, factors, levels] and [E, Q, factors, levels].
         targets: one-hot, [E, S, ways].
-        factors: gives the levels' shares, and the prior of each guess.
+        factors: has the `shares`, `prior` and `independence` of `pool_statistics`, as `Factors` does.
         slip: the chance that an image's level was misread.
     """
     # A last factor, with one level that every image has, stands for none.

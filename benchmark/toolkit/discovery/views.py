@@ -37,7 +37,7 @@ def _uniform(images: Tensor, *shape: int) -> Tensor:
     return (2 * torch.rand(len(images), *shape) - 1).to(images)
 
 
-def _warp(images: Tensor, shift: float = 0.0, zoom: float = 0.0, angle: float = 0.0) -> Tensor:
+def warp(images: Tensor, shift: float = 0.0, zoom: float = 0.0, angle: float = 0.0) -> Tensor:
     angles = angle * _uniform(images)
     sizes = (zoom * _uniform(images)).exp()
     across, down = shift * _uniform(images, 2).T
@@ -49,15 +49,15 @@ def _warp(images: Tensor, shift: float = 0.0, zoom: float = 0.0, angle: float = 
 
 
 def shift(images: Tensor) -> Tensor:
-    return _warp(images, shift=0.2)
+    return warp(images, shift=0.2)
 
 
 def size(images: Tensor) -> Tensor:
-    return _warp(images, zoom=0.15, angle=0.2)
+    return warp(images, zoom=0.15, angle=0.2)
 
 
 def turn(images: Tensor) -> Tensor:
-    return _warp(images, angle=math.pi)
+    return warp(images, angle=math.pi)
 
 
 def flip(images: Tensor) -> Tensor:

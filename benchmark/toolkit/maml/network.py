@@ -72,10 +72,6 @@ class Network:
             scale.uniform_()
         return flat
 
-    def with_zero_head(self, body: Tensor) -> Tensor:
-        """The flat vector of given blocks and a head of zeros."""
-        return F.pad(body, (0, self.ways * (self.length + 1)))
-
     def features(self, flat: Tensor, images: Tensor) -> Tensor:
         """The head's input [N, length] for images [N, 3, H, W], with batch norm by their own statistics.
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .learners import AdaptationOptions
+from .engine import AdaptationOptions
 from .network import BLOCKS, Network
 
 
@@ -35,10 +35,10 @@ def logits(parameters: list[Tensor], images: Tensor, counted: int | None = None)
 
 
 class PlainLearner:
-    """MAML, first-order MAML and ANIL, with the interface of `Learner`."""
+    """MAML and first-order MAML, with the interface of `Engine`."""
 
-    def __init__(self, options: AdaptationOptions, ways: int) -> None:
-        self.options = options
+    def __init__(self, options: AdaptationOptions, ways: int, second_order: bool = True) -> None:
+        self.options, self.second_order = options, second_order
         self.network = Network(options.image_size, options.width, ways)
 
     def predict(self, flat: Tensor, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
@@ -50,10 +50,9 @@ class PlainLearner:
         self, flat: Tensor, support: Tensor, labels: Tensor, query: Tensor, query_labels: Tensor
     ) -> Tensor:
         flat = flat.detach().requires_grad_()
-        second_order = self.options.learner != "fomaml"
         total = torch.zeros_like(flat)
         for images, classes, queries, answers in zip(support, labels, query, query_labels, strict=True):
-            loss = F.cross_entropy(self._task(flat, images, classes, queries, second_order), answers)
+            loss = F.cross_entropy(self._task(flat, images, classes, queries, self.second_order), answers)
             total += torch.autograd.grad(loss, flat)[0]
         return total / len(support)
 
@@ -62,13 +61,11 @@ class PlainLearner:
     ) -> Tensor:
         biases = [flat.new_zeros(self.options.width, requires_grad=True) for _ in range(BLOCKS)]
         parameters = biases + self.network.split(flat)
-        # ANIL adapts only the head's weight and bias.
-        first = -2 if self.options.learner == "anil" else 0
         for _ in range(self.options.inner_steps):
             loss = F.cross_entropy(logits(parameters, support), labels)
-            gradients = torch.autograd.grad(loss, parameters[first:], create_graph=second_order)
-            pairs = zip(parameters[first:], gradients, strict=True)
-            parameters[first:] = [value - self.options.inner_lr * gradient for value, gradient in pairs]
+            gradients = torch.autograd.grad(loss, parameters, create_graph=second_order)
+            pairs = zip(parameters, gradients, strict=True)
+            parameters = [value - self.options.inner_lr * gradient for value, gradient in pairs]
         if self.options.norm == "batch":
             return logits(parameters, query)
         return logits(parameters, torch.cat([support, query]), len(support))[len(support) :]
