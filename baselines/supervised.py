@@ -26,7 +26,7 @@ class Supervised(PartitionMethod):
     """Meta-learning on the label partitions of the `factors` that a subclass names."""
 
     supervised = True
-    presets = {"quick": {"temperature": 1.5}}  # true classes have sharper borders than clusters
+    presets = {"quick": {"temperature": 1.0}}  # true classes have sharper borders than clusters
     factors: Factors
 
     def partition(self, data: TrainingData, run: Run) -> Sequence:

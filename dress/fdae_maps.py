@@ -16,9 +16,10 @@ from fewdiv.toolkit.discovery import views
 
 GRID = 8
 CELLS = GRID**2
-MAPS = 5
+SCALES = "fine", "coarse"  # of texture
+MAPS = len(SCALES) + 2
 DICTIONARY_IMAGES = 200
-AXIS_IMAGES = 400
+AXIS_IMAGES = 800
 IMAGES_AT_ONCE = 16  # few enough for the filters' responses to stay in a CPU's cache
 READ_AT_ONCE = 256
 # The summary has three parts: what stays when an image is moved, when its hue is turned, and under both.
@@ -63,9 +64,9 @@ class MapFeatures(nn.Module):
     def __init__(self, recipe: MapsRecipe) -> None:
         super().__init__()
         self.recipe = recipe
-        self.channels = [2 * recipe.filters] * 3 + [local_maps.ORIENTATIONS, local_maps.PALETTE]
+        self.channels = [2 * recipe.filters] * len(SCALES) + [local_maps.ORIENTATIONS, local_maps.PALETTE]
         filters = recipe.filters, 3, local_maps.PATCH, local_maps.PATCH
-        self.dictionary = nn.ParameterDict({scale: torch.zeros(filters) for scale in local_maps.SCALES})
+        self.dictionary = nn.ParameterDict({scale: torch.zeros(filters) for scale in SCALES})
         self.dictionary["palette"] = torch.zeros(local_maps.PALETTE, 3)
         self.register_buffer("cell_mean", torch.zeros(sum(self.channels)))
         self.register_buffer("cell_axes", torch.zeros(sum(self.channels), MAPS * recipe.axes))
@@ -82,7 +83,8 @@ class MapFeatures(nn.Module):
         recipe = self.recipe
         count = min(len(data), recipe.images)
         sample = data.images(slice(min(count, AXIS_IMAGES)), recipe.image_size)
-        self.dictionary.load_state_dict(learn_descriptions(sample[:DICTIONARY_IMAGES], recipe.filters))
+        dictionary = learn_descriptions(sample[:DICTIONARY_IMAGES], recipe.filters, SCALES)
+        self.dictionary.load_state_dict(dictionary)
         self._fit_cell_axes(sample)
 
         maps = sample.new_empty(count, GRID, GRID, MAPS * recipe.axes).permute(0, 3, 1, 2)
@@ -109,7 +111,7 @@ class MapFeatures(nn.Module):
         return torch.cat(maps).movedim(-1, 1), torch.cat(totals)
 
     def _fit_cell_axes(self, sample: Tensor) -> None:
-        """Half-whiten each map, so that all five count alike and their channels have a variance near 1."""
+        """Half-whiten each map, so that all count alike and their channels have a variance near 1."""
         batches = sample[:DICTIONARY_IMAGES].split(IMAGES_AT_ONCE)
         cells = torch.cat([self._describe(batch)[0] for batch in batches]).flatten(0, 2)
         blocks = [views.half_whitening(block, self.recipe.axes)[1] for block in cells.split(self.channels, 1)]

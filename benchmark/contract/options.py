@@ -54,9 +54,10 @@ def inherit_options(cls: Any) -> None:
     parent: Any = super(cls, cls)
     dropped = {*option_names(parent.Options)} - {*option_names(cls.Options)}
     presets = {}
-    for budget in {**parent.presets, **cls.presets}:
+    own = vars(cls).get("presets", {})
+    for budget in {**parent.presets, **own}:
         kept = {name: value for name, value in parent.presets.get(budget, {}).items() if name not in dropped}
-        presets[budget] = kept | dict(cls.presets.get(budget, {}))
+        presets[budget] = kept | dict(own.get(budget, {}))
     cls.presets = presets
 
 

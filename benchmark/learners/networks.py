@@ -14,7 +14,7 @@ STRIDED_GRID = 4
 
 
 def _conv_norm(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
-    conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2, bias=False)
     return [conv, nn.BatchNorm2d(outputs)]
 
 
@@ -33,15 +33,14 @@ class Conv4(nn.Sequential):
 
 
 class Strided(nn.Module):
-    """Five convolutions, whose strides make 64 px as cheap as 32 px are for `conv4`, and a hidden layer."""
+    """Four convolutions, whose strides make 64 px cheaper than 32 px are for `conv4`, and a hidden layer."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        narrow, wide, hidden = max(1, width // 2), 2 * width, 8 * width
-        channels = pairwise((3, narrow, width, wide, wide, wide))
+        wide, hidden = 2 * width, 8 * width
         self.convolutions = nn.Sequential()
-        for (inputs, outputs), kernel, stride in zip(channels, (4, 3, 3, 3, 3), (2, 2, 2, 1, 2), strict=True):
-            self.convolutions.extend([*_conv_norm(inputs, outputs, kernel, stride), nn.ReLU(inplace=True)])
+        for shape in ((3, width, 6, 4), (width, wide, 3, 2), (wide, wide, 3, 1), (wide, wide, 3, 2)):
+            self.convolutions.extend([*_conv_norm(*shape), nn.ReLU(inplace=True)])
         linear = nn.Linear((STRIDED_GRID**2 + 1) * wide, hidden, bias=False)
         self.hidden = nn.Sequential(linear, nn.BatchNorm1d(hidden), nn.ReLU())
 
@@ -70,7 +69,7 @@ def conv4(width: Count = 32) -> nn.Module:
 
 
 def strided(width: Count = 32) -> nn.Module:
-    """A quick network for 64 px images, with `width` channels in its second layer."""
+    """A quick network for 64 px images, with `width` channels in its first layer."""
     return Strided(width)
 
 

@@ -46,10 +46,10 @@ class Gated(PartitionLearner):
     @dataclass(kw_only=True)
     class Options(MetaOptions):
         inner_steps: Count = 10  # The gradient steps on each episode's support.
-        head_lr: Rate = 4.0  # The head's rate in those steps, before meta-training.
-        gate_lr: Rate = 2.0  # The gates' rate, before meta-training.
+        head_lr: Rate = 2.0  # The head's rate in those steps, before meta-training.
+        gate_lr: Rate = 0.5  # The gates' rate, before meta-training.
 
-    presets = {"quick": {"meta_steps": 60, "meta_batch": 16, "meta_lr": 0.01}, "long": {"meta_steps": 100}}
+    presets = {"quick": {"meta_steps": 100, "meta_batch": 16, "meta_lr": 0.03}, "long": {"meta_steps": 200}}
     variance: Tensor  # of the features, in all
 
     def build(self) -> None:

@@ -4,6 +4,7 @@ Each takes images [N, 3, H, W], and gives its means over square cells, [N, chann
 """
 
 import functools
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -95,9 +96,11 @@ PEAK_GAIN = 0.25  # brings a map's peaks to about the size of its means
 IMAGES_AT_ONCE = {"cpu": 8, "cuda": 256}
 
 
-def learn_descriptions(images: Tensor, filters: int = 48) -> dict[str, Tensor]:
+def learn_descriptions(
+    images: Tensor, filters: int = 48, scales: Iterable[str] = SCALES
+) -> dict[str, Tensor]:
     """The texture filters and the palette that `describe_images` takes, from a few hundred images."""
-    textures = {name: learn_filters(resize(images, side), filters) for name, (side, _, _) in SCALES.items()}
+    textures = {name: learn_filters(resize(images, SCALES[name][0]), filters) for name in scales}
     return textures | {"palette": learn_palette(images, PALETTE)}
 
 
@@ -113,13 +116,14 @@ def describe_images(images: Tensor, dictionary: dict[str, Tensor]) -> list[Tenso
 
 
 def cell_maps(images: Tensor, dictionary: dict[str, Tensor]) -> list[Tensor]:
-    """The five maps of some images: texture at three scales, edges and colour."""
+    """The maps of some images: texture at each of the scales that `dictionary` has, edges and colour."""
     scaled = {}
     for side, _, _ in SCALES.values():
         images = scaled[side] = resize(images, side)
     maps = [
         texture_map(_padded(scaled[side], 2), dictionary[name], cell, stride)
         for name, (side, stride, cell) in SCALES.items()
+        if name in dictionary
     ]
     maps.append(edge_map(_padded(scaled[SIZE], 1), cell=4))
     maps.append(colour_map(scaled[SIZE // 2], dictionary["palette"], cell=4))
