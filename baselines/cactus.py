@@ -38,7 +38,7 @@ class Cactus(PartitionMethod):
     Options = CactusOptions
     presets = {
         "smoke": {"partitions": 3, "clusters": 8},
-        "quick": {"partitions": 12, "clusters": 30},
+        "quick": {"partitions": 12, "clusters": 20},
     }
 
     def features(self, data: TrainingData, run: Run) -> Tensor:

@@ -26,7 +26,8 @@ class Supervised(PartitionMethod):
     """Meta-learning on the label partitions of the `factors` that a subclass names."""
 
     supervised = True
-    presets = {"quick": {"temperature": 1.0}}  # true classes have sharper borders than clusters
+    # True classes have sharper borders than clusters. The warm start also gets an encoder's time.
+    presets = {"quick": {"temperature": 1.5, "warm_start_steps": 1500}}
     factors: Factors
 
     def partition(self, data: TrainingData, run: Run) -> Sequence:

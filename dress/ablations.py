@@ -31,7 +31,7 @@ class NoDisentangle(DressLearner, UsesDino):
     Options = NoDisentangleOptions
     presets = {
         "smoke": {**DINO_PRESETS["smoke"], "clusters": 4},
-        "quick": {**DINO_PRESETS["quick"], "clusters": 30},
+        "quick": {**DINO_PRESETS["quick"], "clusters": 20},
     }
 
     @property

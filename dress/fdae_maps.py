@@ -47,7 +47,7 @@ SMALL = MapsRecipe(
     axes=16,
     width=64,
     code_length=32,
-    schedule=Schedule(steps=1000, batch=32, rate=4e-3, cosine=True, warm_up=100),
+    schedule=Schedule(steps=1600, batch=32, rate=4e-3, cosine=True, warm_up=100),
 )
 TINY = replace(SMALL, images=64, filters=2, axes=4, width=8, code_length=8, schedule=Schedule(4, 16, 2e-3))
 RECIPES: dict[str, MapsRecipe] = {"tiny": TINY, "small": SMALL}

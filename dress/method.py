@@ -132,8 +132,8 @@ class Dress(DressLearner):
     Options = DressOptions
     presets = {
         "smoke": {"encoder_size": "tiny", "images": 1000, "clusters": 8},
-        "quick": {"encoder_size": "small", "images": 5000, "clusters": 30},
-        "long": {"encoder_steps": 4000, "images": 30_000},
+        "quick": {"encoder_size": "small", "images": 8000, "clusters": 20},
+        "long": {"encoder_steps": 6000, "images": 30_000},
     }
     aligned = True
 

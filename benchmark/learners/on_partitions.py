@@ -45,7 +45,7 @@ class Gated(PartitionLearner):
 
     @dataclass(kw_only=True)
     class Options(MetaOptions):
-        inner_steps: Count = 10  # The gradient steps on each episode's support.
+        inner_steps: Count = 15  # The gradient steps on each episode's support.
         head_lr: Rate = 2.0  # The head's rate in those steps, before meta-training.
         gate_lr: Rate = 0.5  # The gates' rate, before meta-training.
 
