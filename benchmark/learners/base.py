@@ -15,6 +15,9 @@ from .episodes import EpisodeStream
 if TYPE_CHECKING:
     from ..contract.run import Run
 
+# Of `meta_lr`, for a network that has had a warm start. The full rate would undo much of it.
+WARM_RATE_SHARE = 0.1
+
 
 @dataclass(kw_only=True)
 class MetaOptions:
@@ -94,14 +97,19 @@ class MetaLearner(nn.Module):
 
     def meta_train(self, episodes: EpisodeStream, run: "Run") -> None:
         """Lower `loss` by Adam. Override this to train in another way, inside `run.loop`."""
-        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        if not parameters:
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        if not trained:
             return
+        warm = set(self.network.parameters() if self.warm_start else ())
+        groups: list[dict[str, Any]] = [
+            {"params": [each for each in trained if each not in warm]},
+            {"params": [each for each in trained if each in warm], "rate_share": WARM_RATE_SHARE},
+        ]
         options = self.options
         training = Training(
             name="Meta-training",
             model=self,
-            optimizer=torch.optim.Adam(parameters, fused=True),
+            optimizer=torch.optim.Adam(groups, fused=True),
             schedule=Schedule(len(episodes), options.meta_batch, options.meta_lr, micro_batch=self.at_once()),
             batch=episodes.__getitem__,
             loss=self.loss,

@@ -125,6 +125,8 @@ class Reptile(FirstOrderMaml):
     class Options(InnerOptions, MetaOptions):
         meta_lr: Rate = 1.0  # The share of the way that the first step moves. It falls linearly to 0.
 
+    presets = {"quick": {"meta_lr": 0.1}}
+
     def meta_train(self, episodes: EpisodeStream, run: "Run") -> None:
         for step in run.loop("Meta-training", len(episodes), learner=self):
             support, labels, _, _ = episodes[step]

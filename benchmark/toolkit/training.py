@@ -61,7 +61,7 @@ class Training:
     Args:
         name: For the progress bar and for errors, as in "Training SimCLR".
         model: The module, or the one tensor, that the optimiser changes.
-        optimizer: The learning rate of all its groups is set from `schedule`.
+        optimizer: The learning rate of all its groups is set from `schedule`, times any `rate_share`.
         schedule: The number of steps, their learning rates, and the size of a micro-batch.
         batch: From a step's index to its input: a tensor, or a tuple of tensors of one length.
         loss: From those tensors to their mean loss. Use `mixed_precision` inside it.
@@ -112,7 +112,7 @@ class Training:
     def step(self, index: int) -> None:
         """One optimiser step. It reads no value on the host, so a GPU is never waited for."""
         for group in self.optimizer.param_groups:
-            group["lr"] = self.schedule.rate_at(index)
+            group["lr"] = self.schedule.rate_at(index) * group.get("rate_share", 1)
         self.optimizer.zero_grad()
         batch = self.batch(index)
         self._add_gradients((batch,) if isinstance(batch, Tensor) else batch)
