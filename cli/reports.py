@@ -7,6 +7,7 @@ from rich.filesize import decimal
 
 from fewdiv.data.catalog import catalog, how_to_get
 from fewdiv.grouping import grouped
+from fewdiv.leaderboard.reading.sources import shipped_like
 from fewdiv.progress import duration
 from fewdiv.results.result import Result, unanswered_text
 from fewdiv.results.statistics import episode_ci95, figure_text
@@ -18,7 +19,7 @@ from .output import print_json, print_table, running
 BUDGET_MEANINGS = {
     "smoke": "a wiring check; these numbers mean nothing",
     "quick": "reduced training; not comparable with published numbers",
-    "long": "up to half an hour of training; not comparable with published numbers",
+    "long": "minutes of training; not comparable with published numbers",
     "paper": "the published settings",
 }
 GB = 10**9
@@ -35,7 +36,29 @@ def print_results(results: Sequence[Result], skipped: Sequence[dict[str, str]]) 
             print("An unanswered query counts as wrong.")
         folders = [result.path.parent for result in results if result.path]
         print(f"Result files: {os.path.commonpath(folders)}")
+        _print_shipped(results)
     print_skipped(skipped)
+
+
+def _print_shipped(results: Sequence[Result]) -> None:
+    """Say what the scores are worth, by those of raw pixels, the best label-free method and true labels."""
+    rows = []
+    for result, *_ in grouped(results, lambda each: (each.suite, each.shots, each.seed)).values():
+        shipped = [each for each in shipped_like(result) if each.budget == result.budget]
+        label_free = [each for each in shipped if not each.supervised and not each.external_data]
+        best = max(label_free, key=lambda each: each.accuracy, default=None)
+        scores = {each.method: f"{each.accuracy:.2f}" for each in shipped}
+        if best:
+            cells = (
+                scores.get("pixel-ridge"),
+                f"{best.accuracy:.2f} ({best.method})",
+                scores.get("supervised-all"),
+            )
+            rows.append([result.suite, result.shots, result.seed, *(cell or "not run" for cell in cells)])
+    if rows:
+        print()
+        headers = "suite", "shots", "seed", "raw pixels", "best without labels", "with all labels"
+        print_table(headers, rows, "Shipped accuracies on the same episodes:")
 
 
 def _result_row(result: Result) -> list[object]:
@@ -60,14 +83,25 @@ def _marks(result: Result) -> str:
 
 
 def print_skipped(skipped: Sequence[dict[str, str]]) -> None:
-    if not skipped:
-        return
-    rows = []
+    rows, lacking, absent = [], [], {}
     for skip in skipped:
-        what = f"{skip['method']} on {skip['suite']}" if "method" in skip else skip["suite"]
-        rows.append((what, skip["reason"]))
-    print()
-    print_table(("suite", "reason"), rows, "Not run:")
+        if needed := {name: data for name, data in catalog().items() if how_to_get(name) in skip["reason"]}:
+            lacking.append(skip["suite"])
+            absent |= needed
+        else:
+            rows.append(
+                (
+                    f"{skip['method']} on {skip['suite']}" if "method" in skip else skip["suite"],
+                    skip["reason"],
+                )
+            )
+    if rows:
+        print()
+        print_table(("suite", "reason"), rows, "Not run:")
+    if lacking:
+        print(f"\nNot run, for lack of data: {', '.join(dict.fromkeys(lacking))}.")
+        print(f"The downloads are {', '.join(f'{name} ({data.size})' for name, data in absent.items())}.")
+        print(f"To get them all: fewdiv data get {' '.join(absent)}")
 
 
 def print_plan(plan: Plan, hardware: Hardware, as_json: bool) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..cache.seeding import keeping_generators
 from ..contract.method import Method
 from ..contract.training_data import TrainingData
 from ..devices import available_precision
@@ -61,7 +62,8 @@ class PartitionMethod(Method):
         # What the learner looks at, or the network has learned from, so has the whole method.
         if plug_ins.learner.is_transductive(plug_ins.learner_options(self.options)):
             self.transductive = True
-        self.network_data = getattr(plug_ins.network or self._new_backbone(), "external_data", ())
+        network = plug_ins.network or frozen_backbone(self.options.network, self.options.image_size, device)
+        self.network_data = getattr(network, "external_data", ())
 
     def partition(self, data: TrainingData, run: "Run") -> Sequence[Any] | Tensor | np.ndarray:
         """Label arrays, each with one integer an image and -1 for "in no class"."""
@@ -85,6 +87,7 @@ class PartitionMethod(Method):
         return partitions
 
     def fit(self, data: TrainingData, run: "Run") -> None:
+        self._try_plug_ins(run.ways)
         partitions = self.usable_partitions(data, run)
         labels = label_table(partitions, run.seed)
         images, key, size = data.unlabelled(), self.training_key(run), self.options.image_size
@@ -94,7 +97,6 @@ class PartitionMethod(Method):
         shape = (labels.shape[1], int(labels.max()) + 1) if steps else None
 
         self.sizes = tuple(input_shape), shape
-        self.fitted_ways = run.ways
         assembly = self._assembly()
         warm_weights = run.stage(warm_start, source, labels, assembly.architecture, steps) if steps else None
         self.weights = run.stage(meta_train, source, partitions, key, assembly, warm_weights)
@@ -141,6 +143,15 @@ class PartitionMethod(Method):
         super().load_state_dict(state)
         self._load_weights()
 
+    def _try_plug_ins(self, ways: int) -> None:
+        """Make the learner once, so that a mistake in it does not wait for an encoder's training."""
+        size = self.options.image_size
+        input_shape = (8, 1, 1) if self._has_backbone else (3, size, size)
+        self.sizes: Any = input_shape, ((2, 2) if self.options.warm_start_steps else None)
+        self.fitted_ways = ways
+        with keeping_generators(self.device):
+            self._assembly().build()
+
     def _load_weights(self) -> None:
         self._model: Any = self._assembly().build()
         self._model.load_state_dict(self.weights)
@@ -161,18 +172,16 @@ class PartitionMethod(Method):
     def _has_backbone(self) -> bool:
         return self.options.plug_ins.network is None
 
-    def _new_backbone(self) -> Any:
-        cls: Any = backbone_class(self.options.network)
-        return cls(cls.Options(image_size=self.options.image_size, precision="float32"), self.device)
-
     @cached_property
     def _backbone(self) -> Any:
-        return self._new_backbone()
+        return frozen_backbone(self.options.network, self.options.image_size, self.device)
 
     def _backbone_features(self, data: TrainingData, partitions: Partitions, run: "Run") -> Features:
         """Embed the images up to the last that has a class. All seeds and methods share that work."""
         count = 1 + max(int(np.flatnonzero(labels >= 0)[-1]) for labels in partitions.labelings())
-        table = run.shared_stage(embed_by_backbone, data, self._new_backbone(), count)
+        table = run.shared_stage(
+            embed_by_backbone, data, str(self._backbone.address), self.options.image_size, count
+        )
         return Features(table, np.arange(count), run.device)
 
     def training_key(self, run: "Run") -> EpisodeKey:
@@ -190,8 +199,13 @@ class PartitionMethod(Method):
         return {"tasks": data.images(by_class)}
 
 
-def embed_by_backbone(run: "Run", data: TrainingData, backbone: Any, count: int) -> Tensor:
+def frozen_backbone(address: str, size: int, device: torch.device | str) -> Any:
+    """Make the method of a pretrained model, which loads its weights when it first embeds."""
+    cls: Any = backbone_class(address)
+    return cls(cls.Options(image_size=size, precision="float32"), device)
+
+
+def embed_by_backbone(run: "Run", data: TrainingData, address: str, size: int, count: int) -> Tensor:
     """A stage: a frozen model's features of the first `count` images."""
-    return as_pixels(
-        encode_all(backbone.embed, data, backbone.options.image_size, batch_size=128, limit=count)
-    )
+    embed = frozen_backbone(address, size, run.device).embed
+    return as_pixels(encode_all(embed, data, size, batch_size=128, limit=count))

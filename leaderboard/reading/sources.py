@@ -20,7 +20,8 @@ from fewdiv.results.result import Result, load_result
 from .audit import result_problem
 
 RESULTS = "results"  # a submission's folder of results
-HEADS = "heads"  # beside the shipped submissions: their results with every head
+# Folders beside the shipped submissions, with their results for every head and for every learner.
+VARIANTS = "heads", "learners"
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Sources:
     submissions: dict[str, Submission]
     shipped_records: list[Record] = field(default_factory=list)  # measurements of tasks
     own_records: list[Record] = field(default_factory=list)
-    head_files: list[Path] = field(default_factory=list)  # read only for the view that shows them
+    variant_files: dict[str, list[Path]] = field(default_factory=dict)  # read only by the view of that name
 
 
 def submissions_in(path: Path) -> list[Path]:
@@ -98,4 +99,13 @@ def gather(paths: Sequence[Path] = (), shipped: bool = True) -> Sources:
     results = load_checked(json_files(*(folder / RESULTS for folder in shipped_folders)))
     # The shipped folder itself holds the measurements of suites.
     records = [record for folder in (shipped_folder(), *shipped_folders) for record in load_records(folder)]
-    return Sources(results, own, submissions, records, own_records, json_files(shipped_folder() / HEADS))
+    variant_files = {view: json_files(shipped_folder() / view) for view in VARIANTS}
+    return Sources(results, own, submissions, records, own_records, variant_files)
+
+
+def shipped_like(result: Result) -> list[Result]:
+    """Find the shipped results on the very episodes of `result`, without reading all the others."""
+    pattern = f"*/{RESULTS}/**/{result.suite}-v*-{result.shots}shot-seed{result.seed}.json"
+    found = map(load_result, sorted(shipped_folder().glob(pattern)))
+    same = result.episode_key, result.episodes, result.data_fingerprint
+    return [each for each in found if (each.episode_key, each.episodes, each.data_fingerprint) == same]

@@ -20,9 +20,15 @@ VIEWS = {
     ),
     "heads": View(
         "Heads",
-        "heads:heads_view",
+        "plug_ins:heads_view",
         "An <dfn>encoder</dfn> turns an image into features. A <dfn>head</dfn> sorts an episode's queries by "
         "those features, given its labelled examples. Any head goes on any encoder.",
+    ),
+    "learners": View(
+        "Learners",
+        "plug_ins:learners_view",
+        "A meta-learning method makes its own training <dfn>tasks</dfn>. A <dfn>learner</dfn> is trained on "
+        "those, and then adapts to each test episode. Any learner goes with any tasks.",
     ),
     "diversity": View(
         "Diversity",

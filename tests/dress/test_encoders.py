@@ -57,7 +57,7 @@ def training_of(recipe, data):
     return first_training(lambda run: lsd.train_lsd(run, data, recipe, None))
 
 
-@pytest.mark.parametrize("tiny", [replace(fdae.TINY, entropy_weight=0, code_penalty=0), lsd.TINY])
+@pytest.mark.parametrize("tiny", [fdae.TINY, lsd.TINY])
 def test_the_diffusion_loss_trains_the_encoder(tiny):
     """With the encoder cut off from the denoiser's loss, its weights would only decay."""
     data = flat_colours()
@@ -186,7 +186,7 @@ def test_other_learners_ways_and_methods_reuse_the_encoder(home):
     fewdiv.evaluate(["dress", Outsider], "toy", budget="smoke", episodes=2)
     fewdiv.evaluate("dress", "toy", budget="smoke", ways=3, episodes=2, options={"learner": "ridge"})
     assert [
-        len(list(home.glob(f"fits/{stage}-*.safetensors"))) for stage in ("train_fdae", "meta_train")
+        len(list(home.glob(f"fits/{stage}-*.safetensors"))) for stage in ("train_map_fdae", "meta_train")
     ] == [1, 3]
 
 
@@ -278,7 +278,9 @@ def test_images_beyond_the_pca_sample_get_its_axes(monkeypatch):
     data = sample_data("curated", labelled=False)
     recipe = DressOptions(encoder_size="tiny").recipe(data)
     model = fdae.FdaeEncoder(recipe).eval().requires_grad_(False)
-    found = encoders.encode_concepts(fewdiv.Run(), data, recipe, model.state_dict(), 2, pool=False)["codes"]
+    found = encoders.encode_concepts(
+        fewdiv.Run(), data, len(data), fdae.FdaeEncoder, recipe, model.state_dict(), None, 2, pool=False
+    )["codes"]
     full = model(data.images(slice(None), recipe.image_size))
     expected = torch.stack([pca(codes[:100], 2)(codes) for codes in full.unbind(1)], 1)
     torch.testing.assert_close(found.float(), expected, rtol=0, atol=2e-3 * float(expected.abs().max()))

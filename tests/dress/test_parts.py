@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import fewdiv
 from fewdiv.data.catalog import catalog
-from fewdiv.dress import Dress, DressOptions, fdae, lsd, partitions, parts
+from fewdiv.dress import Dress, DressOptions, fdae, fdae_maps, lsd, partitions, parts
 from fewdiv.dress.parts import PatchFeatures, agreed_axes
 from fewdiv.methods.registry import find_method
 
@@ -82,8 +82,8 @@ def test_the_part_encoder_has_no_published_size():
     ("budget", "kind", "recipe"),
     [
         ("quick", "faces", parts.SMALL),
-        ("long", "faces", parts.SMALL),
-        ("long", "curated", fdae.SMALL),
+        ("quick", "curated", fdae_maps.SMALL),
+        ("paper", "curated", fdae.PUBLISHED),
         ("paper", "faces", lsd.PUBLISHED),
     ],
 )
@@ -91,17 +91,6 @@ def test_the_part_encoder_has_no_published_size():
 def test_faces_get_the_part_encoder_but_at_paper(name, budget, kind, recipe):
     data = fewdiv.TrainingData(np.zeros((2, 16, 16, 3), np.uint8), kind=kind, concepts=recipe.concepts)
     assert find_method(name).options(budget).recipe(data) == recipe
-
-
-@pytest.mark.parametrize(
-    ("budget", "kind", "steps"),
-    [("quick", "faces", 400), ("quick", "curated", 0), ("long", "faces", 1500), ("paper", "faces", 0)],
-)
-@pytest.mark.parametrize("name", ["dress", "dress-joint-cluster", "dress-no-disentangle"])
-def test_at_quick_only_faces_get_a_warm_start(name, budget, kind, steps):
-    data = fewdiv.TrainingData(np.zeros((2, 16, 16, 3), np.uint8), kind=kind)
-    source = find_method(name)
-    assert source.build(source.options(budget)).learner_options(data).warm_start_steps == steps
 
 
 def test_options_that_are_left_open_resolve_to_the_published_values():

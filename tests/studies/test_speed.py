@@ -11,7 +11,7 @@ from helpers import run_cli
 from fewdiv import RunError
 from fewdiv.studies.speed import races, scaling
 from fewdiv.studies.speed.races import BenchReport, Seconds, race
-from fewdiv.toolkit import Learner, Training
+from fewdiv.toolkit import Engine, Training
 
 CPU = torch.device("cpu")
 
@@ -31,8 +31,8 @@ def test_ratios_are_paired_by_round():
 
 
 def test_the_agreement_check_catches_a_wrong_gradient(monkeypatch):
-    right = Learner.meta_gradient
-    monkeypatch.setattr(Learner, "meta_gradient", lambda *inputs: right(*inputs) * (1 + 1e-6))
+    right = Engine.meta_gradient
+    monkeypatch.setattr(Engine, "meta_gradient", lambda *inputs: right(*inputs) * (1 + 1e-6))
     with pytest.raises(RunError, match="off the CPU's"):
         races.check_agreement(CPU)
 

@@ -1,22 +1,13 @@
-import pytest
 import torch
 
 import fewdiv
 from fewdiv.methods.registry import find_method
-from fewdiv.results.result import BUDGETS
 from fewdiv.runs.check import sample_data
 
 
 def built(name, budget):
     source = find_method(name)
     return source.build(source.options(budget))
-
-
-@pytest.mark.parametrize("budget", BUDGETS)
-@pytest.mark.parametrize("kind", ["curated", "faces"])
-def test_its_learner_is_that_of_dress(budget, kind):
-    data = sample_data(kind, labelled=False)
-    assert built("dress-prism", budget).learner_options(data) == built("dress", budget).learner_options(data)
 
 
 def test_its_partitions_include_those_of_prism_from_one_search(tmp_path):

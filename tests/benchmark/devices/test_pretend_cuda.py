@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import typing
 from unittest import mock
 
 import numpy as np
@@ -14,6 +13,7 @@ from toy import Centroid, make_toy
 import fewdiv
 from fewdiv.contract.options import option_names
 from fewdiv.devices import Graphed
+from fewdiv.learners import LEARNERS
 from fewdiv.methods.heads.table import HEADS
 from fewdiv.methods.registry import find_method
 from fewdiv.methods.submission import submission_folders
@@ -21,7 +21,7 @@ from fewdiv.runs.check import SampleStore, sample_episodes
 from fewdiv.runs.fitting import Setup, fit_method
 from fewdiv.runs.prediction import predict_episodes
 from fewdiv.runs.settings import RunSettings
-from fewdiv.toolkit import AdaptationOptions, Training
+from fewdiv.toolkit import Training
 
 CPU = torch.device("cpu")
 # Repeating a step more often would show nothing new. Two meta-steps capture a graph and replay it.
@@ -57,7 +57,8 @@ def shared_fits(tmp_path_factory):
 def smoke_run(method, device, cache, kind="curated", **options):
     """A fit at `smoke` on the sample of `room`, and its scores."""
     source, store, episodes = find_method(method), SampleStore(kind), sample_episodes(0, 2)
-    shorter = {name: value for name, value in SHORTER.items() if name in option_names(source.cls.Options)}
+    known = option_names(source.unparsed_options("smoke", options)[0])
+    shorter = {name: value for name, value in SHORTER.items() if name in known}
     settings = RunSettings.parse(budget="smoke", options=shorter | options, device=device, cache=cache)
     fit = fit_method(Setup(source, store, episodes.suite, settings, ways=2, seed=0))
     return fit, predict_episodes(fit, store, episodes, "Trying").scores
@@ -98,7 +99,8 @@ def test_every_method(name, shared_fits, request):
 
 
 @pytest.mark.parametrize(
-    ("kind", "options"), [("curated", {}), ("faces", {"encoder": "lsd"}), ("faces", {"encoder": "parts"})]
+    ("kind", "options"),
+    [("curated", {}), *(("faces", {"encoder": name}) for name in ("fdae", "lsd", "parts"))],
 )
 def test_each_encoder_of_dress(kind, options, shared_fits):
     assert_runs("dress", shared_fits, kind, meta_steps=0, **options)
@@ -113,13 +115,24 @@ def test_every_head(head, tmp_path):
     assert_as_on_the_cpu("pixel-ridge", tmp_path, head=head)
 
 
-@pytest.mark.parametrize("learner", typing.get_args(typing.get_type_hints(AdaptationOptions)["learner"]))
+@pytest.mark.parametrize("learner", LEARNERS)
 def test_every_learner(learner, tmp_path):
-    assert_as_on_the_cpu("random-partitions", tmp_path, learner=learner, norm="support", warm_start_steps=1)
+    assert_as_on_the_cpu("random-partitions", tmp_path, learner=learner, warm_start_steps=1)
+
+
+@pytest.mark.parametrize("norm", ["batch", "support"])
+@pytest.mark.parametrize("network", ["conv4", "strided", "resnet12"])
+def test_maml_on_every_network(network, norm, tmp_path):
+    assert_runs("random-partitions", tmp_path, learner="maml", network=network, norm=norm)
+
+
+@pytest.mark.parametrize("learner", ["gated", "anil"])
+def test_a_frozen_backbone_as_the_network(learner, tiny_dino, tmp_path):
+    assert_runs("random-partitions", tmp_path, learner=learner, network=f"hf:{tiny_dino}")
 
 
 def test_bfloat16_is_recorded_where_it_was_used(tmp_path):
-    fit = assert_runs("random-partitions", tmp_path, precision="bfloat16", warm_start_steps=2)
+    fit = assert_runs("random-partitions", tmp_path, learner="maml", precision="bfloat16")
     assert fit.method.precision == "bfloat16"
 
 

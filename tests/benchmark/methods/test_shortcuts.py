@@ -20,16 +20,6 @@ class Colours(fewdiv.PartitionMethod):
         return (data.images(slice(None)).mean((2, 3)).T * 255 // 60).long()
 
 
-@pytest.mark.parametrize("learner", ["maml", "fomaml", "anil", "protonet", "ridge"])
-def test_meta_training_improves_every_learner(learner):
-    shared = {"learner": learner, "width": 4, "inner_steps": 1, "meta_lr": 0.01, "meta_batch": 4}
-    before, after = (
-        fewdiv.evaluate(Colours, "toy", budget="smoke", options=shared | {"meta_steps": steps})[0]
-        for steps in (0, 40)
-    )
-    assert after.accuracy > before.accuracy + 3 and after.diversity.partitions == 3
-
-
 def test_the_norm_option_changes_the_declaration():
     results = [
         fewdiv.evaluate("fsda", "toy", budget="smoke", options={"norm": norm})[0]

@@ -78,7 +78,7 @@ def assert_as_unbroken(home, paths, options=OPTIONS, seeds=0):
         weights = (
             load_state(each)["value"]["state"]["weights"] for each in (path, home / "fits" / path.name)
         )
-        assert torch.equal(*weights)
+        torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
 def paths_in(printed):
@@ -86,7 +86,7 @@ def paths_in(printed):
 
 
 def test_after_ctrl_c_and_kill_9(home):
-    for stage, blow, code in (("train_fdae", signal.SIGINT, 130), ("meta_train", signal.SIGKILL, -9)):
+    for stage, blow, code in (("train_map_fdae", signal.SIGINT, 130), ("meta_train", signal.SIGKILL, -9)):
         process = start("-m", "dress", *FLAGS)
         wait_for(checkpoint_of(home, stage), process)
         process.send_signal(blow)
@@ -125,7 +125,7 @@ def test_a_second_process_waits_for_the_fit(home, monkeypatch):
 
     monkeypatch.setattr("fewdiv.runs.job_runner.fit_method", fit_and_let_the_first_finish)
     process = start("-m", "dress", *FLAGS)
-    wait_for(checkpoint_of(home, "train_fdae"), process)
+    wait_for(checkpoint_of(home, "train_map_fdae"), process)
     second = run_cli("eval", "-m", "dress", *FLAGS)
     assert "Waiting for another process" in second.err and "resuming" not in second.err
     assert paths_in(process.communicate()[0]) == paths_in(second.out)

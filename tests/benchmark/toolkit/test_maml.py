@@ -4,15 +4,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fewdiv import devices
-from fewdiv.toolkit import AdaptationOptions, Learner
-from fewdiv.toolkit.maml import learners
+from fewdiv.toolkit import AdaptationOptions, Engine
+from fewdiv.toolkit.maml import engine
 from fewdiv.toolkit.maml.reference import PlainLearner
 
 
-def problem(ways=2, tasks=3, shots=3, queries=2, seed=0, **options):
+def problem(ways=2, tasks=3, shots=3, queries=2, seed=0, second_order=True, **options):
     torch.manual_seed(seed)
     options = AdaptationOptions(**{"image_size": 18, "width": 4} | options)
-    learner, size = Learner(options, ways), options.image_size
+    learner, size = Engine(options, ways, second_order=second_order), options.image_size
     flat = learner.network.initial().double()
     flat += 0.2 * torch.randn_like(flat)
     for scale in learner.network.split(flat)[1:12:3]:
@@ -25,7 +25,7 @@ def problem(ways=2, tasks=3, shots=3, queries=2, seed=0, **options):
 
 
 def assert_equals_plain(learner, flat, episode):
-    plain = PlainLearner(learner.options, learner.network.ways)
+    plain = PlainLearner(learner.options, learner.network.ways, learner._second_order)
     expected = plain.meta_gradient(flat, *episode)
     assert expected.abs().max() > 1e-3
     assert (learner.meta_gradient(flat, *episode) - expected).abs().max() < 1e-9
@@ -33,9 +33,9 @@ def assert_equals_plain(learner, flat, episode):
 
 
 @pytest.mark.parametrize("norm", ["batch", "support"])
-@pytest.mark.parametrize("learner", ["maml", "fomaml", "anil"])
-def test_equals_the_plain_loop_with_negative_scales(learner, norm):
-    assert_equals_plain(*problem(learner=learner, norm=norm))
+@pytest.mark.parametrize("second_order", [True, False])
+def test_equals_the_plain_loop_with_negative_scales(second_order, norm):
+    assert_equals_plain(*problem(second_order=second_order, norm=norm))
 
 
 def test_equals_the_plain_loop_at_the_papers_shapes():
@@ -58,9 +58,8 @@ def test_equals_the_plain_loop_at_any_shape(ways, tasks, shots, size, steps):
 
 
 @pytest.mark.parametrize("norm", ["batch", "support"])
-@pytest.mark.parametrize("name", ["maml", "protonet", "ridge"])
-def test_the_gradient_is_that_of_the_predictions(name, norm):
-    learner, flat, episode = problem(learner=name, norm=norm)
+def test_the_gradient_is_that_of_the_predictions(norm):
+    learner, flat, episode = problem(norm=norm)
     direction, step = torch.randn_like(flat), 1e-8
 
     def loss(at):
@@ -73,7 +72,7 @@ def test_the_gradient_is_that_of_the_predictions(name, norm):
 def test_one_task_at_a_time_equals_all_at_once(monkeypatch):
     learner, flat, episode = problem()
     batched = learner.meta_gradient(flat, *episode)
-    monkeypatch.setattr(learners, "CPU_PIXELS_AT_ONCE", 1)
+    monkeypatch.setattr(engine, "CPU_PIXELS_AT_ONCE", 1)
     torch.testing.assert_close(learner.meta_gradient(flat, *episode), batched, atol=1e-11, rtol=0)
 
 
@@ -84,10 +83,9 @@ def test_only_support_norm_is_inductive(norm, inductive):
     assert torch.allclose(fewer, every[:, :2]) == inductive
 
 
-@pytest.mark.parametrize("name", ["maml", "anil", "protonet", "ridge"])
-def test_the_step_never_reads_a_value_on_the_host(name):
+def test_the_step_never_reads_a_value_on_the_host():
     """Meta tensors have no values, so a read fails here as it would in a CUDA graph."""
-    learner, flat, episode = problem(learner=name, inner_steps=1, tasks=2)
+    learner, flat, episode = problem(inner_steps=1, tasks=2)
     with pytest.MonkeyPatch.context() as patch:
         # The one operation that has no meta kernel.
         patch.setattr(torch, "batch_norm_update_stats", lambda y, *_: torch.var_mean(y, (0, 2, 3))[::-1])
@@ -95,20 +93,19 @@ def test_the_step_never_reads_a_value_on_the_host(name):
     assert gradient.shape == flat.shape and gradient.is_meta
 
 
-@pytest.mark.parametrize("learner", ["maml", "ridge"])
-def test_bfloat16_rounds_the_gradient_and_no_more(learner):
-    exact, flat, episode = problem(learner=learner, inner_steps=1, width=8)
+def test_bfloat16_rounds_the_gradient_and_no_more():
+    exact, flat, episode = problem(inner_steps=1, width=8)
     flat = flat.float()
     episode = [each.float() if each.is_floating_point() else each for each in episode]
     expected = exact.meta_gradient(flat, *episode)
-    found = Learner(exact.options, 2, "bfloat16").meta_gradient(flat, *episode)
+    found = Engine(exact.options, 2, "bfloat16").meta_gradient(flat, *episode)
     assert found.dtype == torch.float32
     assert 0.9 < torch.cosine_similarity(found, expected, dim=0) < 1 - 1e-6
     assert found.norm() / expected.norm() == pytest.approx(1, abs=0.1)
 
 
 def test_the_published_initialisation():
-    network = Learner(AdaptationOptions(), 2).network
+    network = Engine(AdaptationOptions(), 2).network
     parts = network.split(network.initial())
     assert parts[-2].shape == (2, 800) and not any(part.any() for part in (*parts[2:12:3], parts[-1]))
     assert parts[3].abs().max() == pytest.approx((6 / (2 * 288)) ** 0.5, rel=0.01)
