@@ -131,7 +131,7 @@ class Dress(DressLearner):
 
     Options = DressOptions
     presets = {
-        "smoke": {"encoder_size": "tiny", "images": 1000, "clusters": 8},
+        "smoke": {"encoder_size": "tiny", "images": 400, "clusters": 8},
         "quick": {"encoder_size": "small", "images": 8000, "clusters": 20},
         "long": {"encoder_steps": 6000, "images": 30_000},
     }

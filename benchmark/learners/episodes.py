@@ -27,7 +27,7 @@ def as_pixels(features: Tensor) -> Tensor:
 class Features:
     """Stands in for `TrainingData`, with a frozen network's features of some of its images."""
 
-    table: Tensor  # [rows, length, 1, 1]
+    table: Tensor  # [rows, length, 1, 1], on the CPU
     rows: np.ndarray  # ascending, and starting with the first images
     device: torch.device
 
@@ -35,7 +35,7 @@ class Features:
         return len(self.rows)
 
     def images(self, rows: np.ndarray, size: int) -> Tensor:
-        return self.table[to_device(np.searchsorted(self.rows, rows), self.table.device)].to(self.device)
+        return to_device(self.table.numpy()[np.searchsorted(self.rows, rows)], self.device)
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class EpisodeStream(Sequence):
         rows = np.unique(np.concatenate(used))
         batches = np.split(rows, range(IMAGES_AT_ONCE, len(rows), IMAGES_AT_ONCE))
         table = torch.cat([as_pixels(network(self.source.images(batch, self.size))) for batch in batches])
-        return replace(self, source=Features(table, rows, self.source.device))
+        return replace(self, source=Features(table.cpu(), rows, self.source.device))
 
     def _sampled_rows(self) -> np.ndarray:
         return np.arange(min(len(self.source), SAMPLED_IMAGES))  # the images' order is random already

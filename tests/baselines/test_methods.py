@@ -17,12 +17,12 @@ DECLARATIONS = {
     "psco": (False, False),
     "pixel-ridge": (False, False),
     "meta-gmvae": (True, False),
-    "cactus-dc": (True, False),
-    "random-partitions": (True, False),
-    "dress-joint-cluster": (True, False),
+    "cactus-dc": (False, False),
+    "random-partitions": (False, False),
+    "dress-joint-cluster": (False, False),
     "dino-ridge": (False, True),
-    "cactus-dino": (True, True),
-    "dress-no-disentangle": (True, True),
+    "cactus-dino": (False, True),
+    "dress-no-disentangle": (False, True),
 }
 
 

@@ -165,7 +165,7 @@ def test_the_intrinsic_dimension_of_known_manifolds():
 @pytest.mark.parametrize(
     ("kind", "encoder", "shape"),
     [
-        ("curated", "auto", (10, 16)),
+        ("curated", "auto", (12, 8)),
         ("faces", "lsd", (5, 32)),
         ("faces", "fdae", (10, 16)),
         ("other", "lsd", (5, 32)),
@@ -276,7 +276,7 @@ def test_images_beyond_the_pca_sample_get_its_axes(monkeypatch):
     monkeypatch.setattr(encoders, "PCA_SAMPLE", 100)
     torch.manual_seed(0)
     data = sample_data("curated", labelled=False)
-    recipe = DressOptions(encoder_size="tiny").recipe(data)
+    recipe = DressOptions(encoder="fdae", encoder_size="tiny").recipe(data)
     model = fdae.FdaeEncoder(recipe).eval().requires_grad_(False)
     found = encoders.encode_concepts(
         fewdiv.Run(), data, len(data), fdae.FdaeEncoder, recipe, model.state_dict(), None, 2, pool=False

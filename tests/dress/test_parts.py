@@ -74,7 +74,7 @@ def test_inspect_shows_each_image_with_its_masks():
 
 
 def test_the_part_encoder_has_no_published_size():
-    with pytest.raises(fewdiv.InputError, match="encoder_size=small"):
+    with pytest.raises(fewdiv.InputError, match="encoder_size to tiny or small"):
         DressOptions(encoder="parts").recipe(fewdiv.TrainingData(np.zeros((2, 16, 16, 3), np.uint8)))
 
 

@@ -46,6 +46,22 @@ def test_heads_from_one_growing_file_share_a_row(results):
     assert {method for method, _ in only_table(view="heads")} == {"a"}
 
 
+def test_learners_share_a_row_only_if_they_share_a_warm_start(results):
+    def with_learner(learner, **overrides):
+        overrides |= {"learner": learner} if learner != "gated" else {}
+        options = {"learner": learner, "warm_start_steps": 600} | overrides
+        return make_runs("a", [0.7, 0.7], options=options, overrides=overrides)
+
+    save_all(
+        with_learner("gated") + with_learner("maml") + with_learner("ridge", warm_start_steps=0), results
+    )
+    assert set(only_table(view="learners")) == {
+        ("a", "gated"),
+        ("a", "maml"),
+        ("a[warm_start_steps=0]", "ridge"),
+    }
+
+
 def test_a_head_that_was_run_on_fewer_suites_is_compared_on_those(results):
     save_all(with_head("a", "ridge") + with_head("a", "knn"), results)
     save_all(with_head("a", "cosine", suites=["room-scene"]), results)

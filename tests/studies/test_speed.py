@@ -53,11 +53,14 @@ def test_the_rivals_of_a_race_do_the_same_work(monkeypatch):
     monkeypatch.setattr(races, "race", run_each)
     races.evaluation(CPU, 1, 16)
     races.meta_step(CPU, 1, 16)
-    races.encoder(CPU, 1)
-    scores, meta_steps, encoders = outputs
+    races.meta_step_resnet12(CPU, 1, 16, 2)
+    scores, meta_steps, on_resnet = outputs
     # Rounding can flip a ReLU in float32, so the scores of a few episodes may differ.
     assert (scores["fewdiv"] - scores["plain loop"]).abs().median() < 1e-4
-    assert {"fewdiv", "plain loop"} <= set(meta_steps) and set(encoders) == {"fewdiv", "torch defaults"}
+    assert {"fewdiv", "plain loop"} <= set(meta_steps) and set(on_resnet) == set(meta_steps) - {
+        "plain loop",
+        races.BFLOAT16,
+    }
     assert races.clustering(CPU, 1, 3000, 10).figures["inertia over scikit-learn's"] == pytest.approx(
         1, abs=0.03
     )

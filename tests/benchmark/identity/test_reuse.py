@@ -150,7 +150,10 @@ def test_a_subclass_of_a_shipped_method_is_a_users_code_but_shares_its_stages(ho
     for _ in range(2):
         evaluate(Mine, budget="smoke")
     assert capsys.readouterr().out == "partition\n" * 2
-    assert [path.name.partition("-")[0] for path in home.glob("fits/*.safetensors")] == ["meta_train"]
+    assert {path.name.partition("-")[0] for path in home.glob("fits/*.safetensors")} == {
+        "meta_train",
+        "warm_start",
+    }
 
 
 @pytest.mark.parametrize(("declaration", "calls"), [("", 2), ("head.reusable = True", 1)])

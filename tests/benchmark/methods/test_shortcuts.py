@@ -99,7 +99,7 @@ def test_presets_add_to_the_inherited_ones():
         presets = {"smoke": {"width": 5}}
 
     options = find_method(Wider).options("smoke")
-    assert (options.width, options.meta_steps) == (5, fewdiv.PartitionMethod.presets["smoke"]["meta_steps"])
+    assert (options.width, options.warm_start_steps, options.meta_steps) == (5, 4, 4)
 
 
 def test_a_network_made_in_init_is_seeded_and_stays_in_eval_mode(tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -98,8 +99,33 @@ def test_after_ctrl_c_and_kill_9(home):
     assert_as_unbroken(home, paths_in(outcome.out))
 
 
+@pytest.mark.parametrize("learner", ["gated", "maml", "reptile", "protonet", "in-context"])
+def test_the_warm_start_and_each_way_of_meta_training_resume(learner, home, monkeypatch, capsys):
+    options, save, stopped = {"learner": learner, "width": 4}, checkpoints.save_state, set()
+
+    def save_then_stop(path, state):
+        save(path, state)
+        if state["step"] == 2 and len(stopped) < 2 and path not in stopped:
+            stopped.add(path)
+            raise KeyboardInterrupt
+
+    def weights():
+        fitted = fewdiv.load_method("random-partitions", "toy", budget="smoke", options=options)
+        return fitted.weights
+
+    monkeypatch.setattr(checkpoints, "save_state", save_then_stop)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            weights()
+    resumed, said = weights(), capsys.readouterr().err
+    assert "Warm start: resuming" in said and "Meta-training: resuming" in said
+    shutil.rmtree(home / "fits")
+    torch.testing.assert_close(weights(), resumed, rtol=0, atol=0)
+
+
 def test_lsd_resumes_too(home, monkeypatch):
-    options, save = OPTIONS | {"encoder": "lsd", "encoder_steps": 6, "meta_steps": 1}, checkpoints.save_state
+    options = OPTIONS | {"encoder": "lsd", "encoder_steps": 6, "warm_start_steps": 2, "meta_steps": 1}
+    save = checkpoints.save_state
 
     def save_then_stop(path, state):
         save(path, state)
