@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fewdiv import Run, TrainingData
-from fewdiv.toolkit import Schedule, Training, learn_descriptions, local_maps, track, train
-from fewdiv.toolkit.discovery import views
+from fewdiv.toolkit import Schedule, Training, learn_descriptions, local_maps, track, train, views
 
 GRID = 8
 CELLS = GRID**2

@@ -23,7 +23,7 @@ ROWS = {
     "dinov2-choose": ("DINOv2-small, choosing layers and regions", "other images"),
     "resnet-50-choose": ("ResNet-50, choosing layers and regions", "other images"),
     "siglip-choose": ("SigLIP-base, choosing layers and regions", "other images"),
-    "usl": ("A small supervised network", "labelled images"),
+    "supervised-all": ("DRESS's learner on the true factors", "labelled images"),
 }
 _MARKED = re.compile(r"(?<=<!-- headline -->\n).*?(?=<!-- /headline -->)", re.S)
 

@@ -37,6 +37,16 @@ def test_example_methods_beat_chance(page, name):
     assert result.accuracy > 60
 
 
+def test_the_example_learner_and_network_beat_chance(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make_toy()
+    (code,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/learners.md").read_text("utf-8"), re.S)
+    (tmp_path / "mine.py").write_text(code)
+    command = [word.replace("room-object", "toy") for word in commands_in("learners.md")[-1]]
+    outcome = run_cli(*command, "--budget", "smoke", "--episodes", 200, "--json")
+    assert json.loads(outcome.out)["results"][0]["accuracy"] > 60
+
+
 def commands_in(page):
     lines = (REPOSITORY / "docs" / page).read_text("utf-8").splitlines()
     return [shlex.split(line)[1:] for line in lines if line.startswith("fewdiv ")]

@@ -62,7 +62,7 @@ class EpisodeStream(Sequence):
         support, query = images.split([drawn.support.shape[1], drawn.query.shape[1]], dim=1)
         labels = to_device(drawn.support_labels, self.source.device)
         query_labels = to_device(drawn.query_labels, self.source.device)
-        return support, labels, query, query_labels
+        return support.contiguous(), labels, query.contiguous(), query_labels
 
     def sample(self) -> Tensor:
         """Give up to 2,000 random training images [N, 3, H, W], for statistics of the data."""

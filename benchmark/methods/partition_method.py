@@ -89,16 +89,18 @@ class PartitionMethod(Method):
     def fit(self, data: TrainingData, run: "Run") -> None:
         self._try_plug_ins(run.ways)
         partitions = self.usable_partitions(data, run)
-        labels = label_table(partitions, run.seed)
-        images, key, size = data.unlabelled(), self.training_key(run), self.options.image_size
-        source = self._backbone_features(images, partitions, run) if self._has_backbone else images
-        input_shape = source.table.shape[1:] if isinstance(source, Features) else (3, size, size)
-        steps = self.options.warm_start_steps
-        shape = (labels.shape[1], int(labels.max()) + 1) if steps else None
+        images, key = data.unlabelled(), self.training_key(run)
+        source: TrainingData | Features = images
+        if self._has_backbone:
+            source = self._backbone_features(images, partitions, run)
+            self.input_shape = tuple(source.table.shape[1:])
 
-        self.sizes = tuple(input_shape), shape
+        warm_weights = None
+        if steps := self.options.warm_start_steps:
+            labels = label_table(partitions, run.seed)
+            self.layer_shape = labels.shape[1], int(labels.max()) + 1
+            warm_weights = run.stage(warm_start, source, labels, self._assembly().architecture, steps)
         assembly = self._assembly()
-        warm_weights = run.stage(warm_start, source, labels, assembly.architecture, steps) if steps else None
         self.weights = run.stage(meta_train, source, partitions, key, assembly, warm_weights)
         self.precision = getattr(assembly.options, "precision", "float32")
         self.task_diversity = measure(images, partitions, key)
@@ -144,10 +146,13 @@ class PartitionMethod(Method):
         self._load_weights()
 
     def _try_plug_ins(self, ways: int) -> None:
-        """Make the learner once, so that a mistake in it does not wait for an encoder's training."""
+        """Make the learner once, so that a mistake in it does not wait for an encoder's training.
+
+        The shapes of a backbone's features and of the partition layer are not known yet, so any will do.
+        """
         size = self.options.image_size
-        input_shape = (8, 1, 1) if self._has_backbone else (3, size, size)
-        self.sizes: Any = input_shape, ((2, 2) if self.options.warm_start_steps else None)
+        self.input_shape: tuple[int, ...] = (8, 1, 1) if self._has_backbone else (3, size, size)
+        self.layer_shape = (2, 2) if self.options.warm_start_steps else None
         self.fitted_ways = ways
         with keeping_generators(self.device):
             self._assembly().build()
@@ -158,15 +163,16 @@ class PartitionMethod(Method):
         self._model.to(self.device).eval()
 
     def _assembly(self) -> Assembly:
-        input_shape, shape = self.sizes
         plug_ins = self.options.plug_ins
         options = plug_ins.learner_options(self.options)
         if isinstance(options, Maml.Options):  # so that a stage's key has the format that was really used
             options = replace(options, precision=available_precision(options.precision, self.device))
         arguments = plug_ins.network_arguments(self.options)
-        architecture = Architecture(plug_ins.network or nn.Identity, arguments, input_shape)
+        architecture = Architecture(plug_ins.network or nn.Identity, arguments, self.input_shape)
         temperature = getattr(self.options, "temperature", PartitionLayerOptions.temperature)
-        return Assembly(plug_ins.learner, options, architecture, self.fitted_ways, shape, temperature)
+        return Assembly(
+            plug_ins.learner, options, architecture, self.fitted_ways, self.layer_shape, temperature
+        )
 
     @property
     def _has_backbone(self) -> bool:

@@ -81,7 +81,7 @@ class TrainingCost(BaseModel, frozen=True, extra="forbid"):
     stored_bytes_per_image: int = 0
 
     def step_count(self, options: Any, images: int) -> int:
-        steps = getattr(options, self.steps_option)
+        steps = getattr(options, self.steps_option, 0)  # not every learner is meta-trained
         if steps is not None:
             return steps
         return self.steps or self.epochs * max(1, images // options.encoder_batch)

@@ -11,6 +11,7 @@ from .augment import Views
 from .choose import choose_scores
 from .clustering import Clustering, Projection, capped_clusters, kmeans, pca, rescaled_partitions
 from .dino import DINO_PRESETS, Dino, DinoOptions, DinoSize, UsesDino, dino_features, pad_labels
+from .discovery import views
 from .discovery.discover import Discovery, discover
 from .discovery.factors import Factors, coincidence_scores
 from .encoding import encode_all
@@ -85,4 +86,5 @@ __all__ = [
     "to_device",
     "track",
     "train",
+    "views",
 ]
