@@ -104,6 +104,8 @@ def run_trial(name, budget, kind):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(fewdiv.Run, "loop", short_loop),
+        # The shipped results are of data sets with thousands of images.
+        mock.patch("fewdiv.methods.partition_method.FEW_IMAGES", 0),
         InFloat64(),
     ):
         settings = RunSettings.parse(budget=budget, device="cpu", cache=folder)

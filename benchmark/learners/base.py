@@ -50,6 +50,8 @@ class MetaLearner(nn.Module):
     # After a warm start, the features are the square roots of each partition's class probabilities.
     # False leaves out that last layer.
     keeps_partition_layer: ClassVar[bool] = True
+    # On few training images, a frozen partition layer is followed by groups of the pixels' components.
+    takes_pixels: ClassVar[bool] = False
     reusable: ClassVar[bool | None] = None  # as in `Method`
 
     Options: ClassVar[type] = MetaOptions

@@ -50,6 +50,7 @@ class Gated(PartitionLearner):
         gate_lr: Rate = 0.5  # The gates' rate, before meta-training.
 
     presets = {"quick": {"meta_steps": 100, "meta_batch": 16, "meta_lr": 0.03}, "long": {"meta_steps": 200}}
+    takes_pixels = True
     variance: Tensor  # of the features, in all
 
     def build(self) -> None:

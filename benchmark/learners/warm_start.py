@@ -18,6 +18,7 @@ from ..counter import permutation
 from ..devices import to_device
 from ..errors import InputError
 from ..tasks.partitions import Partitions
+from ..toolkit.clustering import pca
 from ..toolkit.training import Schedule, Training, train
 from .episodes import Features
 from .networks import Flat
@@ -31,6 +32,10 @@ WEIGHT_DECAY = 0.05
 SHIFT = 1 / 32  # of an image's side, at most
 # Of the partition layer. If the partitions have more classes in all, it learns a sample of them.
 MAX_OUTPUTS = 4096
+# Fewer images than this make clusters so coarse that the partition layer drops most of what tasks ask about.
+FEW_IMAGES = 2000
+PIXEL_GROUPS = 4
+PIXEL_SIDE = 16
 
 Weights = dict[str, Tensor]
 
@@ -74,6 +79,33 @@ class PartitionNetwork(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """The square roots of the softened probabilities, whose distances are Hellinger's."""
         return (self.logits(images) / self.temperature).log_softmax(-1).div(2).exp().flatten(1)
+
+
+class WithPixels(nn.Module):
+    """A partition network whose features go on with the image's principal components, as further groups."""
+
+    mean: Tensor
+    axes: Tensor
+
+    def __init__(self, network: PartitionNetwork) -> None:
+        super().__init__()
+        self.network = network
+        partitions, classes = network.shape
+        self.shape = partitions + PIXEL_GROUPS, classes
+        self.register_buffer("mean", torch.zeros(3 * PIXEL_SIDE**2))
+        self.register_buffer("axes", torch.zeros(3 * PIXEL_SIDE**2, PIXEL_GROUPS * classes))
+
+    def fit(self, images: Tensor) -> None:
+        """Find half-whitened axes, and scale them so that a group varies as much as a partition does."""
+        found = pca(F.adaptive_avg_pool2d(images, PIXEL_SIDE).flatten(1), self.axes.shape[1])
+        deviations = found.variances.sqrt() + 1e-6
+        wanted = PIXEL_GROUPS * self.network(images).var(0).sum() / self.network.shape[0]
+        self.mean.copy_(found.mean)
+        self.axes[:, : len(deviations)] = found.axes * (wanted / deviations.sum() / deviations).sqrt()
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = F.adaptive_avg_pool2d(images, PIXEL_SIDE).flatten(1)
+        return torch.cat([self.network(images), (pixels - self.mean) @ self.axes], dim=1)
 
 
 def label_table(partitions: Partitions, seed: int) -> np.ndarray:

@@ -19,7 +19,7 @@ from ..identity.reads import note_reads
 from ..learners import Maml, MetaLearner
 from ..learners.assembly import Assembly, meta_train
 from ..learners.episodes import Features, as_pixels
-from ..learners.warm_start import Architecture, label_table, warm_start
+from ..learners.warm_start import FEW_IMAGES, Architecture, label_table, warm_start
 from ..results.result import Diversity
 from ..tasks.episodes import EpisodeKey, draw_episodes
 from ..tasks.partitions import Partitions, class_size, episode_partitions
@@ -87,6 +87,7 @@ class PartitionMethod(Method):
         return partitions
 
     def fit(self, data: TrainingData, run: "Run") -> None:
+        self.has_few_images = len(data) < FEW_IMAGES
         self._try_plug_ins(run.ways)
         partitions = self.usable_partitions(data, run)
         images, key = data.unlabelled(), self.training_key(run)
@@ -170,9 +171,9 @@ class PartitionMethod(Method):
         arguments = plug_ins.network_arguments(self.options)
         architecture = Architecture(plug_ins.network or nn.Identity, arguments, self.input_shape)
         temperature = getattr(self.options, "temperature", PartitionLayerOptions.temperature)
-        return Assembly(
-            plug_ins.learner, options, architecture, self.fitted_ways, self.layer_shape, temperature
-        )
+        with_pixels = plug_ins.learner.takes_pixels and self.has_few_images and not self._has_backbone
+        of_warm_start = self.layer_shape, temperature, with_pixels
+        return Assembly(plug_ins.learner, options, architecture, self.fitted_ways, *of_warm_start)
 
     @property
     def _has_backbone(self) -> bool:

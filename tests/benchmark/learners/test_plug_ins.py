@@ -75,6 +75,16 @@ def test_a_warm_start_helps_and_is_shared_by_the_learners_of_a_network(home):
     assert stored(home, "warm_start") == 1
 
 
+def test_on_few_images_gated_also_sees_what_its_partitions_leave_out(monkeypatch):
+    class Blind(fewdiv.PartitionMethod):
+        def partition(self, data, run):
+            return [np.arange(len(data)) % 4]
+
+    with_pixels = run(Blind, width=1, warm_start_steps=30).accuracy
+    monkeypatch.setattr("fewdiv.methods.partition_method.FEW_IMAGES", 0)
+    assert with_pixels > run(Blind, width=1, warm_start_steps=30).accuracy + 5
+
+
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_every_learner_takes_three_ways_and_one_shot_and_records_only_its_own_options(learner):
     result = run(shape={"ways": 3, "shots": 1}, learner=learner)
