@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import run_cli
+from helpers import REPOSITORY, run_cli
 from PIL import Image
 from toy import make_toy
 
@@ -54,7 +54,7 @@ def test_the_main_job(room):
         ("-m dress -s room-objects", "Did you mean 'room-object'"),
         ("-m dress -s toy --set meta_step=1", "Did you mean 'meta_steps'"),
         ("-m dress -s toy --set meta_steps=-1", "greater than or equal to 0"),
-        ("-m dress -s toy --set encoder=vae", "fdae, lsd, parts or FILE.py:NAME"),
+        ("-m dress -s toy --set encoder=vae", "fdae-maps, lsd, parts or FILE.py:NAME"),
         ("-m dress -s toy --set meta_steps", "KEY=VALUE"),
         ("-m dress -s toy --shots 5,90", "Lower --shots"),
         ("-m dress -s toy --seeds 3-1", "rising range"),
@@ -140,6 +140,23 @@ def test_lists_and_pictures(tmp_path):
             tmp_path / encoder,
         )
     assert [Image.open(path).width > 300 for path in tmp_path.rglob("*.png")] == [True] * 5
+
+
+def test_the_first_command_shows_shipped_scores_and_one_command_for_absent_data(room):
+    printed = run_cli("eval", "-m", "pixel-ridge", "-s", "all").out
+    shipped = {each.method: each for each in shipped_results("room-object-v1-*-5shot-seed0.json")}
+    pixels, best, bound = (
+        f"{shipped[name].accuracy:.2f}" for name in ("pixel-ridge", "prism", "supervised-all")
+    )
+    assert ["room-object", "5", "0", pixels, best, "(prism)", bound] in map(str.split, printed.splitlines())
+    lacking, sizes, command = printed.splitlines()[-3:]
+    assert lacking.count(",") == 9 and "celeba (1.5 GB)" in sizes
+    assert command.endswith("fewdiv data get smallnorb shapes3d causal3d mpi3d celeba lfwa")
+    assert "Shipped" not in run_cli("eval", "-m", "pixel-ridge", "-s", "room-object", "--episodes", 10).out
+
+
+def shipped_results(pattern):
+    return map(fewdiv.load_result, REPOSITORY.glob(f"submissions/*/results/**/{pattern}"))
 
 
 def test_help_imports_no_heavy_library():

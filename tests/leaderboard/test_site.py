@@ -182,7 +182,9 @@ def test_the_page_says_what_dress_took_for_the_options_left_to_it(results, work,
     save_all([make_result("a", options={"encoder": "auto", "encoder_steps": None})], results)
     assert run_cli("submit", "a").code == 0
     shown = build(work, "--view", "accuracy")["method-a.html"].select(".options dd")
-    assert [each.b.text for each in shown] == ["fdae", "2000"] and "training steps" in shown[1].small.text
+    assert [each.b.text for each in shown] == ["fdae-maps", "1600"] and "training steps" in shown[
+        1
+    ].small.text
 
 
 def test_every_shipped_submission_describes_its_options():

@@ -16,7 +16,7 @@ def measurement():
 
 @pytest.fixture
 def result():
-    return fewdiv.load_result(min(DRESS.glob("results/revision-2/quick/room-object-v*.json")))
+    return fewdiv.load_result(min(DRESS.glob("results/*/quick/room-object-v*.json")))
 
 
 def changed(model, **fields):

@@ -178,7 +178,7 @@ def test_a_measurement_joins_the_shipped_row_of_its_revision(light_task2vec):
     make_toy()
     run_cli("diversity", "-s", "toy", "-m", "supervised-all", *CHEAP)
     (measurement,) = Measurement.load_all(home())
-    shipped = next(REPOSITORY.glob("submissions/supervised-all/results/quick/*.json"))
+    shipped = next(REPOSITORY.glob("submissions/supervised-all/results/*/quick/*.json"))
     assert measurement.trainer.made(fewdiv.load_result(shipped))
 
 
