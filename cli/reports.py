@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.filesize import decimal
 
-from fewdiv.data.catalog import catalog, how_to_get
+from fewdiv.data.catalog import DataSet, catalog, how_to_get
 from fewdiv.grouping import grouped
 from fewdiv.leaderboard.reading.sources import shipped_like
 from fewdiv.progress import duration
@@ -83,7 +83,8 @@ def _marks(result: Result) -> str:
 
 
 def print_skipped(skipped: Sequence[dict[str, str]]) -> None:
-    rows, lacking, absent = [], [], {}
+    rows, lacking = [], []
+    absent: dict[str, DataSet] = {}
     for skip in skipped:
         if needed := {name: data for name, data in catalog().items() if how_to_get(name) in skip["reason"]}:
             lacking.append(skip["suite"])

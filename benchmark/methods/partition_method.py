@@ -54,6 +54,10 @@ class PartitionMethod(Method):
         "paper": {},
     }
 
+    # What `fit` finds: the shape of the network's input, and the (partitions, classes) of a warm start.
+    input_shape: tuple[int, ...]
+    layer_shape: tuple[int, int] | None
+
     def __init__(self, options: Any = None, device: torch.device | str = "cpu") -> None:
         super().__init__(options, device)
         self.options = completed(self.options)
@@ -152,7 +156,7 @@ class PartitionMethod(Method):
         The shapes of a backbone's features and of the partition layer are not known yet, so any will do.
         """
         size = self.options.image_size
-        self.input_shape: tuple[int, ...] = (8, 1, 1) if self._has_backbone else (3, size, size)
+        self.input_shape = (8, 1, 1) if self._has_backbone else (3, size, size)
         self.layer_shape = (2, 2) if self.options.warm_start_steps else None
         self.fitted_ways = ways
         with keeping_generators(self.device):

@@ -99,7 +99,7 @@ def evaluate(name, method="dress"):
 def test_each_dimension_is_clustered(home, method, name, length):
     result = found(name, method)
     assert result.recovery == pytest.approx({"red": 1, "green": 1, "blue": 0, "noise": 0}, abs=0.02)
-    assert result.codes.shape == (540, 2, length)
+    assert result.codes.shape == (540 if "disentangle" in method else 400, 2, length)
     assert not list(home.rglob("train_*"))
 
 

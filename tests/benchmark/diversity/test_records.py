@@ -28,8 +28,8 @@ def with_trainer(measurement, **fields):
 
 
 def test_a_measurement_is_of_one_revision(measurement, result):
-    assert with_trainer(measurement, revision=2).describes(result)
-    assert not with_trainer(measurement, revision=3).describes(result)
+    assert with_trainer(measurement, revision=result.revision).describes(result)
+    assert not with_trainer(measurement, revision=result.revision + 1).describes(result)
 
 
 def test_a_new_option_matters_only_once_it_is_set(measurement, result):
