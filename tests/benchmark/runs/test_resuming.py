@@ -19,7 +19,7 @@ from fewdiv.cache.state_files import load_state
 from fewdiv.contract import checkpoints
 from fewdiv.runs.fitting import fit_method
 
-OPTIONS = {"encoder_steps": 25, "meta_steps": 25, "width": 8}
+OPTIONS = {"encoder_steps": 60, "meta_steps": 60, "width": 8}
 
 
 def flags_with(options):
@@ -197,7 +197,7 @@ SLURM = ["--slurm", "--slurm-cpus", 1, "--slurm-minutes", 10]
 @needs_slurm
 @pytest.mark.parametrize("how", ["by Slurm", "by the job, when warned"])
 def test_a_requeued_slurm_job_resumes(home, tmp_path, how):
-    options = OPTIONS | {"meta_steps": 200}
+    options = OPTIONS | {"meta_steps": 1200}  # they must outlast the seconds that Slurm gives a job to end
     flags = flags_with(options)
     process = start("-m", f"dress,{failing_method(tmp_path)}", *SLURM, "--slurm-partition", "test", *flags)
     wait_for(checkpoint_of(home, "meta_train"), process)
