@@ -90,12 +90,8 @@ def print_skipped(skipped: Sequence[dict[str, str]]) -> None:
             lacking.append(skip["suite"])
             absent |= needed
         else:
-            rows.append(
-                (
-                    f"{skip['method']} on {skip['suite']}" if "method" in skip else skip["suite"],
-                    skip["reason"],
-                )
-            )
+            what = f"{skip['method']} on {skip['suite']}" if "method" in skip else skip["suite"]
+            rows.append((what, skip["reason"]))
     if rows:
         print()
         print_table(("suite", "reason"), rows, "Not run:")

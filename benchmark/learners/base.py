@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..contract.options import Count, Rate, Steps, inherit_options
+from ..toolkit.heads import one_hot
 from ..toolkit.training import Schedule, Training, train
 from .episodes import EpisodeStream
 
@@ -91,7 +92,7 @@ class MetaLearner(nn.Module):
 
     def targets(self, labels: Tensor) -> Tensor:
         """Turn labels [E, N] into one-hot rows [E, N, ways]."""
-        return torch.eye(self.ways, device=labels.device)[labels]
+        return one_hot(labels, self.ways, torch.get_default_dtype())
 
     def loss(self, support: Tensor, labels: Tensor, query: Tensor, query_labels: Tensor) -> Tensor:
         """The queries' mean cross-entropy, which meta-training lowers."""
